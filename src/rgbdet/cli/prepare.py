@@ -1,0 +1,2 @@
+def prepare() -> None:
+    raise NotImplementedError

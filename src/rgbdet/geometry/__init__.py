@@ -1,0 +1,1 @@
+"""Cameras, boxes, batches and the upright frame."""

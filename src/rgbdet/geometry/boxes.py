@@ -1,0 +1,178 @@
+"""Oriented 3D boxes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rgbdet.errors import InputError
+from rgbdet.geometry.levelling import LEVEL_CAMERA
+
+_UNIT_CORNERS = (
+    np.array([(x, y, z) for z, (x, y) in product((-1, 1), ((1, 1), (-1, 1), (-1, -1), (1, -1)))]) / 2
+)
+
+EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
+"""Pairs of indices into `Boxes.corners`."""
+
+
+@dataclass(frozen=True)
+class Box:
+    """One of `Boxes`, in plain Python numbers."""
+
+    label: str
+    score: float
+    center: tuple[float, float, float]
+    size: tuple[float, float, float]
+    yaw: float
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """The upright boxes of one frame.
+
+    A box is its centre, its full size along its own x, y and z axes, and its yaw: counter-clockwise about +z
+    seen from above, from the frame's +x to its own. Units are metres and radians.
+    """
+
+    array: np.ndarray
+    """(N, 7): centre, size, yaw."""
+    class_ids: np.ndarray
+    """(N,) indices into `classes`."""
+    scores: np.ndarray
+    """(N,); 1 for true boxes."""
+    classes: tuple[str, ...]
+    upright_from_camera: np.ndarray = field(default_factory=LEVEL_CAMERA.copy)
+    """The rotation from the input's own axes to the frame that these boxes are in."""
+    boxes_2d: np.ndarray | None = None
+    """(N, 4): left, top, right, bottom in the photo; NaN for a box that has none."""
+    notes: tuple[str, ...] = ()
+    """What a reader of this result should know, such as why it is empty."""
+
+    @classmethod
+    def from_labels(
+        cls,
+        array: ArrayLike = (),
+        labels: Sequence[str] = (),
+        scores: ArrayLike | None = None,
+        *,
+        upright_from_camera: ArrayLike = LEVEL_CAMERA,
+        boxes_2d: ArrayLike | None = None,
+    ) -> "Boxes":
+        """Boxes from rows of seven numbers and a class name for each."""
+        ids = {name: index for index, name in enumerate(dict.fromkeys(labels))}
+        return cls(
+            _as_rows(array),
+            np.array([ids[label] for label in labels], dtype=np.int64),
+            np.ones(len(labels)) if scores is None else np.asarray(scores, dtype=np.float64),
+            tuple(ids),
+            np.array(upright_from_camera, dtype=np.float64),
+            None if boxes_2d is None else np.asarray(boxes_2d, dtype=np.float64).reshape(-1, 4),
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[index] for index in self.class_ids.tolist()]
+
+    @property
+    def centers(self) -> np.ndarray:
+        return self.array[:, :3]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.array[:, 3:6]
+
+    @property
+    def yaws(self) -> np.ndarray:
+        return self.array[:, 6]
+
+    def ids_in(self, classes: Sequence[str]) -> np.ndarray:
+        """(N,) each box's index in another list of classes, or -1 if its class is not there."""
+        lookup = {name: index for index, name in enumerate(classes)}
+        return np.array([lookup.get(name, -1) for name in self.classes], dtype=np.int64)[self.class_ids]
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __iter__(self) -> Iterator[Box]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Boxes({list(self)})" if len(self) <= 20 else f"Boxes({len(self)} boxes)"
+
+    @overload
+    def __getitem__(self, index: int) -> Box: ...
+    @overload
+    def __getitem__(self, index: slice | np.ndarray) -> "Boxes": ...
+    def __getitem__(self, index: int | slice | np.ndarray) -> "Box | Boxes":
+        if isinstance(index, int | np.integer):
+            x, y, z, dx, dy, dz, yaw = self.array[index].tolist()
+            label = self.classes[self.class_ids[index]]
+            return Box(label, float(self.scores[index]), (x, y, z), (dx, dy, dz), yaw)
+        return replace(
+            self,
+            array=self.array[index],
+            class_ids=self.class_ids[index],
+            scores=self.scores[index],
+            boxes_2d=None if self.boxes_2d is None else self.boxes_2d[index],
+        )
+
+    def poses(self, target_from_camera: ArrayLike | None = None) -> np.ndarray:
+        """(N, 4, 4) transforms from each box's own axes to the camera's, or on to another frame.
+
+        `target_from_camera` is a 3 x 3 rotation or a 4 x 4 transform, such as the camera's pose on a robot.
+        """
+        poses = np.tile(np.eye(4), (len(self), 1, 1))
+        poses[:, 0, 0] = poses[:, 1, 1] = np.cos(self.yaws)
+        poses[:, 1, 0], poses[:, 0, 1] = np.sin(self.yaws), -np.sin(self.yaws)
+        poses[:, :3, 3] = self.centers
+        poses = _as_transform(np.linalg.inv(self.upright_from_camera)) @ poses
+        return poses if target_from_camera is None else _as_transform(target_from_camera) @ poses
+
+    def corners(self, target_from_camera: ArrayLike | None = None) -> np.ndarray:
+        """(N, 8, 3) corners in the frame of `poses`: the bottom four, then the top four.
+
+        Each four run counter-clockwise from the front left, the front being the box's own +x.
+        """
+        poses = self.poses(target_from_camera)
+        return (_UNIT_CORNERS * self.sizes[:, None]) @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]
+
+    def upright_corners(self) -> np.ndarray:
+        return self.corners(self.upright_from_camera)
+
+    def relevelled(self, upright_from_camera: np.ndarray) -> "Boxes":
+        """The boxes in another upright frame of the same camera: centres move and headings are laid flat."""
+        if np.array_equal(upright_from_camera, self.upright_from_camera):
+            return self
+        poses = self.poses(upright_from_camera)
+        array = np.c_[poses[:, :3, 3], self.sizes, np.arctan2(poses[:, 1, 0], poses[:, 0, 0])]
+        return replace(self, array=array, upright_from_camera=upright_from_camera)
+
+
+def box_iou(a: ArrayLike, b: ArrayLike) -> np.ndarray:
+    """(N, M) intersection over union of (N, 7) and (M, 7) rows of centre, size and yaw."""
+    import torch
+
+    from rgbdet.ops import paired_iou
+
+    first, second = (torch.tensor(_as_rows(rows)) for rows in (a, b))
+    return paired_iou(first[:, None], second[None]).numpy()
+
+
+def _as_rows(boxes: ArrayLike) -> np.ndarray:
+    rows = np.ascontiguousarray(boxes, dtype=np.float64)
+    if rows.size and (rows.ndim > 2 or rows.shape[-1] != 7):
+        raise InputError(f"Boxes are rows of centre, size and yaw, of shape (N, 7); got {rows.shape}.")
+    return rows.reshape(-1, 7)
+
+
+def _as_transform(matrix: ArrayLike) -> np.ndarray:
+    matrix = np.asarray(matrix)
+    if matrix.shape not in ((3, 3), (4, 4)):
+        raise InputError(f"A transform is a 3 x 3 or 4 x 4 matrix; got shape {matrix.shape}.")
+    transform = np.eye(4)
+    transform[: len(matrix), : len(matrix)] = matrix
+    return transform

@@ -1,0 +1,52 @@
+"""A pinhole camera."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Camera:
+    """Intrinsics in pixels, and whatever else a camera file states.
+
+    The camera frame has x right, y down and z forward, in metres. The centre of the top-left pixel is (0, 0).
+    """
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    depth_units_per_metre: float | None = None
+    upright_from_camera: np.ndarray | None = field(default=None, compare=False)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The same view at another resolution."""
+        (fx, _, cx), (_, fy, cy), _ = resize_matrix((self.width, self.height), (width, height)) @ self.matrix
+        return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
+
+    def unproject(self, columns: np.ndarray, rows: np.ndarray, depths: np.ndarray) -> np.ndarray:
+        """(N, 3) points in the camera frame, from pixels and their depths along the optical axis."""
+        x, y = (columns - self.cx) / self.fx, (rows - self.cy) / self.fy
+        return np.stack([x * depths, y * depths, depths], axis=-1, dtype=np.float32)
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """(..., 2) pixels of points in the camera frame. Points that are not in front give NaN."""
+        return project(np.c_[self.matrix, np.zeros(3)], points)
+
+
+def project(projection: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(..., 2) pixels of (..., 3) points under a 3 x 4 matrix. Points that are not in front give NaN."""
+    scaled = points @ projection[:, :3].T + projection[:, 3]
+    return scaled[..., :2] / np.where(scaled[..., 2:] > 0, scaled[..., 2:], np.nan)
+
+
+def resize_matrix(old: tuple[int, int], new: tuple[int, int]) -> np.ndarray:
+    """The 3 x 3 map of pixels when an image goes from one (width, height) to another."""
+    sx, sy = new[0] / old[0], new[1] / old[1]
+    return np.array([[sx, 0, (sx - 1) / 2], [0, sy, (sy - 1) / 2], [0, 0, 1]])

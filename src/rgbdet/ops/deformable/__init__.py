@@ -1,0 +1,30 @@
+"""The sampling core of multi-scale deformable attention."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rgbdet.ops.dispatch import Op
+
+
+@Op
+def deformable_attention(
+    values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor
+) -> Tensor:
+    """(B, Q, heads * C): weighted sums of bilinear samples, zero outside the maps, in the values' type.
+
+    values: (B, tokens, heads, C), the cells of each (height, width) level in turn, row by row. May be half.
+    places: (B, Q, heads, levels, samples, 2), x and y as fractions of the level's width and height.
+    weights: (B, Q, heads, levels, samples), of the places' type.
+    """
+    levels = values.to(places.dtype).split([height * width for height, width in level_shapes], dim=1)
+    sums = []
+    for level, (cells, shape) in enumerate(zip(levels, level_shapes, strict=True)):
+        maps = cells.permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, shape)
+        grid = places[:, :, :, level].transpose(1, 2).flatten(0, 1) * 2 - 1
+        samples = functional.grid_sample(maps, grid, align_corners=False)
+        sums.append((samples * weights[:, :, :, level].transpose(1, 2).flatten(0, 1)[:, None]).sum(-1))
+    total = torch.stack(sums).sum(0)
+    return total.reshape(len(values), -1, places.shape[1]).transpose(1, 2).to(values.dtype)

@@ -1,0 +1,47 @@
+"""Finding neighbouring points, and reading their features."""
+
+import torch
+from torch import Tensor
+
+from rgbdet.ops.dispatch import Op
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """(B, M, N) from (B, M, 3) and (B, N, 3). Expanding the square instead would change selections."""
+    dx, dy, dz = (a[:, :, None, axis] - b[:, None, :, axis] for axis in range(3))
+    return dx * dx + dy * dy + dz * dz
+
+
+def gather_rows(rows: Tensor, index: Tensor) -> Tensor:
+    """(B, ..., C): the (B, N, C) rows at a (B, ...) index."""
+    starts = torch.arange(len(rows), device=rows.device)[:, None] * rows.shape[1]
+    return rows.flatten(0, 1).index_select(0, (index.flatten(1) + starts).flatten()).unflatten(0, index.shape)
+
+
+@Op
+def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
+    """(B, M, count) indices of the first (B, N, 3) points strictly within `radius` of (B, M, 3) centres.
+
+    Unfilled slots repeat the first hit, and an empty ball is all zeros.
+    """
+    hits_so_far = (squared_distances(centres, points) < radius * radius).cumsum(dim=-1)
+    wanted = torch.arange(1, count + 1, device=points.device).repeat(*centres.shape[:2], 1)
+    index = torch.searchsorted(hits_so_far, wanted)
+    return torch.where(index < points.shape[1], index, index[..., :1] % points.shape[1])
+
+
+@Op
+def three_nearest(sources: Tensor, targets: Tensor) -> Tensor:
+    """(B, M, 3) indices of the (B, N, 3) sources nearest to (B, M, 3) targets; the lowest index on ties."""
+    return squared_distances(targets, sources).argsort(dim=-1, stable=True)[..., :3]
+
+
+def interpolate_three_nearest(sources: Tensor, features: Tensor, targets: Tensor) -> Tensor:
+    """(B, M, C): the (B, N, C) features of the three nearest sources, weighted by inverse distance.
+
+    Only the features get a gradient.
+    """
+    sources, targets = sources.detach(), targets.detach()
+    index = three_nearest(sources, targets)
+    weights = 1 / ((gather_rows(sources, index) - targets[:, :, None]).norm(dim=-1, keepdim=True) + 1e-8)
+    return (gather_rows(features, index) * (weights / weights.sum(2, keepdim=True)).to(features.dtype)).sum(2)

@@ -1,0 +1,57 @@
+"""How much boxes overlap."""
+
+import torch
+from torch import Tensor
+
+from rgbdet.ops.dispatch import Op
+
+
+def aligned_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU of axis-aligned boxes, pair by pair: (..., 6) lowest and highest corners that broadcast."""
+    shared = (a[..., 3:].minimum(b[..., 3:]) - a[..., :3].maximum(b[..., :3])).clamp(min=0)
+    return _over_union(_volume(shared), a[..., 3:] - a[..., :3], b[..., 3:] - b[..., :3], 1e-6)
+
+
+@Op
+def paired_iou(a: Tensor, b: Tensor) -> Tensor:
+    """Exact IoU of turned boxes, pair by pair: (..., 7) centres, sizes and yaws that broadcast.
+
+    The shared area is the integral around b's outline, clamped into a's rectangle. That is continuous in
+    every argument, so coincident edges need no special case and gradients are finite.
+    """
+    ax, ay, az, a_dx, a_dy, a_dz, a_yaw = a[..., None].unbind(-2)
+    bx, by, bz, b_dx, b_dy, b_dz, b_yaw = b[..., None].unbind(-2)
+    along, across = (
+        torch.cat([b_dx, b_dx, -b_dx, -b_dx], -1) / 2,
+        torch.cat([b_dy, -b_dy, -b_dy, b_dy], -1) / 2,
+    )
+    cos, sin, turn = a_yaw.cos(), a_yaw.sin(), b_yaw - a_yaw
+    x0 = (bx - ax) * cos + (by - ay) * sin + along * turn.cos() - across * turn.sin()
+    y0 = (by - ay) * cos - (bx - ax) * sin + along * turn.sin() + across * turn.cos()
+    x1, y1 = x0.roll(-1, -1), y0.roll(-1, -1)
+
+    left, right, start, end = _clamp_segment(x0, x1, a_dx / 2)
+    low, high, enter, leave = _clamp_segment(y0.lerp(y1, start), y0.lerp(y1, end), a_dy / 2)
+    mean_y = low + (high - low) * (1 - (enter + leave) / 2)
+    area = ((right - left) * mean_y).sum(-1).clamp(min=0)
+
+    height = (az + a_dz / 2).minimum(bz + b_dz / 2) - (az - a_dz / 2).maximum(bz - b_dz / 2)
+    has_size = (a[..., 3:6] > 0).all(-1) & (b[..., 3:6] > 0).all(-1)
+    shared = area * height[..., 0].clamp(min=0) * has_size
+    return _over_union(shared, a[..., 3:6], b[..., 3:6], 1e-30).clamp(max=1)
+
+
+def _clamp_segment(first: Tensor, last: Tensor, limit: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """A segment's ends clamped to +-limit, and the fractions along it at which those lie."""
+    low, high = first.clamp(-limit, limit), last.clamp(-limit, limit)
+    length = torch.where((last - first).abs() < 1e-12, 1, last - first)
+    return low, high, ((low - first) / length).clamp(0, 1), 1 - ((last - high) / length).clamp(0, 1)
+
+
+def _volume(sizes: Tensor) -> Tensor:
+    # `prod` would make its backward pass ask the host whether any size is zero.
+    return sizes[..., 0] * sizes[..., 1] * sizes[..., 2]
+
+
+def _over_union(shared: Tensor, a_sizes: Tensor, b_sizes: Tensor, smallest_union: float) -> Tensor:
+    return shared / (_volume(a_sizes) + _volume(b_sizes) - shared).clamp(min=smallest_union)

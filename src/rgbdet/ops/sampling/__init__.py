@@ -1,0 +1,22 @@
+"""Exact furthest point sampling."""
+
+import torch
+from torch import Tensor
+
+from rgbdet.ops.dispatch import Op
+from rgbdet.ops.neighbours import squared_distances
+
+
+@Op
+def furthest_points(points: Tensor, count: int) -> Tensor:
+    """(B, count) indices into (B, N, 3) points, each the furthest from all earlier picks.
+
+    The first pick is index 0, and ties go to the lowest index. Any prefix is itself such a sample.
+    """
+    picks = points.new_zeros(len(points), count, dtype=torch.long)
+    nearest = torch.full_like(points[..., 0], torch.inf)
+    for step in range(1, count):
+        latest = points.take_along_dim(picks[:, step - 1, None, None], dim=1)
+        nearest = nearest.minimum(squared_distances(latest, points)[:, 0])
+        picks[:, step] = nearest.argmax(dim=1)
+    return picks
