@@ -1,0 +1,25 @@
+"""What every benchmark uses: a median timer, and a yardstick of the machine's speed."""
+
+from collections.abc import Callable
+from statistics import median
+from time import perf_counter
+
+import torch
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 20) -> float:
+    """The median wall time of `work`, after one call to warm it."""
+    times = []
+    for _ in range(repeats + 1):
+        start = perf_counter()
+        work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        times.append(perf_counter() - start)
+    return median(times[1:])
+
+
+def yardstick_seconds() -> float:
+    """A float32 matrix product of 11 GFLOP, on torch's present number of threads."""
+    matrix = torch.randn(1765, 1765)
+    return median_seconds(lambda: matrix @ matrix, 10)
