@@ -1,0 +1,34 @@
+"""Depth as `prepare` stores it: a NumPy file compressed by Zstandard.
+
+It is lossless and about the size of a PNG, whose decoding would take most of a training frame's loading time.
+"""
+
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import zstandard
+
+from rgbdet.errors import InputError
+
+PACKED_DEPTH_SUFFIX = ".zst"
+_MAX_BYTES = 2**28
+
+
+def pack_depth(depth: np.ndarray) -> bytes:
+    plain = BytesIO()
+    np.save(plain, depth, allow_pickle=False)
+    return zstandard.ZstdCompressor(level=9, write_checksum=True).compress(plain.getvalue())
+
+
+def read_packed_depth(path: Path) -> np.ndarray:
+    packed = path.read_bytes()
+    try:
+        if zstandard.frame_content_size(packed) > _MAX_BYTES:
+            raise ValueError(f"it unpacks to more than {_MAX_BYTES >> 20} MiB")
+        plain = zstandard.decompress(packed, max_output_size=_MAX_BYTES)
+        return np.lib.format.read_array(BytesIO(plain), allow_pickle=False)
+    except (zstandard.ZstdError, ValueError, MemoryError) as error:
+        raise InputError(
+            f"{path} is not a compressed depth array ({error}). Delete it and run `rgbdet prepare` again."
+        ) from None
