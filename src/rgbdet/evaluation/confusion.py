@@ -1,0 +1,42 @@
+"""What each class is taken for: the confusion matrix of the DeMF paper's Appendix B."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rgbdet.evaluation.matching import RULE_3D, Pool, Rule, first_claims, nearest_truths
+from rgbdet.geometry.boxes import Boxes
+
+CONFIDENT_SCORE = 0.3
+
+
+def confident_boxes(boxes: Boxes, rule: Rule = RULE_3D) -> Boxes:
+    """What a detector asserts: each box once, as its best class, if that scores `CONFIDENT_SCORE` or more.
+
+    For AP's sake detectors repeat each box once a class and keep their faintest guesses. Counted as they
+    are, nine in ten would be mistakes however good the detector.
+    """
+    rows = np.flatnonzero(boxes.scores >= CONFIDENT_SCORE)
+    boxes = boxes[rows[np.argsort(-boxes.scores[rows], kind="stable")]]
+    return boxes[np.sort(np.unique(rule.shapes(boxes, boxes), axis=0, return_index=True)[1])]
+
+
+def confusion_matrix(
+    predictions: Sequence[Boxes], truths: Sequence[Boxes], classes: Sequence[str], rule: Rule = RULE_3D
+) -> np.ndarray:
+    """(C + 1, C + 1) counts over one frame or more: true class by row, detected class by column.
+
+    Best first, each confident box takes the true box of any class that it overlaps most, if the IoU reaches
+    the rule's lowest threshold and that box is free. The last row counts the detections that took none, and
+    the last column the true boxes that none took.
+    """
+    found = Pool.of([confident_boxes(boxes, rule) for boxes in predictions], truths, classes, rule)
+    true = Pool.of(truths, truths, classes, rule)
+    nearest, overlap = nearest_truths(found.shapes, true.shapes, found.frames, true.frames)
+    won = first_claims(nearest, overlap >= min(rule.thresholds), found.scores)
+    taken_for = np.full(len(true.class_ids), len(classes))
+    taken_for[nearest[won]] = found.class_ids[won]
+    counts = np.zeros((len(classes) + 1, len(classes) + 1), dtype=np.int64)
+    np.add.at(counts, (true.class_ids, taken_for), 1)
+    np.add.at(counts[-1], found.class_ids[~won], 1)
+    return counts

@@ -1,0 +1,112 @@
+"""Which detections found a true box."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.ops import paired_iou
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How boxes are compared: as solids, or as rectangles in the photo."""
+
+    prefix: str
+    """Of the names of its figures."""
+    thresholds: tuple[float, ...]
+    shapes: Callable[[Boxes, Boxes], np.ndarray]
+    """A frame's boxes as rows for `paired_iou`, in the coordinates of its true boxes."""
+
+
+def _solids(boxes: Boxes, truth: Boxes) -> np.ndarray:
+    return boxes.relevelled(truth.upright_from_camera).array
+
+
+def _rectangles(boxes: Boxes, _truth: Boxes) -> np.ndarray:
+    """2D boxes as slabs of one thickness, whose IoU is that of the rectangles. NaN if missing or empty."""
+    corners = np.full((len(boxes), 4), np.nan) if boxes.boxes_2d is None else boxes.boxes_2d
+    low, high = corners[:, :2], corners[:, 2:]
+    slabs = np.zeros((len(boxes), 7))
+    slabs[:, :2], slabs[:, 3:5], slabs[:, 5] = (low + high) / 2, high - low, 1
+    slabs[~(high > low).all(1)] = np.nan
+    return slabs
+
+
+RULE_3D = Rule("", (0.25, 0.5), _solids)
+RULE_2D = Rule("2D ", (0.5,), _rectangles)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The boxes of several frames in one table."""
+
+    shapes: np.ndarray
+    class_ids: np.ndarray
+    scores: np.ndarray
+    frames: np.ndarray
+
+    @classmethod
+    def of(
+        cls, boxes: Sequence[Boxes], truths: Sequence[Boxes], classes: Sequence[str], rule: Rule
+    ) -> "Pool":
+        """Those of `boxes` that are of one of `classes` and have a shape under `rule`."""
+        shapes = np.concatenate([rule.shapes(*pair) for pair in zip(boxes, truths, strict=True)], dtype=float)
+        class_ids = np.concatenate([each.ids_in(classes) for each in boxes])
+        scores = np.concatenate([each.scores for each in boxes])
+        frames = np.repeat(np.arange(len(boxes)), [len(each) for each in boxes])
+        usable = (class_ids >= 0) & ~np.isnan(shapes[:, 0])
+        keep = slice(None) if usable.all() else usable
+        return cls(shapes[keep], class_ids[keep], scores[keep], frames[keep])
+
+
+@dataclass(frozen=True)
+class Matches:
+    """All that AP needs to know of some frames, at a fraction of the size of their boxes."""
+
+    class_ids: np.ndarray
+    scores: np.ndarray
+    hits: np.ndarray
+    """(thresholds, detections): whether each is a true positive."""
+    true_counts: np.ndarray
+    """By class."""
+
+
+def match_boxes(
+    predictions: Sequence[Boxes], truths: Sequence[Boxes], classes: Sequence[str], rule: Rule = RULE_3D
+) -> Matches:
+    """Matches the detections of one frame or more to the true boxes of their class, by SUN RGB-D's rule."""
+    found, true = (Pool.of(boxes, truths, classes, rule) for boxes in (predictions, truths))
+    groups = (pool.frames * len(classes) + pool.class_ids for pool in (found, true))
+    nearest, overlap = nearest_truths(found.shapes, true.shapes, *groups)
+    hits = np.stack([first_claims(nearest, overlap > limit, found.scores) for limit in rule.thresholds])
+    return Matches(found.class_ids, found.scores, hits, np.bincount(true.class_ids, minlength=len(classes)))
+
+
+def nearest_truths(
+    found: np.ndarray, true: np.ndarray, found_groups: np.ndarray, true_groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each detection, the true box of its group that it overlaps most (the first on ties) and the IoU."""
+    counts = np.bincount(true_groups, minlength=found_groups.max(initial=0) + 1)
+    by_group, starts = np.argsort(true_groups, kind="stable"), counts.cumsum() - counts
+    nearest, overlap = np.full(len(found), -1), np.zeros(len(found))
+    rows = np.arange(len(found))
+    # Pass k tries every detection against the k-th true box of its group, so memory does not grow with k.
+    for k in range(counts.max()):
+        rows = rows[counts[found_groups[rows]] > k]
+        tried = by_group[starts[found_groups[rows]] + k]
+        iou = paired_iou(torch.from_numpy(found.take(rows, 0)), torch.from_numpy(true.take(tried, 0))).numpy()
+        better = np.flatnonzero(iou > overlap[rows])
+        nearest[rows[better]], overlap[rows[better]] = tried[better], iou[better]
+    return nearest, overlap
+
+
+def first_claims(nearest: np.ndarray, close: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Marks the best-scoring of the `close` detections of each true box. The rest get no second choice."""
+    claims = np.flatnonzero(close)
+    claims = claims[np.argsort(-scores[claims], kind="stable")]
+    won = np.zeros(len(nearest), dtype=bool)
+    won[claims[np.unique(nearest[claims], return_index=True)[1]]] = True
+    return won
