@@ -2,6 +2,7 @@
 
 from rgbdet.ops.containment import count_points_in_boxes, points_in_boxes
 from rgbdet.ops.deformable import deformable_attention
+from rgbdet.ops.dense import linear
 from rgbdet.ops.neighbours import ball_query, gather_rows, interpolate_three_nearest, three_nearest
 from rgbdet.ops.overlap import aligned_iou, paired_iou
 from rgbdet.ops.pooling import neighbour_max, pooled_mlp
@@ -16,6 +17,7 @@ __all__ = [
     "furthest_points",
     "gather_rows",
     "interpolate_three_nearest",
+    "linear",
     "neighbour_max",
     "paired_iou",
     "points_in_boxes",

@@ -1,8 +1,17 @@
 """Which points lie in which boxes."""
 
+import torch
 from torch import Tensor
 
 from rgbdet.ops.dispatch import Op
+from rgbdet.ops.neighbours import split_against
+
+
+def box_terms(boxes: Tensor) -> Tensor:
+    """(..., 8) centres, half sizes, and the yaws' cosines and sines, of (..., 7) boxes."""
+    return torch.cat(
+        [boxes[..., :3], boxes[..., 3:6] / 2, boxes[..., 6:].cos(), boxes[..., 6:].sin()], dim=-1
+    )
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
@@ -11,12 +20,11 @@ def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     Its top and bottom faces belong to a box and its sides do not. A box with a negative size holds nothing.
     """
     x, y, z = (points[:, None, :, axis] - boxes[:, :, None, axis] for axis in range(3))
-    dx, dy, dz, yaw = boxes[:, :, None, 3:].unbind(-1)
-    along, across = x * yaw.cos() + y * yaw.sin(), y * yaw.cos() - x * yaw.sin()
-    return (along.abs() < dx / 2) & (across.abs() < dy / 2) & (z.abs() <= dz / 2)
+    half_x, half_y, half_z, cos, sin = box_terms(boxes)[:, :, None, 3:].unbind(-1)
+    return ((x * cos + y * sin).abs() < half_x) & ((y * cos - x * sin).abs() < half_y) & (z.abs() <= half_z)
 
 
 @Op
 def count_points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     """(B, M) how many of (B, N, 3) points each of (B, M, 7) boxes holds."""
-    return points_in_boxes(points, boxes).sum(-1)
+    return torch.cat([points_in_boxes(points, some).sum(-1) for some in split_against(boxes, points)], dim=1)

@@ -1,6 +1,7 @@
 """The sampling core of multi-scale deformable attention."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -28,3 +29,16 @@ def deformable_attention(
         sums.append((samples * weights[:, :, :, level].transpose(1, 2).flatten(0, 1)[:, None]).sum(-1))
     total = torch.stack(sums).sum(0)
     return total.reshape(len(values), -1, places.shape[1]).transpose(1, 2).to(values.dtype)
+
+
+def level_table(
+    values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor
+) -> list[tuple[int, int, int]]:
+    """Each level's first token, height and width. It checks the shapes, since kernels do not check bounds."""
+    shapes = [(int(height), int(width)) for height, width in level_shapes]
+    *firsts, tokens = accumulate((height * width for height, width in shapes), initial=0)
+    frames, _, heads, levels, _ = weights.shape
+    fits = values.shape[:3] == (frames, tokens, heads) and places.shape == (*weights.shape, 2)
+    if not fits or levels != len(shapes) or min(map(min, shapes)) < 1:
+        raise ValueError(f"levels {shapes} do not fit {values.shape}, {places.shape} and {weights.shape}")
+    return [(first, *shape) for first, shape in zip(firsts, shapes, strict=True)]

@@ -12,6 +12,11 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     return dx * dx + dy * dy + dz * dz
 
 
+def split_against(queries: Tensor, points: Tensor) -> tuple[Tensor, ...]:
+    """(B, M, ...) queries in runs short enough that pairing one with all (B, N, 3) points takes little memory."""
+    return queries.split(1 + 2**21 // (1 + len(points) * points.shape[1]), dim=1)
+
+
 def gather_rows(rows: Tensor, index: Tensor) -> Tensor:
     """(B, ..., C): the (B, N, C) rows at a (B, ...) index."""
     starts = torch.arange(len(rows), device=rows.device)[:, None] * rows.shape[1]
@@ -24,16 +29,22 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Te
 
     Unfilled slots repeat the first hit, and an empty ball is all zeros.
     """
-    hits_so_far = (squared_distances(centres, points) < radius * radius).cumsum(dim=-1)
-    wanted = torch.arange(1, count + 1, device=points.device).repeat(*centres.shape[:2], 1)
-    index = torch.searchsorted(hits_so_far, wanted)
-    return torch.where(index < points.shape[1], index, index[..., :1] % points.shape[1])
+    parts = []
+    for some in split_against(centres, points):
+        hits_so_far = (squared_distances(some, points) < radius * radius).cumsum(dim=-1)
+        wanted = torch.arange(1, count + 1, device=points.device).repeat(*some.shape[:2], 1)
+        parts.append(torch.searchsorted(hits_so_far, wanted))
+    index = torch.cat(parts, dim=1)
+    return torch.where(index < points.shape[1], index, index[..., :1] % max(points.shape[1], 1))
 
 
 @Op
 def three_nearest(sources: Tensor, targets: Tensor) -> Tensor:
     """(B, M, 3) indices of the (B, N, 3) sources nearest to (B, M, 3) targets; the lowest index on ties."""
-    return squared_distances(targets, sources).argsort(dim=-1, stable=True)[..., :3]
+    orders = (
+        squared_distances(some, sources).argsort(stable=True) for some in split_against(targets, sources)
+    )
+    return torch.cat([order[..., :3].clone() for order in orders], dim=1)
 
 
 def interpolate_three_nearest(sources: Tensor, features: Tensor, targets: Tensor) -> Tensor:

@@ -1,0 +1,81 @@
+"""Compiling Numba kernels and spreading them over threads.
+
+Numba's own `parallel=True` resets torch's thread count and breaks under fork and under threads, so kernels
+are serial, release the GIL, and work on a range of their problem.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numba
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[Any]
+
+# Waking a thread takes about as long as this many steps of an inner loop.
+_STEPS_WORTH_A_THREAD = 200_000
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles at the first call, and keeps the result beside the source or else in the user's cache folder.
+
+    Arithmetic keeps its written order and rounding, which is what makes selections equal the definitions'.
+    """
+    return _compile(function, fastmath=False)
+
+
+def compiled_with_reordering(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `compiled`, but sums may be reordered and fused, so that they vectorise."""
+    return _compile(function, fastmath={"reassoc", "contract"})
+
+
+def _compile(function: Callable[..., Any], fastmath: Any) -> Callable[..., Any]:
+    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    with suppress(RuntimeError):  # No folder can be written: compile on each run.
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+def array(tensor: Tensor) -> Array:
+    """A contiguous array, which shares the tensor's memory if that is contiguous."""
+    return tensor.detach().contiguous().numpy()
+
+
+def spread(kernel: Callable[..., None], count: int, steps_each: int, *arguments: Any) -> None:
+    """Calls `kernel(start, stop, *arguments)` on ranges that cover `count` items, on torch's number of threads.
+
+    Tensors are handed over as arrays, so outputs must be contiguous.
+    """
+    arguments = tuple(array(item) if isinstance(item, Tensor) else item for item in arguments)
+    threads = torch.get_num_threads()
+    pieces = min(count, 4 * threads, count * steps_each // _STEPS_WORTH_A_THREAD)
+    if threads == 1 or pieces < 2:
+        kernel(0, count, *arguments)
+        return
+    waiting = iter(range(pieces))
+
+    def work() -> None:
+        for piece in waiting:
+            kernel(count * piece // pieces, count * (piece + 1) // pieces, *arguments)
+
+    # The caller works too, and takes over the share of any helper that is late.
+    helpers = [_pool(threads - 1).submit(work) for _ in range(min(threads, pieces) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+@lru_cache(maxsize=1)
+def _pool(size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, thread_name_prefix="rgbdet-ops")
+
+
+if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)

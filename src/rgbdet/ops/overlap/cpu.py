@@ -1,0 +1,81 @@
+"""Box overlap on the CPU: the definition's integral in float64, for the pairs that can touch."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rgbdet.ops.cpu_runtime import Array, compiled, spread
+from rgbdet.ops.dispatch import kernel
+
+
+@kernel(torch.float32, torch.float64, inference_only=True)
+def paired_iou(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[-1] != 7 or b.shape[-1] != 7:
+        return NotImplemented
+    shape = np.broadcast_shapes(a.shape[:-1], b.shape[:-1])
+    iou = torch.empty(shape, dtype=torch.promote_types(a.dtype, b.dtype))
+    # The kernel broadcasts over three axes by itself; any more are merged into the first.
+    if len(shape) > 3:
+        a, b = (
+            boxes.expand(*shape[:-2], -1, -1, 7).flatten(0, -4) for boxes in (_four_axes(a), _four_axes(b))
+        )
+    grid = iou.view(-1, *(1, 1, *shape)[-2:])
+    spread(_fill, iou.numel(), 10, _four_axes(a).to(iou.dtype), _four_axes(b).to(iou.dtype), grid)
+    return iou
+
+
+def _four_axes(boxes: Tensor) -> Tensor:
+    return boxes[(None,) * (4 - boxes.ndim)]
+
+
+@compiled
+def _fill(start: int, stop: int, a: Array, b: Array, iou: Array) -> None:
+    _, rows, columns = iou.shape
+    for line in range(start // columns, (stop - 1) // columns + 1):
+        i, j = divmod(line, rows)
+        ai, aj = min(i, a.shape[0] - 1), min(j, a.shape[1] - 1)
+        bi, bj = min(i, b.shape[0] - 1), min(j, b.shape[1] - 1)
+        for k in range(max(start - line * columns, 0), min(stop - line * columns, columns)):
+            first, second = _box(a, ai, aj, min(k, a.shape[2] - 1)), _box(b, bi, bj, min(k, b.shape[2] - 1))
+            iou[i, j, k] = _iou(first, second)
+
+
+@compiled
+def _box(boxes: Array, i: int, j: int, k: int) -> tuple[float, ...]:
+    x, y, z = np.float64(boxes[i, j, k, 0]), np.float64(boxes[i, j, k, 1]), np.float64(boxes[i, j, k, 2])
+    dx, dy, dz = np.float64(boxes[i, j, k, 3]), np.float64(boxes[i, j, k, 4]), np.float64(boxes[i, j, k, 5])
+    return x, y, z, dx, dy, dz, np.float64(boxes[i, j, k, 6])
+
+
+@compiled
+def _iou(a: tuple[float, ...], b: tuple[float, ...]) -> float:
+    ax, ay, az, a_dx, a_dy, a_dz, a_yaw = a
+    bx, by, bz, b_dx, b_dy, b_dz, b_yaw = b
+    x, y = bx - ax, by - ay
+    height = min(az + a_dz / 2, bz + b_dz / 2) - max(az - a_dz / 2, bz - b_dz / 2)
+    reach = (math.sqrt(a_dx * a_dx + a_dy * a_dy) + math.sqrt(b_dx * b_dx + b_dy * b_dy)) / 2
+    if not (x * x + y * y < reach * reach and min(height, a_dx, a_dy, b_dx, b_dy) > 0):
+        return 0.0
+
+    cos, sin = math.cos(a_yaw), math.sin(a_yaw)
+    x, y = x * cos + y * sin, y * cos - x * sin
+    cos, sin = math.cos(b_yaw - a_yaw), math.sin(b_yaw - a_yaw)
+    area = 0.0
+    x0, y0 = x - b_dx / 2 * cos - b_dy / 2 * sin, y - b_dx / 2 * sin + b_dy / 2 * cos
+    for along, across in ((b_dx, b_dy), (b_dx, -b_dy), (-b_dx, -b_dy), (-b_dx, b_dy)):
+        x1, y1 = x + along / 2 * cos - across / 2 * sin, y + along / 2 * sin + across / 2 * cos
+        left, right, start, end = _clamp_segment(x0, x1, a_dx / 2)
+        low, high, enter, leave = _clamp_segment(y0 + (y1 - y0) * start, y0 + (y1 - y0) * end, a_dy / 2)
+        area += (right - left) * (low + (high - low) * (1 - (enter + leave) / 2))
+        x0, y0 = x1, y1
+    shared = area * height if area > 0 else 0.0
+    return min(shared / max(a_dx * a_dy * a_dz + b_dx * b_dy * b_dz - shared, 1e-30), 1.0)
+
+
+@compiled
+def _clamp_segment(first: float, last: float, limit: float) -> tuple[float, float, float, float]:
+    low, high = min(max(first, -limit), limit), min(max(last, -limit), limit)
+    scale = 1.0 if abs(last - first) < 1e-12 else 1 / (last - first)
+    return low, high, min(max((low - first) * scale, 0.0), 1.0), 1 - min(max((last - high) * scale, 0.0), 1.0)

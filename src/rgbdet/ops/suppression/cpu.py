@@ -1,0 +1,26 @@
+"""Greedy suppression on the CPU."""
+
+import torch
+from torch import Tensor
+
+from rgbdet.ops.cpu_runtime import Array, compiled, spread
+from rgbdet.ops.dispatch import FLOATS, kernel
+
+
+@kernel(*FLOATS)
+def suppress(conflicts: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
+    frames, boxes = scores.shape
+    kept, free = torch.zeros(frames, boxes, dtype=torch.bool), eligible.expand(frames, boxes).clone()
+    order = scores.argsort(dim=1, descending=True, stable=True)
+    spread(_suppress, frames, boxes * boxes // 64, conflicts.expand(frames, boxes, boxes), order, free, kept)
+    return kept
+
+
+@compiled
+def _suppress(start: int, stop: int, conflicts: Array, order: Array, free: Array, kept: Array) -> None:
+    for frame in range(start, stop):
+        for box in order[frame]:
+            if free[frame, box]:
+                kept[frame, box] = True
+                for other in range(free.shape[1]):
+                    free[frame, other] &= not conflicts[frame, box, other]
