@@ -61,7 +61,7 @@ def parse_up(text: str | None) -> tuple[float, float, float] | Literal["auto"] |
         x = y = z = 0.0
     if not 0 < math.hypot(x, y, z) < math.inf:
         raise InputError(
-            f"--up {text!r} is not a direction. Give auto, or three numbers such as 0,-1,0 for a level camera "
+            f"--up {text!r} is not a direction. Give auto, or three numbers like 0,-1,0 for a level camera "
             "or 0,0,1 for a cloud with z up."
         )
     return x, y, z

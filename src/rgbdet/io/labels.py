@@ -229,7 +229,7 @@ def _check_version(version: object, source: str | Path) -> None:
 def _rotation(stated: ArrayLike | None, source: str | Path) -> np.ndarray:
     if stated is None:
         raise InputError(
-            f'{source}: no "upright_from_camera", so the frame that its boxes are in is unknown. Copy it from '
+            f'{source}: no "upright_from_camera", so the frame of its boxes is unknown. Copy it from '
             "`rgbdet detect --json` on this frame. It is [[1, 0, 0], [0, 0, 1], [0, -1, 0]] for a level "
             "camera, and [[1, 0, 0], [0, 1, 0], [0, 0, 1]] for a cloud with z up."
         )
@@ -237,7 +237,7 @@ def _rotation(stated: ArrayLike | None, source: str | Path) -> np.ndarray:
     # Loose enough for a matrix typed to two decimals.
     if not (np.abs(matrix @ matrix.T - np.eye(3)).max() < 0.02 and np.linalg.det(matrix) > 0):
         raise InputError(
-            f'{source}: "upright_from_camera" is not a rotation. Its rows are the upright frame\'s x, y and z '
+            f'{source}: "upright_from_camera" is not a rotation. Its rows are the upright x, y and z '
             "in the input's axes: of length 1, at right angles and right-handed."
         )
     return matrix
