@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.atomic import write_text
+from rgbdet.io.transforms import is_rotation
 
 VERSION = 1
 UNITS = {"length": "metres", "angle": "radians"}
@@ -126,7 +128,14 @@ def read_json(path: str | Path) -> Any:
         raise InputError(
             f"{path}: over {_LARGEST_LABEL_FILE >> 20} MB. A label file holds one frame's boxes."
         )
-    return _parse(Path(path).read_bytes(), path)
+    try:
+        return json.loads(Path(path).read_bytes())
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path}: not valid JSON ({error}). Look there for a missing or extra comma, quote or bracket."
+        ) from None
 
 
 def read_predictions(path: str | Path) -> dict[str, Boxes]:
@@ -155,8 +164,9 @@ def _read_line(line: str, source: str) -> tuple[str, Boxes]:
         # Decoding straight into the records skips the corners, which are most of the text.
         record = msgspec.json.decode(line, type=_Record, strict=False)
     except msgspec.DecodeError as error:
-        if isinstance(error, msgspec.ValidationError):
-            boxes_from_json(_parse(line, source), source)
+        # Python's own parser takes NaN, and so may get as far as naming the box at fault.
+        with suppress(json.JSONDecodeError, RecursionError):
+            boxes_from_json(json.loads(line), source)
         raise InputError(
             f"{source}: {error}. Predictions are one whole JSON object a line, as `rgbdet detect --json` "
             "prints them."
@@ -167,17 +177,6 @@ def _read_line(line: str, source: str) -> tuple[str, Boxes]:
         )
     # With nothing in it, any frame is as good as another.
     return record.frame, _to_boxes(record, source, None if record.boxes else np.eye(3))
-
-
-def _parse(text: bytes | str, source: str | Path) -> Any:
-    try:
-        return json.loads(text)
-    except UnicodeDecodeError:
-        raise InputError(f"{source}: not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{source}: not valid JSON ({error}). Look there for a missing or extra comma, quote or bracket."
-        ) from None
 
 
 def _to_boxes(record: _Record, source: str | Path, upright_from_camera: ArrayLike | None) -> Boxes:
@@ -234,8 +233,7 @@ def _rotation(stated: ArrayLike | None, source: str | Path) -> np.ndarray:
             "camera, and [[1, 0, 0], [0, 1, 0], [0, 0, 1]] for a cloud with z up."
         )
     matrix = np.array(stated, dtype=np.float64)
-    # Loose enough for a matrix typed to two decimals.
-    if not (np.abs(matrix @ matrix.T - np.eye(3)).max() < 0.02 and np.linalg.det(matrix) > 0):
+    if not is_rotation(matrix):
         raise InputError(
             f'{source}: "upright_from_camera" is not a rotation. Its rows are the upright x, y and z '
             "in the input's axes: of length 1, at right angles and right-handed."

@@ -1,0 +1,47 @@
+"""Clouds and boxes as binary PLY."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rgbdet.geometry.boxes import EDGES, Boxes
+
+_BAR_WIDTH = 0.015
+_CUBE = Boxes.from_labels([0, 0, 0, 1, 1, 1, 0], ["cube"]).upright_corners()[0]
+_QUADS = np.array([(3, 2, 1, 0), (4, 5, 6, 7), (0, 1, 5, 4), (1, 2, 6, 5), (2, 3, 7, 6), (3, 0, 4, 7)])
+_TRIANGLES = _QUADS[:, [(0, 1, 2), (0, 2, 3)]].reshape(-1, 3)
+
+
+def encode_ply(points: np.ndarray, colors: np.ndarray | None, triangles: np.ndarray | None = None) -> bytes:
+    """(N, 3) points with their byte colours, and (M, 3) indices into them if they make a mesh."""
+    header = ["ply", "format binary_little_endian 1.0", "comment metres", f"element vertex {len(points)}"]
+    header += [f"property float {axis}" for axis in "xyz"]
+    vertices = np.ascontiguousarray(points, "<f4").view(np.uint8)
+    if colors is not None:
+        header += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
+        vertices = np.hstack([vertices, colors.astype(np.uint8)])
+    body = vertices.tobytes()
+    if triangles is not None:
+        header += [f"element face {len(triangles)}", "property list uchar int vertex_indices"]
+        counts = np.full((len(triangles), 1), 3, np.uint8)
+        body += np.hstack([counts, np.ascontiguousarray(triangles, "<i4").view(np.uint8)]).tobytes()
+    return "\n".join([*header, "end_header", ""]).encode() + body
+
+
+def encode_box_mesh(
+    boxes: Boxes, colors: Mapping[str, tuple[int, int, int]], target_from_camera: ArrayLike | None = None
+) -> bytes:
+    """Each box's edges as thin bars in its class's colour, in the frame of `Boxes.poses`.
+
+    Bars, because many viewers ignore a PLY's `edge` element and a solid box would hide its object.
+    """
+    ends = _CUBE[np.array(EDGES)] * boxes.sizes[:, None, None]
+    middles, extents = ends.mean(axis=2, keepdims=True), np.ptp(ends, axis=2, keepdims=True) + _BAR_WIDTH
+    per_box = len(EDGES) * len(_CUBE)
+    bars = (middles + extents * _CUBE).reshape(-1, per_box, 3)
+    poses = boxes.poses(target_from_camera)
+    vertices = (bars @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]).reshape(-1, 3)
+    triangles = np.arange(0, len(vertices), len(_CUBE))[:, None, None] + _TRIANGLES
+    box_colors = np.array([colors[label] for label in boxes.labels]).reshape(-1, 3)
+    return encode_ply(vertices, box_colors.repeat(per_box, axis=0), triangles.reshape(-1, 3))

@@ -1,0 +1,43 @@
+"""A rigid transform as users give it: a matrix, or a position and a quaternion."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from rgbdet.errors import InputError
+
+_FORMS = "Give x,y,z,qx,qy,qz,qw, or the 12 or 16 numbers of a matrix row by row, directly or in a text file"
+
+
+def read_transform(given: str | Path) -> np.ndarray:
+    """A 4 x 4 transform from numbers, or from a file that holds nothing but them and # comments."""
+    text = str(given)
+    if os.path.isfile(given):  # noqa: PTH113 (Path.is_file raises on text too long for a file's name)
+        with Path(given).open(encoding="utf-8-sig", errors="replace") as file:
+            text = re.sub("#.*", "", file.read(10_000))
+    try:
+        numbers = np.array(re.findall(r"[^\s,;\[\]()]+", text), dtype=np.float64)
+    except ValueError:
+        raise InputError(f"{given}: neither numbers nor a file of numbers. {_FORMS}.") from None
+    if len(numbers) not in (7, 12, 16) or not np.isfinite(numbers).all():
+        raise InputError(f"{given}: {np.isfinite(numbers).sum()} numbers are not a transform. {_FORMS}.")
+
+    transform = np.eye(4)
+    if len(numbers) == 7:
+        from scipy.spatial.transform import Rotation
+
+        if abs(np.linalg.norm(numbers[3:]) - 1) > 0.02:
+            raise InputError(f"{given}: the last four numbers are not a unit quaternion. {_FORMS}.")
+        transform[:3] = np.c_[Rotation.from_quat(numbers[3:]).as_matrix(), numbers[:3]]
+    else:
+        transform.flat[: len(numbers)] = numbers
+    if not is_rotation(transform[:3, :3]) or not np.allclose(transform[3], (0, 0, 0, 1)):
+        raise InputError(f"{given}: not a rotation with a translation in the last column. {_FORMS}.")
+    return transform
+
+
+def is_rotation(matrix: np.ndarray) -> bool:
+    """Loose enough for a 3 x 3 matrix typed to two decimals."""
+    return bool(np.abs(matrix @ matrix.T - np.eye(3)).max() < 0.02 and np.linalg.det(matrix) > 0)

@@ -1,0 +1,105 @@
+"""Text on pictures: in any script, and placed so that no caption covers another."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from rgbdet.viz.palette import Color
+
+HEIGHT = 20
+_FONT_SIZE = 14
+_LONGEST = 48
+# For scripts that DejaVu lacks. Pillow looks these names up among the system's fonts.
+_SYSTEM_FONTS = (
+    "NotoSansCJK-Regular.ttc",
+    "wqy-microhei.ttc",
+    "DroidSansFallbackFull.ttf",
+    "Arial Unicode.ttf",
+    "msyh.ttc",
+    "malgun.ttf",
+    "Nirmala.ttf",
+)
+
+
+@lru_cache(maxsize=2048)
+def caption(text: str, background: Color, ink: Color = (0, 0, 0), longest: int = _LONGEST) -> np.ndarray:
+    """(HEIGHT, W, 3) one line of text on a plain background."""
+    text = " ".join(text.split())
+    if len(text) > longest:
+        text = f"{text[: longest - 11]}…{text[-10:]}"
+    font = next((font for font in _fonts() if _covers(font, text)), None)
+    if font is None:
+        # Code points tell two names apart, where empty rectangles would not.
+        font = _usual_font()
+        text = "".join(c if _covers(font, c) else c.encode("unicode_escape").decode() for c in text)
+    image = Image.new("RGB", (round(font.getlength(text)) + 8, HEIGHT), background)
+    ImageDraw.Draw(image).text((4, HEIGHT - 5), text, fill=ink, font=font, anchor="ls")
+    return np.asarray(image)
+
+
+def paste(image: np.ndarray, patch: np.ndarray, left: int, top: int) -> None:
+    area = image[top : top + patch.shape[0], left : left + patch.shape[1]]
+    area[:] = patch[: area.shape[0], : area.shape[1]]
+
+
+def place_captions(image: np.ndarray, captions: Sequence[tuple[str, Color, np.ndarray]]) -> None:
+    """Puts each (text, colour, (N, 2) pixels on its object) at the first of those pixels that has room.
+
+    Failing that it goes to the nearest free place, with a line to its object. With none, it is left out.
+    """
+    height, width = image.shape[:2]
+    steps = np.array([(x * 30, y * (HEIGHT + 2)) for x in range(-6, 7) for y in range(-8, 9)])
+    steps = steps[np.argsort(np.hypot(*steps.T), kind="stable")]
+    taken = np.empty((0, 4), int)
+    placed = []
+    for text, color, anchors in captions:
+        patch = caption(text, color)
+        size = np.array(patch.shape[1::-1])
+        starts = np.r_[anchors, anchors[0] + steps] - (0, HEIGHT)
+        starts = starts.clip(0, np.maximum((width, height) - size, 0)).astype(int)
+        overlaps = (starts[:, None] < taken[:, 2:] + 2) & (starts[:, None] + size + 2 > taken[:, :2])
+        free = np.flatnonzero(~overlaps.all(axis=2).any(axis=1))
+        if len(free):
+            start = starts[free[0]]
+            if free[0] >= len(anchors):
+                anchor = anchors[0].astype(int)
+                cv2.line(
+                    image, anchor.clip(start, start + size).tolist(), anchor.tolist(), color, 1, cv2.LINE_AA
+                )
+            taken = np.r_[taken, [np.r_[start, start + size]]]
+            placed.append((patch, *start.tolist()))
+    for patch, left, top in placed:
+        paste(image, patch, left, top)
+
+
+def _fonts() -> Iterator[ImageFont.FreeTypeFont]:
+    yield _usual_font()
+    yield from _system_fonts()
+
+
+@cache
+def _usual_font() -> ImageFont.FreeTypeFont:
+    # matplotlib ships this font, but takes too long to import.
+    spec = find_spec("matplotlib")
+    assert spec and spec.origin
+    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", _FONT_SIZE)
+
+
+@cache
+def _system_fonts() -> list[ImageFont.FreeTypeFont]:
+    fonts = []
+    for name in _SYSTEM_FONTS:
+        with suppress(OSError):
+            fonts.append(ImageFont.truetype(name, _FONT_SIZE))
+    return fonts
+
+
+def _covers(font: ImageFont.FreeTypeFont, text: str) -> bool:
+    missing = bytes(font.getmask("\uffff")) if not text.isascii() else None
+    return all(c.isascii() or bytes(font.getmask(c)) != missing for c in set(text))

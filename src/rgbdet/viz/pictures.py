@@ -1,0 +1,99 @@
+"""Pictures of boxes: over the photo, beside a view from above."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from rgbdet.frame import Frame
+from rgbdet.geometry.boxes import EDGES, Boxes
+from rgbdet.io.atomic import atomic_path
+from rgbdet.viz.captions import HEIGHT, caption, paste, place_captions
+from rgbdet.viz.palette import Color, class_colors
+from rgbdet.viz.views import BACKGROUND, INK, View, frame_views
+
+MOST_BOXES = 100
+"""A panel shows no more than these, the best scoring."""
+
+_NEAREST = 0.02
+_SUBPIXEL_BITS = 4
+
+
+def draw_boxes(frame: Frame, panels: Mapping[str, Boxes], path: str | Path) -> None:
+    """Saves `render_boxes` as a PNG."""
+    with atomic_path(Path(path)) as partial:
+        partial.write_bytes(encode_png(render_boxes(frame, panels)))
+
+
+def encode_png(image: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def render_boxes(frame: Frame, panels: Mapping[str, Boxes]) -> np.ndarray:
+    """An RGB picture with a titled row for each panel. The rows share their views and their colours."""
+    colors = class_colors(boxes.classes for boxes in panels.values())
+    shown = [boxes[np.argsort(-boxes.scores, kind="stable")[:MOST_BOXES]] for boxes in panels.values()]
+    corners = [boxes.corners(frame.upright_from_camera) for boxes in shown]
+    front, above = frame_views(frame, np.concatenate(corners).reshape(-1, 3))
+
+    rows = []
+    for (title, every), boxes, solids in zip(panels.items(), shown, corners, strict=True):
+        box_colors = [colors[label] for label in boxes.labels]
+        # True boxes all score 1, which says nothing.
+        texts = (
+            boxes.labels if (boxes.scores == 1).all() else [f"{box.label} {box.score:.2f}" for box in boxes]
+        )
+        left = _overlay(front, solids[:, EDGES], texts, box_colors)
+        # From above boxes are small enough for captions to hide them, so each class is named once.
+        names = [
+            label if label not in boxes.labels[:index] else "" for index, label in enumerate(boxes.labels)
+        ]
+        right = _overlay(above, _footprints(solids), names, box_colors)
+        header = np.tile(np.array(BACKGROUND, np.uint8), (HEIGHT + 8, left.shape[1] + right.shape[1], 1))
+        count = f"{len(every)} box{'' if len(every) == 1 else 'es'}"
+        count += f", the best {len(boxes)} shown" if len(boxes) < len(every) else ""
+        paste(header, caption(f"{title}: {count}", BACKGROUND, INK, longest=140), 4, 4)
+        rows += [header, np.hstack([left, right])]
+    return np.vstack(rows)
+
+
+def clip_segments(segments: np.ndarray, projection: np.ndarray, width: int, height: int) -> np.ndarray:
+    """(..., 2, 2) pixels of the parts of (..., 2, 3) segments that are in view, or NaN where none is.
+
+    They are cut before the division by depth, which would mirror an end that is behind the camera.
+    """
+    ends = segments @ projection[:, :3].T + projection[:, 3]
+    x, y, depth = np.moveaxis(ends, -1, 0)
+    margins = np.stack([depth - _NEAREST, x, y, (width - 1) * depth - x, (height - 1) * depth - y])
+    first, last = margins[..., 0], margins[..., 1]
+    crossing = first / np.where(first == last, 1, first - last)
+    enter, leave = np.where(first < 0, crossing, 0).max(axis=0), np.where(last < 0, crossing, 1).min(axis=0)
+    hidden = (enter > leave) | ((first < 0) & (last < 0)).any(axis=0)
+    along = np.where(hidden[..., None], np.nan, np.stack([enter, leave], axis=-1))[..., None]
+    cut = ends[..., :1, :] * (1 - along) + ends[..., 1:, :] * along
+    return cut[..., :2] / cut[..., 2:]
+
+
+def _footprints(corners: np.ndarray) -> np.ndarray:
+    """(N, 5, 2, 3) each box's outline on the floor, and a stroke from its middle to its front."""
+    heading = np.stack([corners[:, :4].mean(axis=1), corners[:, [0, 3]].mean(axis=1)], axis=1)
+    return np.concatenate([corners[:, EDGES[:4]], heading[:, None]], axis=1)
+
+
+def _overlay(view: View, segments: np.ndarray, texts: list[str], colors: list[Color]) -> np.ndarray:
+    image = view.image.copy()
+    lines = clip_segments(segments, view.projection, image.shape[1], image.shape[0])
+    captions = []
+    # The best box is drawn last, to lie on top, and captioned first, to get the best place.
+    for edges, text, color in reversed(list(zip(lines, texts, colors, strict=True))):
+        edges = edges[np.isfinite(edges).all(axis=(1, 2))]
+        if len(edges):
+            strokes = list((edges * 2**_SUBPIXEL_BITS).round().astype(np.int32))
+            cv2.polylines(image, strokes, False, BACKGROUND, 3, cv2.LINE_AA, _SUBPIXEL_BITS)
+            cv2.polylines(image, strokes, False, color, 2, cv2.LINE_AA, _SUBPIXEL_BITS)
+        if len(edges) and text:
+            ends = edges.reshape(-1, 2)
+            captions.append((text, color, ends[np.argsort(ends[:, 1] + 0.2 * ends[:, 0])]))
+    place_captions(image, captions[::-1])
+    return image

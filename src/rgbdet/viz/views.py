@@ -1,0 +1,149 @@
+"""Backgrounds for boxes: the photo, a rendering of the points, and the points from above."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from rgbdet.frame import Frame
+from rgbdet.geometry.camera import project, resize_matrix
+from rgbdet.viz.captions import HEIGHT, caption, paste
+
+BACKGROUND = (24, 26, 30)
+INK = (215, 218, 224)
+SIDE = 560
+"""The height of every view, in pixels."""
+
+_GRID = (48, 51, 58)
+_MOST_POINTS = 120_000
+_CEILING = 2.1
+"""Metres above the floor. What is higher would hide the furniture from a viewer above it."""
+
+
+@dataclass(frozen=True)
+class View:
+    image: np.ndarray
+    projection: np.ndarray
+    """3 x 4, from the upright frame to the image's pixels."""
+
+
+def thinned_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `count` upright points and their colours, which show height if the frame has none."""
+    points, colors = frame.points, frame.point_colors
+    if len(points) > count:
+        # Uneven steps, since a fixed stride through an image's pixels leaves stripes.
+        chosen = ((np.arange(count) + np.random.default_rng(0).random(count)) * (len(points) / count)).astype(
+            int
+        )
+        points, colors = points.take(chosen, axis=0), None if colors is None else colors.take(chosen, axis=0)
+    if colors is None:
+        height = ((points[:, 2:] - (frame.floor if len(points) else 0)) / _CEILING).clip(0, 1)
+        colors = ((95, 110, 135) + np.sqrt(height) * (140, 120, 85)).astype(np.uint8)
+    return points, colors
+
+
+def without_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low = points[:, 2] < (frame.floor + _CEILING if len(points) else 0)
+    return points.compress(low, axis=0), colors.compress(low, axis=0)
+
+
+def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
+    """The frame as its camera saw it, and from above with room for these (N, 3) upright corners."""
+    points, colors = thinned_cloud(frame, _MOST_POINTS)
+    low_points, low_colors = without_ceiling(frame, points, colors)
+    if frame.color is not None and frame.projection is not None:
+        front = _photo(frame.color, frame.projection)
+    elif frame.depth is not None or _seen_from_origin(points):
+        front = _rendering(points, colors, np.zeros(3))
+    else:
+        centre, reach = np.median(points, axis=0), np.ptp(_extent(points[:, :2]), axis=0).max()
+        front = _rendering(low_points, low_colors, centre + reach * np.array([0.35, -0.8, 1.1]))
+    return front, _from_above(low_points, low_colors, corners, has_camera=frame.camera is not None)
+
+
+def _photo(color: np.ndarray, projection: np.ndarray) -> View:
+    height, width = color.shape[:2]
+    size = (int(np.clip(width * SIDE / height, SIDE // 4, SIDE * 4)), SIDE)
+    image = cv2.resize(color, size, interpolation=cv2.INTER_AREA if height > 2 * SIDE else cv2.INTER_LINEAR)
+    return View(image, resize_matrix((width, height), size) @ projection)
+
+
+def _seen_from_origin(points: np.ndarray) -> bool:
+    """Whether a cloud is one camera's view, rather than a scan all around."""
+    rays = _directions(points[::16])
+    return not len(rays) or bool(np.quantile(rays @ _directions(rays.mean(axis=0)), 0.01) > 0.5)
+
+
+def _rendering(points: np.ndarray, colors: np.ndarray, eye: np.ndarray) -> View:
+    size = np.array([SIDE * 4 // 3, SIDE])
+    sample = points[::16] - eye
+    forward = _directions(_directions(sample).sum(axis=0) + np.array([0, 1e-3, 0]))
+    right = _directions(np.cross(forward, (0, 0, 1)))
+    axes = np.stack([right, np.cross(forward, right), forward])
+    pose = np.c_[axes, -axes @ eye]
+    seen = project(pose, points[::16])
+    low, high = _extent(seen[np.isfinite(seen[:, 0])])
+    focal = 0.96 * (size / np.maximum(high - low, 0.1)).min()
+    projection = np.r_[np.c_[np.eye(2) * focal, size / 2 - focal * (low + high) / 2], [[0, 0, 1]]] @ pose
+
+    image = np.full((size[1], size[0], 3), BACKGROUND, np.uint8)
+    distances = _splat(image, project(projection, points), points @ forward - eye @ forward, colors, dot=4)
+    # Darkening what lies behind its neighbours brings out shapes, which a cloud has no lighting to show.
+    depth = np.log(distances.clip(1e-3, 1e3))
+    behind = depth - cv2.erode(depth, np.ones((5, 5), np.uint8))
+    shade = np.where(np.isfinite(distances), 0.4 + 0.6 * np.exp(-25 * behind), 1)
+    return View((image * shade[..., None]).astype(np.uint8), projection)
+
+
+def _from_above(points: np.ndarray, colors: np.ndarray, corners: np.ndarray, *, has_camera: bool) -> View:
+    shown = np.r_[_extent(points[::8, :2]), corners[:, :2], np.zeros((int(has_camera), 2))]
+    low, high = shown.min(axis=0), shown.max(axis=0)
+    span = max((high - low).max() * 1.12, 1)
+    scale, (x, y) = SIDE / span, (low + high) / 2
+    projection = np.array(
+        [[scale, 0, 0, SIDE / 2 - scale * x], [0, -scale, 0, SIDE / 2 + scale * y], [0, 0, 0, 1]]
+    )
+
+    image = np.empty((SIDE, SIDE, 3), np.uint8)
+    cv2.rectangle(image, (0, 0), (SIDE, SIDE), BACKGROUND, cv2.FILLED)
+    step = 10 ** np.ceil(np.log10(span / 30)).clip(0)
+    columns, rows = np.arange(32) * step * scale + projection[:2, 3:] % (step * scale)
+    image[:, columns[columns < SIDE].astype(int)] = image[rows[rows < SIDE].astype(int)] = _GRID
+    _splat(image, points[:, :2] * (scale, -scale) + projection[:2, 3], -points[:, 2], colors, dot=2)
+    if has_camera:
+        cv2.circle(image, projection[:2, 3].astype(int).tolist(), 5, INK, 2, cv2.LINE_AA)
+    paste(image, caption(f"from above, {step:g} m grid", BACKGROUND, INK), 4, SIDE - HEIGHT - 4)
+    return View(image, projection)
+
+
+def _splat(
+    image: np.ndarray, pixels: np.ndarray, distances: np.ndarray, colors: np.ndarray, dot: int
+) -> np.ndarray:
+    """Paints points as squares `dot` wide, the nearest on top, and gives each pixel's distance."""
+    height, width = image.shape[:2]
+    x, y = pixels.T
+    inside = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height))
+    order = inside[np.argsort(-distances[inside])]
+    # Each pixel takes the highest rank within reach: the nearest point's.
+    ranks = np.zeros((height, width), np.float32)
+    np.maximum.at(
+        ranks.ravel(),
+        y[order].astype(int) * width + x[order].astype(int),
+        np.arange(1, len(order) + 1, dtype="f"),
+    )
+    ranks = cv2.dilate(ranks, np.ones((dot, dot), np.uint8)).ravel()
+    painted = np.flatnonzero(ranks)
+    winners = order[ranks[painted].astype(int) - 1]
+    image.reshape(-1, 3)[painted] = colors.take(winners, axis=0)
+    nearest = np.full(height * width, np.inf, np.float32)
+    nearest[painted] = distances[winners]
+    return nearest.reshape(height, width)
+
+
+def _extent(places: np.ndarray) -> np.ndarray:
+    """(2, 2) the lowest and highest of (N, 2) places, less stray ones."""
+    return np.quantile(places, [0.005, 0.995], axis=0) if len(places) else np.array([[-1.0, -1], [1, 1]])
+
+
+def _directions(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
