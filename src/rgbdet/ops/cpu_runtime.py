@@ -65,7 +65,10 @@ def spread(kernel: Callable[..., None], count: int, steps_each: int, *arguments:
             kernel(count * piece // pieces, count * (piece + 1) // pieces, *arguments)
 
     # The caller works too, and takes over the share of any helper that is late.
-    helpers = [_pool(threads - 1).submit(work) for _ in range(min(threads, pieces) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
+        for _ in range(min(threads, pieces) - 1):
+            helpers.append(_pool(threads - 1).submit(work))
     work()
     for helper in helpers:
         if not helper.cancel():

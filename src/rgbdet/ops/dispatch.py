@@ -17,7 +17,9 @@ from torch import Tensor
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+HALF = (torch.float16, torch.bfloat16)
+SINGLE_AND_HALF = (torch.float32, *HALF)
+FLOATS = (torch.float64, *SINGLE_AND_HALF)
 
 
 class Kernel:
@@ -51,13 +53,13 @@ class Op(Generic[Arguments, Result]):
     """
 
     def __init__(self, definition: Callable[Arguments, Result]) -> None:
-        self.definition = definition
+        self.definition, self._family, self._name = definition, definition.__module__, definition.__name__
         update_wrapper(self, definition)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         tensors = list(_tensors([*args, *kwargs.values()]))
         backend = backend_for(tensors[0].device)
-        found = backend and _find_kernel(self.definition.__module__, backend, self.definition.__name__)
+        found = backend and _find_kernel(self._family, backend, self._name)
         result = found.run(*args, **kwargs) if found and found.serves(tensors) else NotImplemented
         return self.definition(*args, **kwargs) if result is NotImplemented else result
 
@@ -67,7 +69,7 @@ def backend_for(device: torch.device) -> str | None:
     if torch.compiler.is_compiling() or torch.jit.is_tracing():  # A tracer cannot see into a kernel.
         return None
     if device.type == "cuda":
-        return "gpu" if _triton_can_launch() else None
+        return "gpu" if _triton_can_launch(device) else None
     return "cpu" if device.type == "cpu" else None
 
 
@@ -78,9 +80,10 @@ def _find_kernel(family: str, backend: str, name: str) -> Kernel | None:
 
 
 @cache
-def _triton_can_launch() -> bool:
+def _triton_can_launch(device: torch.device) -> bool:
     # Triton builds a small Python extension at its first launch.
     needs = {
+        "a card of compute capability 7.0 or later": torch.cuda.get_device_capability(device) >= (7, 0),
         "Triton (pip install triton)": find_spec("triton"),
         "a C compiler (install gcc or clang)": any(map(shutil.which, (os.getenv("CC", "gcc"), "clang"))),
         "Python's headers (install python3-dev)": Path(sysconfig.get_path("include"), "Python.h").exists(),

@@ -28,7 +28,7 @@ def deformable_attention(
         samples = functional.grid_sample(maps, grid, align_corners=False)
         sums.append((samples * weights[:, :, :, level].transpose(1, 2).flatten(0, 1)[:, None]).sum(-1))
     total = torch.stack(sums).sum(0)
-    return total.reshape(len(values), -1, places.shape[1]).transpose(1, 2).to(values.dtype)
+    return total.unflatten(0, (len(values), values.shape[2])).flatten(1, 2).transpose(1, 2).to(values.dtype)
 
 
 def level_table(

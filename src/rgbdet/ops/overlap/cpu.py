@@ -8,26 +8,14 @@ from torch import Tensor
 
 from rgbdet.ops.cpu_runtime import Array, compiled, spread
 from rgbdet.ops.dispatch import kernel
+from rgbdet.ops.overlap.broadcasting import pair_up
 
 
 @kernel(torch.float32, torch.float64, inference_only=True)
 def paired_iou(a: Tensor, b: Tensor) -> Tensor:
-    if a.shape[-1] != 7 or b.shape[-1] != 7:
-        return NotImplemented
-    shape = np.broadcast_shapes(a.shape[:-1], b.shape[:-1])
-    iou = torch.empty(shape, dtype=torch.promote_types(a.dtype, b.dtype))
-    # The kernel broadcasts over three axes by itself; any more are merged into the first.
-    if len(shape) > 3:
-        a, b = (
-            boxes.expand(*shape[:-2], -1, -1, 7).flatten(0, -4) for boxes in (_four_axes(a), _four_axes(b))
-        )
-    grid = iou.view(-1, *(1, 1, *shape)[-2:])
-    spread(_fill, iou.numel(), 10, _four_axes(a).to(iou.dtype), _four_axes(b).to(iou.dtype), grid)
+    a, b, iou, grid = pair_up(a, b)
+    spread(_fill, iou.numel(), 10, a, b, grid)
     return iou
-
-
-def _four_axes(boxes: Tensor) -> Tensor:
-    return boxes[(None,) * (4 - boxes.ndim)]
 
 
 @compiled

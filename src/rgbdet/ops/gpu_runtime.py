@@ -1,0 +1,21 @@
+"""Launching Triton kernels.
+
+Sizes that vary with the input are listed in a kernel's `do_not_specialize`, so that they cause no recompile.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+    """Runs on the device of the first argument. Tensors are made contiguous, so outputs must be so already."""
+    arguments = tuple(item.contiguous() if isinstance(item, Tensor) else item for item in arguments)
+    with torch.cuda.device_of(arguments[0]):
+        kernel[grid](*arguments, **options)
+
+
+def launch_exactly(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+    """As `launch`, with no fused multiply-add, so that selections equal the definitions'."""
+    launch(kernel, grid, *arguments, enable_fp_fusion=False, **options)

@@ -1,0 +1,88 @@
+"""Compiles every GPU kernel for an H100, with no GPU, and prints what each needs as JSON lines.
+
+The ops are called on meta tensors of the models' sizes. Those hold no values, so an op that read one back to the
+host, as a CUDA graph forbids, would fail here.
+"""
+
+import json
+import re
+import subprocess
+import tempfile
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from rgbdet import ops
+from rgbdet.ops import dispatch
+
+
+def call_every_op(frames, points, centres, levels):
+    def empty(*shape, dtype=torch.float32):
+        return torch.empty(shape, dtype=dtype, device="meta")
+
+    cloud, boxes = empty(frames, points, 3), empty(frames, centres // 8, 7)
+    middles = cloud[:, :centres]
+    ops.furthest_points(cloud, centres)
+    ops.three_nearest(cloud, middles)
+    ops.count_points_in_boxes(cloud, boxes)
+    conflicts = ops.paired_iou(boxes[:, :, None], boxes[:, None]) > 0.25
+    ops.suppress(conflicts, boxes[..., 0], boxes[..., 0] > 0)
+
+    for neighbours, (first, hidden, last) in ((64, (64, 64, 128)), (16, (256, 256, 256))):
+        index = ops.ball_query(cloud, middles, 0.2, neighbours)
+        terms = (empty(frames, rows, first, dtype=torch.half) for rows in (points, centres))
+        ops.pooled_mlp(
+            *terms, index, [(empty(hidden, first), empty(hidden)), (empty(last, hidden), empty(last))]
+        )
+    features = empty(frames, points, 128, dtype=torch.bfloat16).requires_grad_()
+    ops.neighbour_max(features, index).sum().backward()
+
+    values = empty(frames, sum(height * width for height, width in levels), 8, 32, dtype=torch.half)
+    places, weights = empty(frames, centres, 8, 4, 4, 2), empty(frames, centres, 8, 4, 4)
+    ops.deformable_attention(values.requires_grad_(), levels, places, weights).sum().backward()
+
+
+def describe(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    fused = "fma.rn.f32" in compiled.asm["ptx"]
+    return {
+        "name": compiled.name,
+        "registers": registers,
+        "stack": stack,
+        "shared": compiled.metadata.shared,
+        "fused": fused,
+    }
+
+
+def main():
+    h100 = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", 90, 32), get_current_device=int, get_current_stream=int
+    )
+    triton.runtime.driver.set_active(h100)
+    dispatch.backend_for = lambda device: "gpu"
+    torch.is_autocast_enabled = lambda device_type: False  # It refuses the meta device.
+    run, kernels = JITFunction.run, {}
+
+    def compile_only(self, *args, **kwargs):
+        compiled = run(self, *args, **kwargs | {"warmup": True})
+        kernels[compiled.hash] = compiled
+
+    JITFunction.run = compile_only
+    call_every_op(16, 20_000, 2048, [(100, 140), (50, 70), (25, 35), (13, 18)])
+    first = set(kernels)
+    call_every_op(1, 777, 15, [(8, 8), (4, 4), (3, 5), (1, 1)])
+    for key, compiled in kernels.items():
+        print(json.dumps(describe(compiled) | {"recompiled": key not in first}))
+
+
+if __name__ == "__main__":
+    main()
