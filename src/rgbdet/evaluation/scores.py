@@ -58,7 +58,7 @@ class Scores:
         class_ids = np.concatenate([each.class_ids for each in matches])
         scores = np.concatenate([each.scores for each in matches])
         hits = np.concatenate([each.hits for each in matches], axis=1)
-        for index in np.flatnonzero(true_counts):
+        for index in np.flatnonzero(true_counts).tolist():
             rows = np.flatnonzero(class_ids == index)
             ranked = rows[np.argsort(-scores[rows], kind="stable")]
             for threshold, hit in zip(rule.thresholds, hits, strict=True):
