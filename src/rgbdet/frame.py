@@ -2,115 +2,314 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rgbdet.geometry.camera import Camera
+from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_pose, as_rotation
+from rgbdet.geometry.calibration import as_camera, fit_camera
+from rgbdet.geometry.camera import Camera, project
+from rgbdet.geometry.cloud import Cloud
+from rgbdet.geometry.cloud_axes import camera_from_cloud, level_cloud
+from rgbdet.geometry.depth_map import DepthMap
+from rgbdet.geometry.floor import MARGIN, SLOPE, Floor, find_floor
+from rgbdet.geometry.gravity import Gravity, gravity_of_view, stated_up
 from rgbdet.geometry.levelling import LEVEL_CAMERA, upright_from_up
+from rgbdet.geometry.photo import (
+    IMAGE_UPS,
+    as_photo,
+    colors_at,
+    quarter_turns,
+    turns_to_upright,
+    upright_photo,
+)
+from rgbdet.geometry.tiling import Tile, cut_tiles
+from rgbdet.geometry.units import depth_in_metres
 from rgbdet.io.cameras import read_camera
+from rgbdet.io.clouds import is_cloud, read_cloud
+from rgbdet.io.color import read_photo
+from rgbdet.io.depth import read_depth
+from rgbdet.io.reading import blaming
 
 Up = ArrayLike | Literal["auto"] | None
 
 
 class Frame:
-    """Depth or a cloud, its photo if it has one, and the direction of gravity."""
+    """Depth or a cloud, its photo if it has one, and the direction of gravity. It copies what it is given.
+
+    Args:
+        depth: (H, W) distances along the optical axis. Zero, NaN, infinity and 65,535 mean no reading.
+        color: (H, W, 3) RGB of the same view at any resolution, stored the same way round as `depth`.
+        camera: a `Camera`, its 3 x 3 matrix, or fx, fy, cx, cy.
+        depth_unit: `mm`, `cm`, `m` or metres a unit. By default the camera's, or else millimetres for whole
+            numbers and metres for floats.
+        up: against gravity, in the camera frame, or the whole 3 x 3 `upright_from_camera`. By default the
+            camera's tilt, or else an estimate; `auto` always estimates.
+        rotate: the degrees clockwise that stand the images upright: 0, 90, 180 or 270.
+        camera_height: metres above the floor. By default the floor is found.
+        pose: 4 x 4, camera to world. The world's z is taken as up only if the surfaces agree.
+    """
 
     name: str
-    depth: np.ndarray | None
-    """(H, W) float32 metres, 0 where there is no reading; None for a cloud."""
-    color: np.ndarray | None
-    """(H, W, 3) uint8 RGB, the right way up."""
-    camera: Camera | None
+    depth: np.ndarray | None = None
+    """(H, W) float32 metres as stored, not turned, 0 where there is no reading; None for a cloud."""
+    color: np.ndarray | None = None
+    """(H, W, 3) uint8 RGB, the right way up and without lens distortion."""
+    camera: Camera | None = None
+    """At the resolution of `depth`, or of a cloud's photo."""
     upright_from_camera: np.ndarray
-    notes: tuple[str, ...] = ()
+    """The rotation from the input's own axes to the upright frame."""
+    projection: np.ndarray | None = None
+    """The 3 x 4 matrix from upright points to pixels of `color`; None without a photo."""
+    pose: np.ndarray | None = None
+    timestamp: float | None = None
+    _source: DepthMap | Cloud
+    _turns = 0
 
     def __init__(
         self,
         depth: ArrayLike,
         color: ArrayLike | None,
-        camera: Camera,
+        camera: Camera | ArrayLike,
         *,
+        depth_unit: str | float | None = None,
         up: Up = None,
+        rotate: int | None = None,
         camera_height: float | None = None,
         pose: ArrayLike | None = None,
         timestamp: float | None = None,
         name: str = "frame",
     ) -> None:
-        depth = np.asarray(depth)
-        units = camera.depth_units_per_metre or (1000 if depth.dtype.kind in "iu" else 1)
-        self.depth = depth.astype(np.float32) / np.float32(units)
-        self.color = None if color is None else np.asarray(color)
-        self.camera, self.name, self.pose, self.timestamp = camera, name, pose, timestamp
-        self.camera_height = camera_height
-        stated = LEVEL_CAMERA if camera.upright_from_camera is None else camera.upright_from_camera
-        self.upright_from_camera = stated if up is None else upright_from_up(np.asarray(up, float))
-
-    @classmethod
-    def read(
-        cls,
-        depth: str | Path,
-        color: str | Path | None = None,
-        camera: str | Path | Camera | None = None,
-        *,
-        up: Up = None,
-    ) -> "Frame":
-        photo = None if color is None else cv2.imread(str(color), cv2.IMREAD_COLOR_RGB)
-        camera = camera if isinstance(camera, Camera) else read_camera(camera)
-        return cls(cv2.imread(str(depth), cv2.IMREAD_UNCHANGED), photo, camera, up=up, name=Path(depth).stem)
+        camera = as_camera(camera)
+        self.depth, self._unit = depth_in_metres(depth, depth_unit, camera.depth_units_per_metre)
+        photo = None if color is None else as_photo(color)
+        self.camera = fit_camera(camera, _size(self.depth), None if photo is None else _size(photo))
+        self.pose, self.timestamp = None if pose is None else as_pose(pose, "pose"), timestamp
+        source = DepthMap(self.depth, self.camera)
+        turns = quarter_turns(rotate or 0)
+        if (vector := stated_up(up)) is not None:
+            gravity = Gravity(vector if vector.ndim == 2 else upright_from_up(vector), "option")
+        elif up is None and camera.upright_from_camera is not None:
+            gravity = Gravity(as_rotation(camera.upright_from_camera, "upright_from_camera"), "camera")
+        else:
+            gravity = gravity_of_view(source.normals(), IMAGE_UPS[turns], LEVEL_CAMERA[1], self.pose)
+        self._settle(name, source, gravity, camera_height)
+        self._take_photo(photo, gravity.upright_from_camera, turns)
 
     @classmethod
     def from_points(
         cls,
         points: ArrayLike,
         *,
-        upright_from_camera: ArrayLike | None = None,
         point_colors: ArrayLike | None = None,
         color: ArrayLike | None = None,
-        camera: Camera | None = None,
+        camera: Camera | ArrayLike | None = None,
+        depth_unit: str | float | None = None,
+        up: Up = None,
+        upright_from_camera: ArrayLike | None = None,
+        camera_from_points: ArrayLike | None = None,
+        rotate: int | None = None,
+        camera_height: float | None = None,
         name: str = "frame",
     ) -> "Frame":
-        """A frame from (N, 3) points in the input's own axes, which are `camera`'s where there is a photo."""
-        frame = cls.__new__(cls)
-        frame.name, frame.depth, frame.color, frame.camera, frame.camera_height = (
-            name,
-            None,
-            color,
-            camera,
-            None,
-        )
-        frame.upright_from_camera = (
-            np.eye(3) if upright_from_camera is None else np.asarray(upright_from_camera)
-        )
-        frame.points = (np.asarray(points) @ frame.upright_from_camera.T).astype(np.float32)
+        """A frame from (N, 3) points in any axes. With a photo they are one view of `camera`.
+
+        Unless `up` or the whole rotation is given, the surfaces choose among z up, y up and -y up.
+        `camera_from_points` turns them into the camera's frame, and is also found if it is not given.
+        `camera_height` is the origin's height above the floor.
+        """
+        frame, cloud = cls.__new__(cls), Cloud(points, point_colors, depth_unit)
+        photo = None if color is None else as_photo(color)
+        if photo is not None and camera is None:
+            raise InputError("A photo needs its camera. Give --camera, or leave the photo out.")
+        if camera is not None:
+            frame.camera = as_camera(camera) if photo is None else fit_camera(as_camera(camera), _size(photo))
+        tilt = None if frame.camera is None else frame.camera.upright_from_camera
+        turns, vector, to_camera = quarter_turns(rotate or 0), stated_up(up), np.eye(3)
+        if camera_from_points is not None:
+            to_camera = as_rotation(camera_from_points, "camera_from_points")
+        elif upright_from_camera is None and (
+            photo is not None or turns or (tilt is not None and up is None)
+        ):
+            to_camera = camera_from_cloud(cloud, tilt)
+        if up is None and upright_from_camera is not None:
+            gravity = Gravity(as_rotation(upright_from_camera, "upright_from_camera"), "option")
+        elif up is None and tilt is not None:
+            gravity = Gravity(as_rotation(tilt, "upright_from_camera") @ to_camera, "camera")
+        elif vector is None and turns:
+            gravity = gravity_of_view(cloud.patches()[1], IMAGE_UPS[turns] @ to_camera, to_camera[2])
+        else:
+            gravity = level_cloud(cloud, vector)
+        frame._unit = cloud.unit
+        frame._settle(name, cloud, gravity, camera_height)
+        frame._take_photo(photo, gravity.upright_from_camera @ np.linalg.inv(to_camera), turns)
         return frame
+
+    @classmethod
+    def read(
+        cls,
+        depth: str | Path,
+        color: str | Path | None = None,
+        camera: str | Path | Camera | ArrayLike | None = None,
+        *,
+        depth_unit: str | float | None = None,
+        up: Up = None,
+        rotate: int | None = None,
+        camera_height: float | None = None,
+        name: str | None = None,
+    ) -> "Frame":
+        """A frame from a depth image or a cloud, a photo, and a camera file or the text `fx,fy,cx,cy`.
+
+        Without `rotate`, the photo's EXIF orientation says which way up the frame is.
+        """
+        path = Path(depth)
+        points, point_colors = read_cloud(path) if is_cloud(path) else (None, None)
+        image = read_depth(path) if points is None else None
+        camera = read_camera(camera) if isinstance(camera, str | Path) else camera
+        photo, tagged = (
+            (None, 0) if color is None else read_photo(color, None if image is None else _size(image))
+        )
+        options: dict[str, Any] = {
+            "depth_unit": depth_unit,
+            "up": up,
+            "rotate": tagged if rotate is None else rotate,
+            "camera_height": camera_height,
+            "name": name or path.stem,
+        }
+        with blaming(path):
+            if points is not None:
+                return cls.from_points(
+                    points, point_colors=point_colors, color=photo, camera=camera, **options
+                )
+            if image is None or camera is None:
+                raise InputError(
+                    "A depth image needs its camera. Give --camera FILE or --camera fx,fy,cx,cy."
+                )
+            return cls(image, photo, camera, **options)
+
+    def _settle(self, name: str, source: DepthMap | Cloud, gravity: Gravity, height: float | None) -> None:
+        if height is not None and not (
+            0 < height < 20 if isinstance(source, DepthMap) else np.isfinite(height)
+        ):
+            raise InputError(
+                f"--camera-height {height:g} cannot be right. Give metres above the floor, such as 1.3."
+            )
+        self.name, self._source, self._gravity, self.camera_height = name, source, gravity, height
+        self.upright_from_camera = gravity.upright_from_camera
+
+    def _take_photo(self, photo: np.ndarray | None, upright_from_optical: np.ndarray, turns: int) -> None:
+        if photo is not None and self.camera is not None:
+            self._turns = turns_to_upright(upright_from_optical[2], otherwise=turns)
+            self.color, from_optical = upright_photo(photo, self.camera, self._turns)
+            self.projection = np.c_[
+                from_optical[:, :3] @ np.linalg.inv(upright_from_optical), from_optical[:, 3]
+            ]
+
+    @cached_property
+    def _floor(self) -> Floor:
+        if self.camera_height is not None:
+            return Floor(-self.camera_height, -self.camera_height - MARGIN, "camera_height")
+        points, solid = self._source.sample()
+        return find_floor(points @ self.upright_from_camera.T, solid, one_view=self._source.view is not None)
+
+    @cached_property
+    def _kept(self) -> np.ndarray:
+        return np.flatnonzero(self._source.above(self._gravity.up, self._floor.cut, SLOPE))
+
+    @property
+    def floor(self) -> float:
+        """The floor's z in the upright frame."""
+        return self._floor.z
 
     @property
     def point_count(self) -> int:
-        return len(self.points)
+        return len(self._kept)
 
     @cached_property
     def points(self) -> np.ndarray:
-        """(N, 3) float32: every reading, in the upright frame."""
-        rows, columns = np.nonzero(self.depth)
-        points = self.camera.unproject(columns, rows, self.depth[rows, columns])
-        return points @ self.upright_from_camera.T.astype(np.float32)
-
-    def draw_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, 3) float32 upright points in random order, with repeats only if there are too few."""
-        return self.points[rng.choice(self.point_count, count, replace=self.point_count < count)]
+        """(N, 3) float32: every reading that is not under the floor, in the upright frame."""
+        return self._source.points(self._kept, self.upright_from_camera)
 
     @cached_property
-    def floor(self) -> float:
-        """The floor's z in the upright frame."""
-        return float(np.quantile(self.points[::8, 2], 0.0099))
-
-    @property
-    def projection(self) -> np.ndarray | None:
-        """The 3 x 4 matrix from upright points to pixels of `color`; None without a photo."""
-        if self.color is None or self.camera is None:
+    def point_colors(self) -> np.ndarray | None:
+        """(N, 3) uint8 RGB of `points`: a cloud's own, or else the photo's, with grey outside it."""
+        if isinstance(self._source, Cloud) and self._source.colors is not None:
+            return self._source.colors[self._kept]
+        if self.color is None or self.projection is None:
             return None
-        intrinsics = self.camera.resized(self.color.shape[1], self.color.shape[0]).matrix
-        return np.c_[intrinsics @ np.linalg.inv(self.upright_from_camera), np.zeros(3)]
+        return colors_at(self.color, project(self.projection, self.points))
+
+    def draw_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, 3) float32 of `points` in random order, with repeats only if there are too few."""
+        if not self.point_count:
+            raise InputError(f"{self.name}: {self.notes[-1]}")
+        if count <= self.point_count:
+            drawn = rng.choice(self.point_count, count, replace=False)
+        else:
+            drawn = rng.permutation(np.resize(rng.permutation(self.point_count), count))
+        return self._source.points(self._kept[drawn], self.upright_from_camera)
+
+    def tiles(self) -> list[Tile["Frame"]]:
+        """What to run a model on: this frame, or a scan's pieces. `merge_tiles` joins their boxes."""
+        if not isinstance(self._source, Cloud) or self._source.view is not None or self.color is not None:
+            return [Tile(self)]
+        points = self._source.xyz[self._kept] @ self.upright_from_camera.T.astype(self._source.xyz.dtype)
+        tiles = []
+        for indices, offset, share in cut_tiles(points, self.floor):
+            piece = Frame.from_points(
+                (points[indices] - offset) @ np.linalg.inv(self.upright_from_camera).T,
+                point_colors=None if self.point_colors is None else self.point_colors[indices],
+                depth_unit="m",
+                upright_from_camera=self.upright_from_camera,
+                camera_height=offset[2] - self.floor,
+                name=self.name,
+            )
+            piece.notes = self.notes
+            tiles.append(Tile(piece, offset, share))
+        return tiles or [Tile(self)]
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What whoever reads this frame's boxes should know, each with its cure."""
+        readings = len(self._source.xyz) if isinstance(self._source, Cloud) else np.count_nonzero(self.depth)
+        if not readings:
+            return ("There are no points: every value is zero, NaN, infinite or saturated.",)
+        notes = list(self._unit.notes)
+        if self._gravity.doubt:
+            cure = "--up x,y,z" if self.depth is None else "--up x,y,z, or --rotate for a turned frame"
+            notes.append(f"The estimate of up is doubtful: {self._gravity.doubt}. Give {cure}.")
+        if (dropped := 1 - self.point_count / readings) > 0.15:
+            notes.append(
+                f"{dropped:.0%} of the points are under the floor and left out. Check --camera-height."
+            )
+        return tuple(notes)
+
+    def report(self) -> dict[str, Any]:
+        """What was assumed or estimated, ready for JSON."""
+        distances = (
+            np.linalg.norm(self._source.some(2000), axis=1) if isinstance(self._source, Cloud) else None
+        )
+        if self.depth is not None:
+            distances = self.depth[self.depth > 0]
+        assert distances is not None
+        return {
+            "depth_unit": {
+                "metres": 1 / self._unit.per_metre,
+                "source": self._unit.source,
+                "median_distance": round(float(np.median(distances)), 3) if len(distances) else None,
+            },
+            "up": {
+                "direction": (self._gravity.up.round(6) + 0.0).tolist(),
+                "source": self._gravity.source,
+                "doubtful": self._gravity.doubt is not None,
+                "photo_turned": 90 * self._turns,
+            },
+            "floor": {"z": round(self.floor, 3) if self.point_count else None, "source": self._floor.source},
+            "points": self.point_count,
+        }
+
+
+def _size(image: np.ndarray) -> tuple[int, int]:
+    return image.shape[1], image.shape[0]

@@ -4,12 +4,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from rgbdet.errors import InputError
+from rgbdet.geometry.lens import Lens
+
 
 @dataclass(frozen=True)
 class Camera:
     """Intrinsics in pixels, and whatever else a camera file states.
 
     The camera frame has x right, y down and z forward, in metres. The centre of the top-left pixel is (0, 0).
+    Width and height are 0 where the source does not say what size of image the intrinsics are for.
     """
 
     width: int
@@ -20,6 +24,27 @@ class Camera:
     cy: float
     depth_units_per_metre: float | None = None
     upright_from_camera: np.ndarray | None = field(default=None, compare=False)
+    lens: Lens | None = None
+    """Distortion. `matrix` and `project` describe the image with it removed."""
+    color_camera: "Camera | None" = None
+    """The camera that took the photo, where depth is not registered to colour."""
+    color_from_depth: np.ndarray | None = field(default=None, compare=False)
+    """The 4 x 4 transform from this camera's frame to `color_camera`'s."""
+    modes: "tuple[Camera, ...]" = ()
+    """The same camera at resolutions that are cropped, and so cannot be had by `resized`."""
+    source: str = field(default="the camera", compare=False, repr=False)
+    """What messages call it."""
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite([self.fx, self.fy, self.cx, self.cy]).all() and min(self.fx, self.fy) > 0):
+            raise InputError(
+                f"The intrinsics fx={self.fx:g}, fy={self.fy:g}, cx={self.cx:g}, cy={self.cy:g} are not a "
+                "calibrated camera's. Give finite numbers in pixels, with positive focal lengths."
+            )
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
 
     @property
     def matrix(self) -> np.ndarray:
@@ -27,12 +52,16 @@ class Camera:
 
     def resized(self, width: int, height: int) -> "Camera":
         """The same view at another resolution."""
-        (fx, _, cx), (_, fy, cy), _ = resize_matrix((self.width, self.height), (width, height)) @ self.matrix
+        if (width, height) == self.size:
+            return self
+        (fx, _, cx), (_, fy, cy), _ = (resize_matrix(self.size, (width, height)) @ self.matrix).tolist()
         return replace(self, width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy)
 
     def unproject(self, columns: np.ndarray, rows: np.ndarray, depths: np.ndarray) -> np.ndarray:
         """(N, 3) points in the camera frame, from pixels and their depths along the optical axis."""
         x, y = (columns - self.cx) / self.fx, (rows - self.cy) / self.fy
+        if self.lens is not None:
+            x, y = self.lens.undistort(x, y)
         return np.stack([x * depths, y * depths, depths], axis=-1, dtype=np.float32)
 
     def project(self, points: np.ndarray) -> np.ndarray:

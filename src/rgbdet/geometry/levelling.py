@@ -6,10 +6,17 @@ LEVEL_CAMERA = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 """`upright_from_camera` for a camera that is neither pitched nor rolled."""
 
 
-def upright_from_up(up: np.ndarray) -> np.ndarray:
-    """`upright_from_camera`, given the direction against gravity in the camera frame."""
+def upright_from_up(up: np.ndarray, forward: np.ndarray = LEVEL_CAMERA[1]) -> np.ndarray:
+    """`upright_from_camera`, given the direction against gravity and the viewing direction."""
     z = up / np.linalg.norm(up)
+    x = np.cross(forward, z)
     # Looking straight up or down leaves no viewing direction, so x stays to the right instead.
-    x = np.cross([0.0, 0.0, 1.0], z) if abs(z[2]) < 1 - 1e-6 else np.array([1.0, 0, 0]) - z[0] * z
+    if np.linalg.norm(x) < 1e-3:
+        right = np.eye(3)[int(abs(z[0]) > 0.9)]
+        x = right - (right @ z) * z
     x /= np.linalg.norm(x)
     return np.stack([x, np.cross(z, x), z])
+
+
+def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.degrees(np.arctan2(np.linalg.norm(np.cross(first, second)), first @ second)))

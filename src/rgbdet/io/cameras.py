@@ -1,18 +1,141 @@
-"""Camera files."""
+"""Camera files: the project's own, and the way in to everyone else's."""
 
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_rotation
+from rgbdet.geometry.calibration import as_camera
 from rgbdet.geometry.camera import Camera
+from rgbdet.geometry.levelling import LEVEL_CAMERA
+from rgbdet.io.atomic import write_text
+from rgbdet.io.camera_fields import as_iphone_camera, camera_from_fields, numbers_in
+from rgbdet.io.reading import blaming, decoding
+
+FORMAT_VERSION = 1
+_MOST_BYTES = 32 * 2**20
+_MOST_YAML_BYTES = 2**20
+_SEPARATORS = re.compile(r"[\s,;\[\]()\"']+")
+_PLAIN_KEYS = ("width", "height", "fx", "fy", "cx", "cy")
 
 
-def read_camera(path: str | Path) -> Camera:
-    stated = json.loads(Path(path).read_bytes())
-    tilt = stated.get("upright_from_camera")
-    return Camera(
-        *(stated[key] for key in ("width", "height", "fx", "fy", "cx", "cy")),
-        depth_units_per_metre=stated.get("depth_units_per_metre"),
-        upright_from_camera=None if tilt is None else np.array(tilt, dtype=np.float64),
+def read_camera(source: str | Path) -> Camera:
+    """The camera in a file of any known kind, or in the text `fx,fy,cx,cy`."""
+    if isinstance(source, str) and len(typed := _plain_numbers(source)) > 1:
+        with blaming(f"--camera {source}"):
+            return replace(as_camera(typed), source=f"--camera {source}")
+    path = Path(source)
+    with blaming(path):
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(
+                f"It is over {_MOST_BYTES >> 20} MB, so it is not a camera file. Check --camera."
+            )
+        return replace(_parse(path), source=str(path))
+
+
+def write_camera(path: str | Path, camera: Camera) -> None:
+    write_text(Path(path), json.dumps(camera_to_json(camera), indent=1) + "\n")
+
+
+def camera_to_json(camera: Camera) -> dict[str, Any]:
+    """The contents of the project's own camera file."""
+    record = {"version": FORMAT_VERSION, **_intrinsics(camera)}
+    if camera.depth_units_per_metre is not None:
+        record["depth_units_per_metre"] = float(camera.depth_units_per_metre)
+    if camera.color_camera is not None:
+        record["color_camera"] = _intrinsics(camera.color_camera)
+    for key in ("upright_from_camera", "color_from_depth"):
+        if getattr(camera, key) is not None:
+            record[key] = np.asarray(getattr(camera, key)).tolist()
+    return record
+
+
+def _intrinsics(camera: Camera) -> dict[str, Any]:
+    record: dict[str, Any] = {key: np.asarray(getattr(camera, key)).item() for key in _PLAIN_KEYS}
+    if camera.lens is not None:
+        record |= {"distortion_model": camera.lens.model, "distortion": list(camera.lens.coefficients)}
+    return record
+
+
+def _parse(path: Path) -> Camera:
+    if path.suffix.lower() == ".npy":
+        with decoding("a .npy array of numbers"):
+            return as_camera(np.load(path, allow_pickle=False))
+    with decoding("a camera file in UTF-8 text"):
+        if path.suffix.lower() == ".json":
+            content = json.loads(path.read_bytes())
+        else:
+            content = _parse_text(path.read_text(encoding="utf-8-sig"))
+    if not isinstance(content, dict):
+        return _from_numbers(numbers_in(content, "It"), path)
+    version = content.get("version", 1)
+    if "fx" in content and isinstance(version, int | float) and version > FORMAT_VERSION:
+        raise InputError(f"It is a version {version} camera file, newer than this program: upgrade rgbdet.")
+    return camera_from_fields(content)
+
+
+def _parse_text(text: str) -> Any:
+    """Bare numbers, a table of names and values, JSON or YAML."""
+    if text.lstrip().startswith("{"):
+        return _parse_yaml(text.replace("\t", " "))
+    lines = [line for raw in text.splitlines() if (line := raw.partition("#")[0].strip())]
+    if numbers := _plain_numbers(" ".join(lines)):
+        return numbers
+    if re.search(r"^[\w. -]+:\s", text, re.MULTILINE) and not re.search(r"^Fx\b.*,", text, re.MULTILINE):
+        return _parse_yaml(text)
+    rows = [row for line in lines if (row := _SEPARATORS.sub(" ", line).split())]
+    if (
+        len(rows) >= 2
+        and len(rows[-2]) == len(_plain_numbers(" ".join(rows[-1])))
+        and "fx" in map(str.lower, rows[-2])
+    ):
+        return dict(zip(rows[-2], rows[-1], strict=True))
+    pairs = (
+        re.match(r"([^\W\d][\w. ]*?)(?:\s*[=:,;\t]\s*|\s+(?=[-\d]))(.+)", line.replace('"', ""))
+        for line in lines
+    )
+    return {pair[1]: pair[2].strip(",; \t") for pair in pairs if pair}
+
+
+def _parse_yaml(text: str) -> Any:
+    import yaml
+
+    if len(text) > _MOST_YAML_BYTES:
+        raise InputError("It is over 1 MB of YAML. Keep only the first message.")
+    # The base loader builds only strings, lists and maps, so it passes over OpenCV's tags.
+    documents = yaml.load_all(re.sub(r"^%YAML.*", "", text, flags=re.MULTILINE), yaml.BaseLoader)
+    return next((document for document in documents if isinstance(document, dict)), {})
+
+
+def _plain_numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in _SEPARATORS.sub(" ", text).split()]
+    except ValueError:
+        return []
+
+
+def _from_numbers(numbers: np.ndarray, path: Path) -> Camera:
+    if len(numbers) == 6 and path.suffix.lower() == ".pincam":  # ARKitScenes
+        return Camera(int(numbers[0]), int(numbers[1]), *numbers[2:].tolist())
+    if len(numbers) == 18 and not numbers[[10, 11, 14]].any():  # SUN RGB-D's calib/: Rtilt and K by columns
+        return _sunrgbd(as_camera(numbers[9:]), numbers[:9].reshape(3, 3).T @ LEVEL_CAMERA)
+    camera = as_camera(numbers)
+    if path.name == "intrinsics.txt" and (tilts := sorted(path.parent.glob("extrinsics/[0-9]*.txt"))):
+        tilt = np.array(_plain_numbers(tilts[-1].read_text(encoding="utf-8-sig", errors="replace")))
+        if len(tilt) == 12 and not tilt[3::4].any():  # A SUN RGB-D frame folder
+            return _sunrgbd(camera, LEVEL_CAMERA @ tilt.reshape(3, 4)[:, :3])
+    if path.name == "camera_matrix.csv":  # Stray Scanner
+        return as_iphone_camera(camera)
+    return camera
+
+
+def _sunrgbd(camera: Camera, tilt: np.ndarray) -> Camera:
+    """The dataset counts pixels from 1."""
+    return replace(
+        camera, cx=camera.cx - 1, cy=camera.cy - 1, upright_from_camera=as_rotation(tilt, "The tilt")
     )

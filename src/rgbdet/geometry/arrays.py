@@ -1,0 +1,51 @@
+"""Callers' arrays, tensors and lists, as checked NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from rgbdet.errors import InputError
+
+
+def as_array(value: Any, what: str) -> np.ndarray:
+    """An array of numbers, which may share memory with `value`."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{what} must be an array of numbers; got {type(value).__name__} of {array.dtype}.")
+    return array
+
+
+def as_rotation(value: Any, what: str) -> np.ndarray:
+    matrix = as_array(value, what).astype(np.float64)
+    if matrix.shape != (3, 3) or not np.abs(matrix @ matrix.T - np.eye(3)).max() < 0.02:
+        raise InputError(f"{what} must be a 3 x 3 rotation, with rows of length 1 at right angles.")
+    if np.linalg.det(matrix) < 0:
+        raise InputError(f"{what} is a mirror image, not a rotation. Reverse one of its axes.")
+    return matrix
+
+
+def as_pose(value: Any, what: str) -> np.ndarray:
+    matrix = as_array(value, what).astype(np.float64)
+    if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or not np.allclose(matrix[3], (0, 0, 0, 1)):
+        raise InputError(f"{what} must be a 4 x 4 transform of finite numbers whose last row is 0, 0, 0, 1.")
+    as_rotation(matrix[:3, :3], f"The top left of {what}")
+    return matrix
+
+
+def as_color_bytes(value: Any, what: str) -> np.ndarray:
+    """A uint8 copy of colours. Whole numbers run to 255 (or 65,535), and floats to 1 unless any is over."""
+    colors = as_array(value, what)
+    if colors.dtype == np.uint8:
+        return np.array(colors, order="C")
+    colors = np.nan_to_num(colors, posinf=0, neginf=0)
+    top = colors.max(initial=0)
+    if colors.min(initial=0) < -0.1 or top > 65535:
+        raise InputError(f"{what} runs from {colors.min():g} to {top:g}. Give RGB in 0 to 255 or in 0 to 1.")
+    scale = 1 / 257 if top > 256 else 255.0 if colors.dtype.kind == "f" and top < 1.5 else 1.0
+    return np.rint(colors * np.float32(scale)).clip(0, 255).astype(np.uint8, order="C")

@@ -1,0 +1,102 @@
+"""A point cloud as a source of points."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_array, as_color_bytes
+from rgbdet.geometry.units import cloud_unit
+
+_SAMPLE = 8000
+
+
+class Cloud:
+    """Finite points in metres, in the cloud's own axes, and their colours if it has any."""
+
+    def __init__(self, points: Any, colors: Any = None, depth_unit: str | float | None = None) -> None:
+        xyz = as_array(points, "A cloud")
+        if xyz.ndim not in (2, 3) or xyz.shape[-1] != 3:
+            raise InputError(f"A cloud is rows of x, y, z, of shape (N, 3); got {xyz.shape}.")
+        rgb = None if colors is None else as_color_bytes(colors, "The points' colour")
+        if rgb is not None and rgb.shape != xyz.shape:
+            raise InputError(f"Give one RGB colour a point, of shape {xyz.shape}; got {rgb.shape}.")
+        # Doubles are kept, because surveys lie millions of metres from their origin.
+        xyz = xyz.reshape(-1, 3).astype(np.float64 if xyz.dtype == np.float64 else np.float32, order="C")
+        # Drivers write a missing reading as NaN or as the origin.
+        size = np.abs(xyz[:, 0]) + np.abs(xyz[:, 1]) + np.abs(xyz[:, 2])
+        valid = (size > 0) & (size < 1e12)
+        kept = slice(None) if valid.all() else valid
+        self.xyz, self.colors = xyz[kept], None if rgb is None else rgb.reshape(-1, 3)[kept]
+        self.unit = cloud_unit(self.some(_SAMPLE), depth_unit)
+        self.xyz /= self.unit.per_metre
+
+    def some(self, count: int) -> np.ndarray:
+        """Up to `count` points, the same ones every time."""
+        if len(self.xyz) <= count:
+            return self.xyz
+        return self.xyz.take(np.random.default_rng(0).choice(len(self.xyz), count, replace=False), axis=0)
+
+    @cached_property
+    def view(self) -> np.ndarray | None:
+        """The direction in which a camera at the origin looked, if this is one camera's view."""
+        points = self.some(2000)
+        if len(points) < 50:
+            return None
+        rays = points / np.linalg.norm(points, axis=1, keepdims=True)
+        view = rays.mean(axis=0)
+        view /= np.linalg.norm(view) + 1e-9
+        # Depth cameras see between about 30 and 130 degrees across their diagonal.
+        if not 0.4 < np.quantile(rays @ view, 0.01) < 0.97:
+            return None
+        # A camera sees one surface in each direction, so neighbouring rays end at much the same range.
+        likeness = rays[:100] @ rays.T
+        np.fill_diagonal(likeness, 0)
+        ranges = np.linalg.norm(points, axis=1)
+        steps = np.abs(np.log(ranges[:100] / ranges[likeness.argmax(axis=1)]))
+        return view if np.mean(steps > 0.1) < 0.3 else None
+
+    def points(self, indices: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+        """(N, 3) float32 points at these indices, rotated."""
+        return (self.xyz.take(indices, axis=0) @ rotation.T.astype(self.xyz.dtype)).astype(np.float32)
+
+    def above(self, up: np.ndarray, level: float, slope: float) -> np.ndarray:
+        """A mask of the points above a level that, for one view, falls by `slope` a metre of distance."""
+        tilted = up if self.view is None else up + slope * self.view
+        return self.xyz @ tilted.astype(self.xyz.dtype) > level
+
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """A few thousand points, and a mask of those that are part of a surface."""
+        points = self.some(_SAMPLE)
+        if self.view is None:
+            cells = voxel_ids(points, 0.4)
+        else:
+            # Cells that grow with range hold about as many points of any surface, near or far.
+            ranges = np.linalg.norm(points, axis=1, keepdims=True)
+            cells = voxel_ids(points / ranges * (3 + np.log(ranges) / 2), 0.15)
+        _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
+        company = counts[cell]
+        return points, company > (0.15 * np.median(company) if len(points) and self.view is not None else 1)
+
+    def patches(self) -> tuple[np.ndarray, np.ndarray]:
+        """(N, 3) centres and (N, 3) unit normals of flat patches. The normals face the origin."""
+        from scipy.spatial import KDTree
+
+        points = self.some(60_000)
+        if len(points) < 100:
+            return np.empty((0, 3)), np.empty((0, 3))
+        points = points[np.sort(np.unique(voxel_ids(points, 0.03), return_index=True)[1])]
+        centres = points[:: max(1, len(points) // 3000)]
+        around = points[KDTree(points).query(centres, k=range(1, min(20, len(points)) + 1))[1]]
+        around = around - around.mean(axis=1, keepdims=True)
+        spreads, directions = np.linalg.eigh(around.swapaxes(1, 2) @ around)
+        flat = spreads[:, 0] < 0.08 * spreads[:, 1]
+        centres, normals = centres[flat], directions[flat, :, 0]
+        return centres, np.where((centres * normals).sum(axis=1, keepdims=True) > 0, -normals, normals)
+
+
+def voxel_ids(points: np.ndarray, size: float) -> np.ndarray:
+    """(N,) a number for each point's cube. Cubes two million apart share one."""
+    x, y, z = (np.floor(points[:, axis] / size).astype(np.int64) & 0x1FFFFF for axis in range(3))
+    return x << 42 | y << 21 | z

@@ -1,0 +1,81 @@
+"""A depth image as a source of points, which unprojects only the pixels that are asked for."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from rgbdet.geometry.camera import Camera
+
+
+class DepthMap:
+    """Metres by pixel, 0 where there is no reading. Points are in the camera frame, indexed row by row."""
+
+    view: np.ndarray | None = np.array([0.0, 0, 1])
+
+    def __init__(self, metres: np.ndarray, camera: Camera) -> None:
+        self.metres, self.camera = metres, camera
+        if camera.lens is not None:
+            metres[_rays(camera)[2]] = 0
+
+    def points(self, indices: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+        """(N, 3) float32 points at these indices, rotated."""
+        x, y, _ = _rays(self.camera)
+        depths = self.metres.take(indices)
+        if self.camera.lens is None:
+            rows = indices // self.camera.width
+            x, y = x.take(indices - rows * self.camera.width), y.take(rows)
+        else:
+            x, y = x.take(indices), y.take(indices)
+        return np.stack([x * depths, y * depths, depths], axis=1) @ rotation.T.astype(np.float32)
+
+    def above(self, up: np.ndarray, level: float, slope: float) -> np.ndarray:
+        """A flat mask of the readings above a level that falls by `slope` a metre of distance."""
+        x, y, _ = _rays(self.camera)
+        up_x, up_y, up_z = up.tolist()
+        heights = x * up_x + (y * up_y + (up_z + slope))
+        heights *= self.metres
+        return ((heights > level) & (self.metres > 0)).ravel()
+
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """A few thousand points spread over the image, and a mask of those that are part of a surface."""
+        height, width = self.metres.shape
+        step = max(1, round((height * width / 5000) ** 0.5))
+        rows, columns = np.arange(step // 2, height, step), np.arange(step // 2, width, step)
+        indices = (rows[:, None] * width + columns).ravel()
+        indices = indices[self.metres.take(indices) > 0]
+        if len(indices) < 500:
+            indices = np.flatnonzero(self.metres)
+            indices = indices[:: max(1, len(indices) // 5000)]
+        depths = self.metres.take(indices)
+        around = self.metres.take(indices + np.array([[-1], [1], [-width], [width]]), mode="clip")
+        jumps = (np.abs(around - depths) > (0.02 + 6 / self.camera.fx) * depths) & (around > 0)
+        return self.points(indices, np.eye(3)), jumps.sum(axis=0) < 2
+
+    def normals(self) -> np.ndarray:
+        """(N, 3) unit normals, facing the camera, of the flat patches on a coarse grid."""
+        height, width = self.metres.shape
+        step = max(1, round((height * width / 5000) ** 0.5))
+        x, y, _ = (np.broadcast_to(each, (height, width))[::step, ::step] for each in _rays(self.camera))
+        z = self.metres[::step, ::step]
+        grid = np.stack([x * z, y * z, z])
+        # Differences span four steps, to outreach the sensor's noise.
+        centre, left, right = grid[:, 2:-2, 2:-2], grid[:, 2:-2, :-4], grid[:, 2:-2, 4:]
+        top, bottom = grid[:, :-4, 2:-2], grid[:, 4:, 2:-2]
+        normals = np.cross(bottom - top, right - left, axis=0)
+        lengths = np.linalg.norm(normals, axis=0)
+        flat = lengths > 0
+        for before, after in ((left, right), (top, bottom)):
+            # Inverse depth is linear across the image of a plane.
+            bend = np.abs(centre[2] * (before[2] + after[2]) - 2 * before[2] * after[2])
+            flat &= bend < 0.03 * before[2] * after[2]
+        return (normals[:, flat] / lengths[flat]).T
+
+
+@lru_cache(maxsize=4)
+def _rays(camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """x/z and y/z of each pixel and a mask of those outside the lens's model, all broadcastable to (H, W)."""
+    x = ((np.arange(camera.width) - camera.cx) / camera.fx)[None]
+    y = ((np.arange(camera.height) - camera.cy) / camera.fy)[:, None]
+    if camera.lens is not None:
+        x, y = camera.lens.undistort(x, y)
+    return np.nan_to_num(x).astype(np.float32), np.nan_to_num(y).astype(np.float32), np.isnan(x)

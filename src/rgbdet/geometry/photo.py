@@ -1,0 +1,76 @@
+"""The photo as models see it: RGB bytes, free of lens distortion, and the right way up."""
+
+from functools import lru_cache
+from typing import Any
+
+import cv2
+import numpy as np
+
+from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_color_bytes
+from rgbdet.geometry.camera import Camera
+
+IMAGE_UPS = np.array([[0.0, -1, 0], [-1, 0, 0], [0, 1, 0], [1, 0, 0]])
+"""Up in the camera frame, for an image that needs 0 to 3 clockwise quarter turns to stand upright."""
+
+_CV_TURNS = {1: cv2.ROTATE_90_CLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_COUNTERCLOCKWISE}
+
+
+def as_photo(color: Any) -> np.ndarray:
+    """A new (H, W, 3) uint8 array from a grey, RGB or RGBA image, with channels first or last."""
+    photo = as_color_bytes(color, "The photo")
+    if photo.ndim == 3 and photo.shape[0] in (1, 3, 4) and photo.shape[2] > 4:
+        photo = photo.transpose(1, 2, 0)
+    if photo.ndim not in (2, 3) or photo.shape[2:] not in ((), (1,), (3,), (4,)) or not photo.size:
+        raise InputError(f"The photo must be one RGB image, of shape (height, width, 3); got {photo.shape}.")
+    photo = np.atleast_3d(photo)
+    return np.ascontiguousarray(photo.repeat(3, axis=2) if photo.shape[2] == 1 else photo[..., :3])
+
+
+def quarter_turns(rotate: float) -> int:
+    if rotate not in (0, 90, 180, 270, -90, -180, -270):
+        raise InputError(
+            f"--rotate {rotate} is not a quarter turn. Give the degrees clockwise that stand the image "
+            "upright: 0, 90, 180 or 270. For any other angle give --up."
+        )
+    return int(rotate) // 90 % 4
+
+
+def turns_to_upright(up: np.ndarray, otherwise: int) -> int:
+    """The quarter turns that bring `up` to the top, unless the camera looks along it."""
+    agreement = IMAGE_UPS @ up
+    return int(agreement.argmax()) if agreement.max() > 0.2 else otherwise
+
+
+def upright_photo(photo: np.ndarray, camera: Camera, turns: int) -> tuple[np.ndarray, np.ndarray]:
+    """The photo undistorted and turned, and the 3 x 4 matrix from `camera`'s frame to its pixels."""
+    height, width = photo.shape[:2]
+    taker = (camera.color_camera or camera).resized(width, height)
+    if taker.lens is not None:
+        photo = cv2.remap(photo, *_distorted_pixels(taker), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    projection = (
+        taker.matrix @ (np.eye(4) if camera.color_from_depth is None else camera.color_from_depth)[:3]
+    )
+    for _ in range(turns):
+        projection = np.array([[0, -1, height - 1], [1, 0, 0], [0, 0, 1]]) @ projection
+        height, width = width, height
+    return cv2.rotate(photo, _CV_TURNS[turns]) if turns else photo, projection
+
+
+def colors_at(photo: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """(N, 3) colours at (N, 2) columns and rows; grey for those outside the photo."""
+    pixels = np.rint(pixels)
+    inside = ((pixels >= 0) & (pixels < photo.shape[1::-1])).all(axis=1)
+    columns, rows = pixels[inside].astype(np.intp).T
+    colors = np.full((len(pixels), 3), 128, dtype=np.uint8)
+    colors[inside] = photo[rows, columns]
+    return colors
+
+
+@lru_cache(maxsize=2)
+def _distorted_pixels(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """For each pixel of the ideal image, its column and row in the real one."""
+    assert camera.lens is not None
+    columns, rows = np.meshgrid(*(np.arange(length, dtype=np.float32) for length in camera.size))
+    x, y = camera.lens.distort((columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy)
+    return (x * camera.fx + camera.cx).astype(np.float32), (y * camera.fy + camera.cy).astype(np.float32)

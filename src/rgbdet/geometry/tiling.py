@@ -1,0 +1,100 @@
+"""Cutting a scan into pieces the size of one camera's view, and joining the boxes found in them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from rgbdet.geometry.boxes import Boxes, box_iou
+from rgbdet.geometry.cloud import voxel_ids
+
+TILE = 5.0
+"""Metres along a side."""
+OVERLAP = 2.0
+"""Tiles share this much, so that a bed is whole, or all but whole, in one of them."""
+CEILING = 2.2
+"""Metres above the floor. Cameras seldom see higher, so models have not learnt ceilings."""
+SPACING = 0.025
+_VIEW_CENTRE = np.array([0, 3.0, -1.2])
+"""Where the middle of the floor is in a usual frame."""
+_FEWEST_POINTS = 200
+_EDGE = 0.3
+"""A tile keeps boxes this far beyond its own share, lest two tiles each leave an object to the other."""
+
+FrameType = TypeVar("FrameType")
+
+
+@dataclass(frozen=True, eq=False)
+class Tile(Generic[FrameType]):
+    frame: FrameType
+    offset: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    """What to add to the tile's points to bring them back into the whole scan's upright frame."""
+    share: np.ndarray | None = None
+    """(2, 2) lowest and highest x, y of the part of the scan that this tile sees best; None if it is all."""
+
+
+def cut_tiles(points: np.ndarray, floor: float) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each tile of a scan's upright points: indices of an even spread of them, offset and share."""
+    low = np.flatnonzero(points[:, 2] < floor + CEILING)
+    kept = low[np.unique(voxel_ids(points[low], SPACING), return_index=True)[1]]
+    if not len(kept):
+        return
+    xy = points[kept, :2]
+    spans = [_spans(*np.quantile(xy[:, axis], (0.002, 0.998))) for axis in range(2)]
+    for x, x_share in spans[0]:
+        strip = np.flatnonzero(np.abs(xy[:, 0] - x) <= TILE / 2)
+        for y, y_share in spans[1]:
+            inside = kept[strip[np.abs(xy[strip, 1] - y) <= TILE / 2]]
+            if len(inside) >= min(_FEWEST_POINTS, len(kept)):
+                yield inside, np.array([x, y, floor]) - _VIEW_CENTRE, np.array([x_share, y_share]).T
+
+
+def _spans(low: float, high: float) -> list[tuple[float, tuple[float, float]]]:
+    """Along one axis, each tile's middle and the ends of its share."""
+    count = max(1, int(np.ceil((high - low - OVERLAP) / (TILE - OVERLAP))))
+    reach = max(0, high - low - TILE) / 2
+    middles = (low + high) / 2 + np.linspace(-reach, reach, count)
+    borders = [-np.inf, *((middles[1:] + middles[:-1]) / 2), np.inf]
+    return [(middle, (borders[index], borders[index + 1])) for index, middle in enumerate(middles)]
+
+
+def merge_tiles(tiles: Sequence[Tile], found: Sequence[Boxes]) -> Boxes:
+    """The boxes of the whole frame, best first and each object once, from the boxes of each of its tiles."""
+    if tiles[0].share is None:
+        return found[0]
+    parts = []
+    for tile, boxes in zip(tiles, found, strict=True):
+        assert tile.share is not None
+        moved = replace(boxes, array=boxes.array + np.r_[tile.offset, np.zeros(4)])
+        xy = moved.centers[:, :2]
+        parts.append(moved[((xy > tile.share[0] - _EDGE) & (xy < tile.share[1] + _EDGE)).all(axis=1)])
+    beaten = [np.zeros(len(part), dtype=bool) for part in parts]
+    for first, second in product(range(len(parts)), repeat=2):
+        if first < second and np.abs(tiles[first].offset - tiles[second].offset).max() < TILE:
+            a, b = parts[first], parts[second]
+            twins = _twins(a, b, tiles[first].offset)
+            a_wins = a.scores[:, None] >= b.scores
+            beaten[first] |= (twins & ~a_wins).any(axis=1)
+            beaten[second] |= (twins & a_wins).any(axis=0)
+    parts = [part[~lost] for part, lost in zip(parts, beaten, strict=True)]
+    merged = replace(
+        found[0],
+        array=np.concatenate([part.array for part in parts]),
+        class_ids=np.concatenate([part.class_ids for part in parts]),
+        scores=np.concatenate([part.scores for part in parts]),
+        boxes_2d=None,
+        notes=tuple(dict.fromkeys(note for boxes in found for note in boxes.notes)),
+    )
+    return merged[np.argsort(-merged.scores, kind="stable")]
+
+
+def _twins(a: Boxes, b: Boxes, origin: np.ndarray) -> np.ndarray:
+    """(N, M) whether two tiles' boxes are the same object: of one class and overlapping, or all but equal."""
+    if not (len(a) and len(b)):
+        return np.zeros((len(a), len(b)), dtype=bool)
+    shift = np.r_[origin, np.zeros(4)]
+    return box_iou(a.array - shift, b.array - shift) > np.where(
+        a.class_ids[:, None] == b.class_ids, 0.25, 0.5
+    )

@@ -1,0 +1,161 @@
+"""What the numbers in a depth image or a cloud mean, in metres."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_array
+
+FARTHEST = 60.0
+"""Metres. Readings beyond this are a sensor's or renderer's way of saying that it saw nothing."""
+
+_NAMED = {"m": 1.0, "cm": 100.0, "mm": 1000.0}
+_ROOM_MEDIANS = (0.1, 12.0)
+_PICTURE = "so it is a picture of depth, not measurements. Save the camera's raw depth as 16-bit PNG or .npy."
+
+
+@dataclass(frozen=True)
+class Unit:
+    per_metre: float
+    source: str
+    """`option`, `camera`, `format`, `convention`, or `extent` for a cloud too large to be in metres."""
+    notes: tuple[str, ...] = ()
+
+
+def stated_units(depth_unit: str | float) -> float:
+    """Units per metre, from `m`, `cm`, `mm` or the length of one unit in metres."""
+    text = str(depth_unit).strip().lower()
+    try:
+        units = _NAMED.get(text) or 1 / float(text)
+    except (ValueError, ZeroDivisionError):
+        units = 0
+    if not 0.5 <= units <= 1e7:
+        raise InputError(
+            f"--depth-unit {depth_unit} is not a unit. Give mm, cm, m, or the length of one unit in metres, "
+            "such as 0.0002 for 5,000 units a metre."
+        )
+    return units
+
+
+def unrotate_bits(stored: np.ndarray) -> np.ndarray:
+    """uint16 millimetres from SUN RGB-D's depth, which is stored rotated left by three bits."""
+    stored = stored.astype(np.uint16)
+    return (stored >> 3) | (stored << 13)
+
+
+def depth_in_metres(
+    depth: Any, depth_unit: str | float | None = None, camera_units: float | None = None
+) -> tuple[np.ndarray, Unit]:
+    """A new (H, W) float32 array of metres, 0 where there is no reading, and the unit that was taken."""
+    raw = _as_depth_image(depth)
+    whole = raw.dtype.kind != "f"
+    saturated = min(np.iinfo(raw.dtype).max, 65535) if whole else 65504
+    readings = _some_readings(raw, saturated)
+    median = float(np.partition(readings, len(readings) // 2)[len(readings) // 2]) if len(readings) else 0
+
+    if depth_unit is not None:
+        unit = Unit(stated_units(depth_unit), "option")
+    # A camera's scale describes its whole numbers. Floats have usually been converted to metres already.
+    elif camera_units and (whole or median > FARTHEST):
+        unit = Unit(camera_units, "camera")
+    else:
+        unit = Unit(1000.0 if whole else 1.0, "convention")
+    if whole and unit.per_metre == 1000 and _has_rotated_bits(readings, median):
+        raw, median, unit = unrotate_bits(raw), median / 8, Unit(1000.0, "format")
+    if median:
+        unit = _check_room(unit, median)
+
+    with np.errstate(over="ignore"):
+        metres = raw.astype(np.float32, order="C")
+    limit = min(saturated, FARTHEST * unit.per_metre)
+    if not (metres.max() < limit and (raw.dtype.kind == "u" or metres.min() >= 0)):
+        metres[~((metres > 0) & (metres < limit))] = 0
+    metres /= np.float32(unit.per_metre)
+    return metres, unit
+
+
+def cloud_unit(sample: np.ndarray, depth_unit: str | float | None) -> Unit:
+    """The unit of a cloud, from the option or from the extent of (N, 3) of its points."""
+    unit = Unit(1.0, "convention") if depth_unit is None else Unit(stated_units(depth_unit), "option")
+    if len(sample) < 2:
+        return unit
+    ordered = np.sort(sample, axis=0)
+    extents = ordered[-1 - len(sample) // 100] - ordered[len(sample) // 100]
+    across = float(extents.max())
+    # As centimetres this would be a hall over six metres high.
+    if depth_unit is None and across > 1000 and extents.min() > 600:
+        note = (
+            f"The cloud is {across:,.0f} units across, so they are taken as millimetres (see --depth-unit)."
+        )
+        unit = Unit(1000.0, "extent", (note,))
+    if across and not 0.05 <= across / unit.per_metre <= (200 if unit.source == "convention" else 1000):
+        likely = min(_NAMED, key=lambda name: abs(np.log(across / _NAMED[name] / 6)))
+        raise InputError(
+            f"The cloud is {across / unit.per_metre:,.3g} m across, which cannot be a room or a building. "
+            f"Its unit is probably {likely}: give --depth-unit {likely}."
+        )
+    spans = ordered[-1] - ordered[0]
+    if np.isclose(spans.max(), (1, 2), rtol=0.03).any():
+        note = (
+            f"The scene is {spans.max():.0f} m across, as if its coordinates had been normalised. "
+            "Detection needs real metres."
+        )
+        return Unit(unit.per_metre, unit.source, (note,))
+    return unit
+
+
+def _as_depth_image(depth: Any) -> np.ndarray:
+    raw = as_array(depth, "Depth")
+    if raw.ndim == 3 and 1 in (raw.shape[0], raw.shape[2]):
+        raw = raw[..., 0] if raw.shape[2] == 1 else raw[0]
+    if raw.ndim == 3 and raw.shape[2] <= 4:
+        raise InputError(f"The depth image has {raw.shape[2]} channels, {_PICTURE}")
+    if raw.ndim != 2 or not raw.size:
+        raise InputError(f"Depth must be one image, of shape (height, width); got {raw.shape}.")
+    if raw.dtype.itemsize == 1:
+        raise InputError(f"The depth image has 8 bits a pixel, {_PICTURE}")
+    return raw
+
+
+def _some_readings(raw: np.ndarray, saturated: float) -> np.ndarray:
+    """Valid values from a coarse grid, or from every pixel if that finds few."""
+    for step in (max(1, int(raw.size**0.5 / 40)), 1):
+        values = raw[::step, ::step].ravel()
+        values = values[(values > 0) & (values < saturated)]
+        if len(values) >= 100:
+            break
+    return values
+
+
+def _has_rotated_bits(readings: np.ndarray, median: float) -> bool:
+    # Only readings past 8.19 m have a low bit set. A few flat, far walls could pass by chance.
+    if median < 4800 or np.mean(readings % 8 == 0) < 0.7:
+        return False
+    return median > 1000 * _ROOM_MEDIANS[1] or len(np.unique(readings[readings % 8 == 0])) >= 16
+
+
+def _check_room(unit: Unit, median: float) -> Unit:
+    metres = median / unit.per_metre
+    guessed = unit.source == "convention"
+    taken = f"At {unit.per_metre:g} units a metre the median distance is {metres:,.4g} m"
+    if not _ROOM_MEDIANS[0] <= metres <= (_ROOM_MEDIANS[1] if guessed else 2 * _ROOM_MEDIANS[1]):
+        raise InputError(f"{taken}, which cannot be a room. {_likely_unit(median)}")
+    if guessed and not 0.35 <= metres <= 6:
+        return Unit(unit.per_metre, unit.source, (f"{taken}, which is unusual. {_likely_unit(median)}",))
+    return unit
+
+
+def _likely_unit(median: float) -> str:
+    if median > 6000:
+        return (
+            "The unit is probably a fraction of a millimetre: give --depth-unit 0.0002 (TUM), 0.00025 "
+            "(RealSense L515), 0.000125 (SR300) or 0.0001 (D405)."
+        )
+    if median < _ROOM_MEDIANS[0]:
+        return "The values were probably scaled down. Give --depth-unit mm, m or the metres in one unit."
+    name, word = (
+        ("m", "metres") if median < 30 else ("cm", "centimetres") if median < 500 else ("mm", "millimetres")
+    )
+    return f"The unit is probably {word}: give --depth-unit {name}."

@@ -1,0 +1,246 @@
+"""A camera from named values, under the names that vendors, libraries and people give them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_pose, as_rotation
+from rgbdet.geometry.calibration import as_camera
+from rgbdet.geometry.camera import Camera
+from rgbdet.geometry.lens import Lens, LensModel
+from rgbdet.geometry.levelling import upright_from_up
+from rgbdet.io.azure_kinect import azure_kinect_camera
+
+_SPELLINGS = {
+    "width": "width w imagewidth resolutionx cols",
+    "height": "height h imageheight resolutiony rows",
+    "size": "resolution imagesize",
+    "fx": "fx flx focalx focallengthx",
+    "fy": "fy fly focaly focallengthy",
+    "cx": "cx ppx principalpointx",
+    "cy": "cy ppy principalpointy",
+    "matrix": "k matrix intrinsicmatrix intrinsicsmatrix intrinsics intrinsic m1 mtx camk",
+    "distortion": "d d1 distortion distortioncoefficients distortioncoeffs distcoeffs dist coeffs",
+    "model": "model distortionmodel distorsion type",
+    "scale": "scale units mapfactor shift factor",
+    "rotation": "rotation r",
+    "translation": "translation t",
+    "transform": "transform extrinsic extrinsics",
+}
+_NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_ROLES = {"depth": "depth", "color": "color", "colour": "color", "rgb": "color"}
+_LENSES: tuple[tuple[str, LensModel], ...] = (
+    ("inverse", "inverse_brown_conrady"),
+    ("modified", "modified_brown_conrady"),
+    ("fisheye|equidistant|kannala", "fisheye"),
+    ("brown|plumb|rational|radtan|opencv|pinhole|^$", "brown_conrady"),
+)
+_REALSENSE_LENS_NUMBERS = {"0": "none", "1": "modified", "2": "inverse", "4": "brown", "5": "kannala"}
+_ARKIT_FROM_OPTICAL = np.array([1.0, -1, -1])
+
+Fields = dict[str, list[Any]]
+"""Every value found for each name."""
+
+
+def camera_from_fields(content: Mapping[str, Any]) -> Camera:
+    if "CalibrationInformation" in content:
+        return azure_kinect_camera(content)
+    if table := _realsense_modes(content):
+        return table
+    groups: dict[str, Fields] = {"": {}, "depth": {}, "color": {}, "depth_to_color": {}, "color_to_depth": {}}
+    for keys, value in _leaves(content, ()):
+        group, name = _classify(keys)
+        groups[group].setdefault(name, []).append(value)
+    plain, depth, color = (_intrinsics(groups[role], groups[""]) for role in ("", "depth", "color"))
+    camera = depth or plain or color
+    if camera is None:
+        raise InputError(
+            "It states no intrinsics. Give fx, fy, cx and cy, or the 3 x 3 camera matrix, with the image's "
+            "width and height."
+        )
+    forward = _transform(groups["depth_to_color"])
+    backward = _transform(groups["color_to_depth"])
+    if (depth or plain) and (second := color or (plain if depth else None)):
+        transform = np.linalg.inv(backward) if backward is not None else forward
+        transform = _transform(groups[""]) if transform is None else transform
+        camera = replace(camera, color_camera=second, color_from_depth=transform)
+    if "cameraPoseARFrame" in content:
+        camera = as_iphone_camera(camera)
+    fields = groups[""] | groups["depth"]
+    return replace(camera, depth_units_per_metre=_depth_units(groups), upright_from_camera=_tilt(fields))
+
+
+def as_iphone_camera(camera: Camera) -> Camera:
+    """Two iPhone apps give the intrinsics of the photo without its size, which is ARKit's 1920 x 1440."""
+    fits = not camera.width and abs(camera.cx - 960) < 60 and abs(camera.cy - 720) < 60
+    return replace(camera, width=1920, height=1440) if fits else camera
+
+
+def numbers_in(value: Any, name: str) -> np.ndarray:
+    """The flat, finite numbers of a number, a list, a list of rows or their text."""
+    if isinstance(value, str):
+        value = re.sub(r"[,;\[\]()]", " ", value).split()
+    rows = value if isinstance(value, list) and len(value) <= 100 else [value]
+    try:
+        numbers = np.array(
+            [float(each) for row in rows for each in (row if isinstance(row, list) else [row])]
+        )
+    except (TypeError, ValueError, OverflowError):
+        numbers = np.array([np.nan])
+    if not np.isfinite(numbers).all():
+        shown = f" is {value!r:.40} and" if not isinstance(value, list) else ""
+        raise InputError(f"{name}{shown} must hold only numbers. Correct it.")
+    return numbers
+
+
+def _leaves(content: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in content.items():
+        if not isinstance(value, Mapping):
+            yield (*keys, *key.split(".")), value
+        elif "data" in value:  # A matrix of OpenCV or ROS.
+            yield (*keys, key), value["data"]
+        elif len(keys) < 4 and len(value) < 100:
+            yield from _leaves(value, (*keys, key))
+
+
+@lru_cache(maxsize=1024)
+def _classify(keys: tuple[str, ...]) -> tuple[str, str]:
+    """Which camera, or which transform between two, a value belongs to, and our name for it."""
+    words = [
+        [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", key)] for key in keys
+    ]
+    every = [word for key in words for word in key]
+    roles = list(dict.fromkeys(_ROLES[word] for word in every if word in _ROLES))
+    last = "".join(
+        word for word in words[-1] if word not in (*_ROLES, "camera", "calibration", "m", "to", "from")
+    )
+    if "roi" in every:
+        return "", "roi" + last
+    if len(roles) == 2 and "aligned" in every:
+        return "color", _NAMES.get(last, last)
+    if len(roles) == 2:
+        source, target = reversed(roles) if "from" in every else roles
+        return f"{source}_to_{target}", _NAMES.get(last or "transform", last)
+    return roles[0] if roles else "", _NAMES.get(last, last)
+
+
+def _get(fields: Fields, name: str, *counts: int) -> np.ndarray | None:
+    values = [numbers_in(value, name) for value in fields.get(name, ()) if value is not None]
+    if not values:
+        return None
+    if any(not np.array_equal(value, values[0]) for value in values[1:]):
+        raise InputError(f"It gives several values of {name}. Keep one camera, or call them depth and color.")
+    if len(values[0]) not in counts:
+        expected = " or ".join(map(str, counts))
+        raise InputError(
+            f"{name} has {len(values[0])} numbers, not {expected}. Decimals take a point, not a comma."
+        )
+    return values[0]
+
+
+def _number(fields: Fields, name: str) -> float:
+    """0 if it is not there."""
+    value = _get(fields, name, 1)
+    return 0.0 if value is None else float(value[0])
+
+
+def _intrinsics(fields: Fields, common: Fields) -> Camera | None:
+    if any(name in fields for name in ("fx", "cx")) and "matrix" not in fields:
+        if missing := [name for name in ("fx", "fy", "cx", "cy") if _get(fields, name, 1) is None]:
+            raise InputError(f"It has no {' or '.join(missing)}. Give all of fx, fy, cx and cy.")
+        camera = Camera(0, 0, *(_number(fields, name) for name in ("fx", "fy", "cx", "cy")))
+    elif (matrix := _get(fields, "matrix", 4, 9, 12, 16)) is not None:
+        if not matrix[0]:
+            raise InputError("Its camera matrix is zero: the camera is not calibrated. Calibrate it first.")
+        camera = as_camera(matrix)
+    else:
+        return None
+    sized = fields if "width" in fields or "size" in fields else common
+    size = _get(sized, "size", 2) if "width" not in sized else None
+    width, height = (_number(sized, "width"), _number(sized, "height")) if size is None else size
+    if min(width, height) < 0 or (width > 0) != (height > 0) or width % 1 or height % 1:
+        raise InputError(f"Its image size is {width:g} x {height:g}. Give both width and height, in pixels.")
+    camera = replace(camera, width=int(width), height=int(height), lens=_lens(fields))
+    if _number(fields, "roiwidth") and _number(fields, "roiheight"):
+        left, top, width, height = (
+            _number(fields, "roi" + n) for n in ("xoffset", "yoffset", "width", "height")
+        )
+        camera = replace(
+            camera, width=int(width), height=int(height), cx=camera.cx - left, cy=camera.cy - top
+        )
+    return camera
+
+
+def _lens(fields: Fields) -> Lens | None:
+    stated = str(fields.get("model", [""])[-1] or "").lower()
+    stated = _REALSENSE_LENS_NUMBERS.get(stated, stated)
+    coefficients = _get(fields, "distortion", 0, 4, 5, 6, 8, 12, 14)
+    fisheye = re.search(_LENSES[2][0], stated)
+    if coefficients is None:
+        names = "k1 k2 k3 k4" if fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
+        coefficients = np.array([_number(fields, name) for name in names.split() if "k1" in fields])
+    if stated.endswith("none") or not (coefficients.any() or (fisheye and len(coefficients))):
+        return None
+    model = next((model for pattern, model in _LENSES if re.search(pattern, stated)), None)
+    if model is None or coefficients[8:].any():
+        raise InputError(
+            f"Its lens model ({stated or 'thin prism or tilted'}) is not supported. Undistort the images, "
+            "and give their intrinsics with no distortion."
+        )
+    return Lens(tuple(coefficients[:8].tolist()), model)
+
+
+def _transform(fields: Fields) -> np.ndarray | None:
+    """Flat rotations go by columns, as RealSense gives them; a flat 4 x 4 shows its order by its zeros."""
+    if (whole := _get(fields, "transform", 16)) is not None:
+        matrix = whole.reshape(4, 4)
+        matrix = matrix.T if matrix[3, :3].any() else matrix
+    elif (rotation := _get(fields, "rotation", 9)) is not None and "translation" in fields:
+        by_rows = isinstance(fields["rotation"][0][0], list)
+        matrix = np.eye(4)
+        matrix[:3, :3] = rotation.reshape(3, 3) if by_rows else rotation.reshape(3, 3).T
+        matrix[:3, 3] = _get(fields, "translation", 3)
+    else:
+        return None
+    # No device has its two cameras a metre apart.
+    if np.linalg.norm(matrix[:3, 3]) > 1:
+        matrix[:3, 3] /= 1000
+    return as_pose(matrix, "the transform between its cameras")
+
+
+def _depth_units(groups: dict[str, Fields]) -> float | None:
+    fields = groups[""] | groups["depth"]
+    for name in ("unitspermetre", "unitspermeter", "scale"):
+        if (value := _get(fields if name != "scale" else groups["depth"], name, 1)) is not None:
+            if not value[0] > 0:
+                raise InputError(f"Its depth scale is {value[0]:g}. Give units a metre, such as 1000.")
+            if name != "scale":
+                return float(value[0])
+            # RealSense's scale is metres a unit and Open3D's is its reciprocal. 1 is neither.
+            return None if value[0] == 1 else float(max(value[0], 1 / value[0]))
+    return None
+
+
+def _tilt(fields: Fields) -> np.ndarray | None:
+    if (stated := _get(fields, "upright", 9)) is not None:
+        return as_rotation(stated.reshape(3, 3), "upright_from_camera")
+    if (pose := _get(fields, "posearframe", 16)) is not None:
+        # ARKit's world has y up.
+        return upright_from_up(as_pose(pose.reshape(4, 4), "cameraPoseARFrame")[1, :3] * _ARKIT_FROM_OPTICAL)
+    return None
+
+
+def _realsense_modes(content: Mapping[str, Any]) -> Camera | None:
+    """The calibration table that RealSense Viewer saves, which has the depth camera at many resolutions."""
+    prefixes = [key.removesuffix("fx") for key in content if re.fullmatch(r"rectified\.\d+\.fx", key)]
+    names = ("width", "height", "fx", "fy", "ppx", "ppy")
+    rows = [
+        numbers_in([content.get(prefix + name) for name in names], prefix).tolist() for prefix in prefixes
+    ]
+    modes = tuple(Camera(int(row[0]), int(row[1]), *row[2:]) for row in rows if min(row) > 0)
+    return replace(modes[0], modes=modes) if modes else None
