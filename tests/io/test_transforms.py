@@ -28,8 +28,8 @@ def test_typed_or_saved(tmp_path, text):
         ("missing.txt", "nor a file"),
         ("0,0,1,0,0,0", "6 numbers"),
         ("0,0,1,0,90,0,1", "unit quaternion"),
-        (str(ROBOT_FROM_CAMERA.T), "last column"),
-        (str(ROBOT_FROM_CAMERA[:3] * 2), "not a rotation"),
+        (str(ROBOT_FROM_CAMERA.T), "last row is 0, 0, 0, 1"),
+        (str(ROBOT_FROM_CAMERA[:3] * 2), "3 x 3 rotation"),
     ],
 )
 def test_refusals(text, cause):

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_rotation
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.atomic import write_text
-from rgbdet.io.transforms import is_rotation
 
 VERSION = 1
 UNITS = {"length": "metres", "angle": "radians"}
@@ -232,13 +232,7 @@ def _rotation(stated: ArrayLike | None, source: str | Path) -> np.ndarray:
             "`rgbdet detect --json` on this frame. It is [[1, 0, 0], [0, 0, 1], [0, -1, 0]] for a level "
             "camera, and [[1, 0, 0], [0, 1, 0], [0, 0, 1]] for a cloud with z up."
         )
-    matrix = np.array(stated, dtype=np.float64)
-    if not is_rotation(matrix):
-        raise InputError(
-            f'{source}: "upright_from_camera" is not a rotation. Its rows are the upright x, y and z '
-            "in the input's axes: of length 1, at right angles and right-handed."
-        )
-    return matrix
+    return as_rotation(stated, f'{source}: "upright_from_camera"')
 
 
 def _rounded(array: ArrayLike, decimals: int = DECIMALS) -> Any:

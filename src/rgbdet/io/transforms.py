@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_pose
 
 _FORMS = "Give x,y,z,qx,qy,qz,qw, or the 12 or 16 numbers of a matrix row by row, directly or in a text file"
 
@@ -33,11 +34,4 @@ def read_transform(given: str | Path) -> np.ndarray:
         transform[:3] = np.c_[Rotation.from_quat(numbers[3:]).as_matrix(), numbers[:3]]
     else:
         transform.flat[: len(numbers)] = numbers
-    if not is_rotation(transform[:3, :3]) or not np.allclose(transform[3], (0, 0, 0, 1)):
-        raise InputError(f"{given}: not a rotation with a translation in the last column. {_FORMS}.")
-    return transform
-
-
-def is_rotation(matrix: np.ndarray) -> bool:
-    """Loose enough for a 3 x 3 matrix typed to two decimals."""
-    return bool(np.abs(matrix @ matrix.T - np.eye(3)).max() < 0.02 and np.linalg.det(matrix) > 0)
+    return as_pose(transform, f"The transform {given}")

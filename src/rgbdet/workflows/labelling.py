@@ -1,0 +1,61 @@
+"""A folder that labelCloud opens as a project and that `train` reads as a dataset."""
+
+import json
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from rgbdet.frame import Frame
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.camera import Camera
+from rgbdet.geometry.photo import upright_photo
+from rgbdet.io.cameras import camera_to_json
+from rgbdet.io.labelcloud import format_labelcloud
+from rgbdet.io.ply_writer import encode_ply
+from rgbdet.viz.views import thinned_cloud
+
+_MOST_POINTS = 5_000_000
+
+
+def project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes]:
+    """One frame's files by their paths in the folder.
+
+    labelCloud gets an upright cloud. Training gets the depth, the photo and a camera with that cloud's tilt,
+    in forms that need none of the options that the frame was read with.
+    """
+    name = frame.name
+    points, colors = thinned_cloud(frame, _MOST_POINTS)
+    files = {
+        f"pointclouds/{name}.ply": encode_ply(points, None if frame.point_colors is None else colors),
+        f"labels/{name}.json": format_labelcloud(boxes, f"{name}.ply").encode(),
+    }
+    if frame.camera is None or (frame.depth is None and frame.color is None):
+        return files
+
+    camera, tilt = frame.camera, frame.upright_from_camera
+    if frame.color is not None and frame.projection is not None:
+        # The frame's photo has been turned and undistorted. The turn is undone, and its lens left out.
+        turns = frame.report()["up"]["photo_turned"] // 90
+        photo, camera = np.ascontiguousarray(np.rot90(frame.color, turns)), _without_photo_lens(camera)
+        files[f"color/{name}.jpg"] = cv2.imencode(".jpg", cv2.cvtColor(photo, cv2.COLOR_RGB2BGR))[1].tobytes()
+        if frame.depth is None:
+            # A cloud's own axes need not be its camera's.
+            tilt = np.linalg.solve(frame.projection[:, :3], upright_photo(photo, camera, turns)[1][:, :3])
+    if frame.depth is None:
+        files[f"depth/{name}.ply"] = encode_ply(points @ np.linalg.inv(tilt).T, colors)
+    else:
+        files[f"depth/{name}.png"] = cv2.imencode(".png", np.rint(frame.depth * 1000).astype(np.uint16))[
+            1
+        ].tobytes()
+    camera = replace(camera, depth_units_per_metre=1000, upright_from_camera=tilt)
+    files[f"camera/{name}.json"] = json.dumps(camera_to_json(camera), indent=1).encode()
+    return files
+
+
+def _without_photo_lens(camera: Camera) -> Camera:
+    taker = camera.color_camera or camera
+    if taker.lens is None:
+        return camera
+    color_from_depth = np.eye(4) if camera.color_from_depth is None else camera.color_from_depth
+    return replace(camera, color_camera=replace(taker, lens=None), color_from_depth=color_from_depth)
