@@ -1,11 +1,24 @@
 """What every dataset layout offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 
+from rgbdet.data.datasets.splits import choose_split
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.boxes import Boxes
+
+
+@dataclass(frozen=True)
+class StoredFrame:
+    """A frame as the project's own layout holds it."""
+
+    files: Mapping[tuple[str, str], bytes]
+    """Each file's contents, by its folder and suffix."""
+    boxes: Boxes
 
 
 class Dataset(ABC):
@@ -16,14 +29,44 @@ class Dataset(ABC):
     classes: tuple[str, ...]
     label_set: str | None = None
     """Which of a public dataset's sets of labels these are; every score states it."""
+    splits: Mapping[str, Sequence[str]] = MappingProxyType({})
+    """The frames of `train` and of `val`, as far as the files state them."""
 
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def split_is_stated(self) -> bool:
+        """If not, `val` is a share of the frames that is set aside by their names."""
+        return bool(self.splits)
+
+    def select(self, split: str) -> "Dataset":
+        """The part `train`, `val` or `all` of a whole dataset."""
+        part = copy(self)
+        part.names = choose_split(split, self.names, self.splits, self.root)
+        return part
+
     @abstractmethod
     def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
-        """The frame, named `names[index]`. `color=False` saves reading a photo that is not needed."""
+        """The frame, named `names[index]`, in the upright frame of its boxes unless `up` is given.
+
+        `color=False` saves reading a photo that is not needed.
+        """
 
     @abstractmethod
     def boxes(self, index: int) -> Boxes:
         """Its true boxes of `classes`, in the upright frame that they state themselves."""
+
+
+class Layout(Dataset):
+    """A dataset on disk, which `prepare` can convert."""
+
+    description: str
+
+    @abstractmethod
+    def stored(self, index: int) -> StoredFrame:
+        """The frame converted without loss."""
+
+    def revision(self, index: int) -> str:
+        """Text that changes with the frame's files, in a layout whose files people edit."""
+        return ""

@@ -1,0 +1,85 @@
+"""Frame folders taken out of SUNRGBD.zip, read from their own files without the metadata."""
+
+import json
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from rgbdet.data.datasets.raw_frames import RawFrames
+from rgbdet.errors import InputError
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.levelling import LEVEL_CAMERA
+from rgbdet.io.archives import Location
+from rgbdet.io.sunrgbd import Calibration, true_boxes
+from rgbdet.io.sunrgbd_metadata import Entry
+
+log = logging.getLogger(__name__)
+
+_ANNOTATION = "annotation3Dfinal/index.json"
+
+
+class FrameFolders(RawFrames):
+    description = "SUN RGB-D frame folders"
+    label_set = "SUN RGB-D v1 from the frames' annotation files"
+
+    def __init__(self, root: Path, folders: list[Path]) -> None:
+        super().__init__(
+            root, Location(folders[0].parent), {folder.name: _entry(folder) for folder in folders}
+        )
+        if bare := [folder for folder in folders if not (folder / _ANNOTATION).is_file()]:
+            log.warning(
+                "Frames with no %s have no boxes: %d, such as %s.", _ANNOTATION, len(bare), bare[0].name
+            )
+
+
+def find_frame_folders(root: Path) -> list[Path]:
+    """`root` if it is a frame folder, or else those directly in it."""
+    found = [*root.glob("extrinsics"), *sorted(root.glob("*/extrinsics"))]
+    return [path.parent for path in found if (path.parent / "intrinsics.txt").is_file()]
+
+
+def _entry(folder: Path) -> Entry:
+    extrinsics = _matrix(_files(folder / "extrinsics", ".txt")[-1], (3, 4))[:, :3]
+    calibration = Calibration(
+        _matrix(folder / "intrinsics.txt", (3, 3)), LEVEL_CAMERA @ extrinsics @ LEVEL_CAMERA.T
+    )
+    if not calibration.is_valid:
+        raise InputError(f"{folder} has no valid camera in intrinsics.txt and extrinsics/. Unpack it again.")
+    depth, photo = _files(folder / "depth", ".png")[0], _files(folder / "image", ".jpg")[0]
+    paths = (path.relative_to(folder.parent).as_posix() for path in (depth, photo))
+    return Entry(next(paths), next(paths), calibration, _boxes(folder / _ANNOTATION, calibration), left_out=0)
+
+
+def _files(folder: Path, suffix: str) -> list[Path]:
+    if not (paths := sorted(folder.glob(f"[!.]*{suffix}"))):
+        raise InputError(f"{folder} holds no {suffix} file. Unpack that frame again.")
+    return paths
+
+
+def _matrix(path: Path, shape: tuple[int, int]) -> np.ndarray:
+    try:
+        return np.array(path.read_bytes().split(), np.float64).reshape(shape)
+    except ValueError:
+        raise InputError(f"{path} is not a {shape[0]} x {shape[1]} matrix. Unpack it again.") from None
+
+
+def _boxes(path: Path, calibration: Calibration) -> Boxes:
+    try:
+        objects = json.loads(path.read_bytes())["objects"] if path.is_file() else []
+        objects = [entry for entry in objects if entry and entry["polygon"]]
+        # A name may end in a remark, as in "chair:occluded".
+        names = [entry["name"].partition(":")[0].rstrip("_ ") for entry in objects]
+        rows = [_row(entry["polygon"][0]) for entry in objects]
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{path} is not a SUN RGB-D annotation. Unpack it again.") from None
+    return true_boxes(rows, names, upright_from_camera=calibration.upright_from_camera)
+
+
+def _row(polygon: dict) -> list[float]:
+    """The annotation's y is down and its z forward. The first side of the rectangle is the object's front."""
+    first, second, third = np.c_[polygon["X"], polygon["Z"]][:3]
+    facing = second - third
+    size = np.linalg.norm(facing), np.linalg.norm(second - first), abs(polygon["Ymax"] - polygon["Ymin"])
+    height = -(polygon["Ymin"] + polygon["Ymax"]) / 2
+    return [*(first + third) / 2, height, *size, np.arctan2(facing[1], facing[0])]

@@ -1,0 +1,43 @@
+"""A labelCloud project: pointclouds/ and labels/, or clouds beside their label files."""
+
+from pathlib import Path
+
+from rgbdet.data.datasets.native import LabelledFiles
+from rgbdet.errors import InputError
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.io.cameras import read_camera
+from rgbdet.io.folders import FrameFiles, find_frames
+from rgbdet.io.labelcloud import CLASSES_FILE, labelcloud_classes, read_labelcloud
+from rgbdet.io.labels import read_json
+
+
+class LabelCloudDataset(LabelledFiles):
+    description = "a labelCloud project"
+
+    def __init__(self, root: Path, labels: Path) -> None:
+        clouds = root / "pointclouds" if (root / "pointclouds").is_dir() else root
+        frames = {files.name: FrameFiles(files.name, files.depth) for files in find_frames(clouds)}
+        # `detect` keeps the frames that it made the clouds from, which have every point and a photo.
+        if (root / "depth").is_dir():
+            frames |= {files.name: files for files in find_frames(root)}
+        super().__init__(root, list(frames.values()), labels)
+        # labelCloud's list holds every class on offer, and a model has no use for those that never occur.
+        self._choose_classes(labels / CLASSES_FILE, None)
+        listed = labelcloud_classes(labels) or ()
+        self.classes = tuple(name for name in dict.fromkeys([*listed, *self.classes]) if name in self.classes)
+
+    def _stated_boxes(self, name: str) -> Boxes:
+        camera = self._paths(name)[2]
+        tilt = read_camera(camera).upright_from_camera if camera else None
+        if camera and tilt is None:
+            raise InputError(
+                f'{camera} has no "upright_from_camera", which says how the labelled cloud was levelled. '
+                "Restore the file that `rgbdet detect` wrote, or remove depth/ to train on the clouds."
+            )
+        return read_labelcloud(self._label_file(name), tilt)
+
+
+def is_labelcloud(labels: Path) -> bool:
+    first = next(labels.glob("[!._]*.json"), None)
+    record = None if first is None else read_json(first)
+    return isinstance(record, dict) and "objects" in record

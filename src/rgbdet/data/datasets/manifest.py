@@ -1,0 +1,38 @@
+"""The file that marks a folder as the output of `prepare`, and says what it was made from."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from rgbdet.errors import InputError
+from rgbdet.io.atomic import write_text
+
+MANIFEST = "prepared.json"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    label_set: str | None
+    source: str
+    """A digest of the source's frame names and labels: a run resumes only where this is the same."""
+    complete: bool
+
+
+def read_manifest(root: Path) -> Manifest | None:
+    path = root / MANIFEST
+    if not path.is_file():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+        newer = record["version"] > VERSION
+        manifest = None if newer else Manifest(record["label_set"], record["source"], record["complete"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is not as `rgbdet prepare` writes it. Prepare into a new folder.") from None
+    if manifest is None:
+        raise InputError(f"{path} is of version {record['version']}, newer than {VERSION}: upgrade rgbdet.")
+    return manifest
+
+
+def write_manifest(root: Path, manifest: Manifest) -> None:
+    write_text(root / MANIFEST, json.dumps({"version": VERSION, **asdict(manifest)}, indent=2) + "\n")

@@ -1,0 +1,119 @@
+"""The project's own layout: depth/, color/, camera/ and labels/, with optional lists of splits and classes."""
+
+import logging
+import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rgbdet.data.datasets.base import Layout, StoredFrame
+from rgbdet.data.datasets.manifest import read_manifest
+from rgbdet.data.datasets.splits import read_names, read_split_lists
+from rgbdet.errors import InputError
+from rgbdet.frame import Frame, Up
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.io.cameras import read_camera
+from rgbdet.io.folders import FrameFiles, find_frames
+from rgbdet.io.labels import read_labels
+
+log = logging.getLogger(__name__)
+
+_FOLDERS = ("depth", "color", "camera")
+
+
+class LabelledFiles(Layout):
+    """Frames in ordinary files, each with a label file of its name."""
+
+    def __init__(self, root: Path, frames: Sequence[FrameFiles], labels: Path) -> None:
+        self.root, self._labels = root, labels
+        self.names = _labelled_names([files.name for files in frames], labels)
+        self.splits = read_split_lists(root, self.names)
+        # One string a frame takes a tenth of the memory of three path objects.
+        self._files = {
+            files.name: "\0".join(str(path or "") for path in (files.depth, files.color, files.camera))
+            for files in frames
+        }
+
+    @abstractmethod
+    def _stated_boxes(self, name: str) -> Boxes:
+        """Every box in the frame's label file."""
+
+    def _choose_classes(self, listing: Path, listed: Sequence[str] | None) -> None:
+        self._listing = listing
+        if listed is None:
+            listed = sorted({label for name in self.names for label in self._stated_boxes(name).labels})
+        elif not listed:
+            raise InputError(f"{listing} lists no classes. List them, or delete it to use all that occur.")
+        self.classes = tuple(listed)
+
+    def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
+        name = self.names[index]
+        depth, photo, camera = self._paths(name)
+        if up is None:
+            up = self._stated_boxes(name).upright_from_camera
+        frame = Frame.read(depth, photo if color else None, camera, up=up)
+        frame.name = name
+        return frame
+
+    def boxes(self, index: int) -> Boxes:
+        boxes = self._stated_boxes(self.names[index])
+        ids = boxes.ids_in(self.classes)
+        if (ids < 0).any():
+            raise InputError(
+                f"{self._label_file(self.names[index])} has the label {boxes.labels[ids.argmin()]!r}, "
+                f"which is not in {self._listing}. Correct the label, or add it to that list."
+            )
+        return replace(boxes, class_ids=ids, classes=self.classes, scores=np.ones(len(boxes)), notes=())
+
+    def stored(self, index: int) -> StoredFrame:
+        self.frame(index)  # A fault is to be reported in the user's file, not in its copy.
+        paths = zip(_FOLDERS, self._paths(self.names[index]), strict=True)
+        files = {(folder, path.suffix): path.read_bytes() for folder, path in paths if path}
+        return StoredFrame(files, self.boxes(index))
+
+    def revision(self, index: int) -> str:
+        statuses = [path.stat() for path in self._paths(self.names[index]) if path]
+        return str([(status.st_size, status.st_mtime_ns) for status in statuses])
+
+    def _label_file(self, name: str) -> Path:
+        return self._labels / f"{name}.json"
+
+    def _paths(self, name: str) -> tuple[Path, Path | None, Path | None]:
+        depth, color, camera = self._files[name].split("\0")
+        return Path(depth), Path(color) if color else None, Path(camera) if camera else None
+
+
+class NativeDataset(LabelledFiles):
+    description = "rgbdet's own layout"
+
+    def __init__(self, root: Path) -> None:
+        if manifest := read_manifest(root):
+            if not manifest.complete:
+                raise InputError(f"{root} is only partly prepared. Run the same `rgbdet prepare` again.")
+            self.label_set = manifest.label_set
+        super().__init__(root, find_frames(root), root / "labels")
+        listing = root / "classes.txt"
+        self._choose_classes(listing, read_names(listing) if listing.is_file() else None)
+
+    def _stated_boxes(self, name: str) -> Boxes:
+        camera = self._paths(name)[2]
+        tilt = read_camera(camera).upright_from_camera if camera else None
+        return read_labels(self._label_file(name), tilt)
+
+
+def _labelled_names(frames: list[str], folder: Path) -> list[str]:
+    files = os.listdir(folder)  # noqa: PTH208 (path objects would take most of the time)
+    stems = {name[:-5] for name in files if name.endswith(".json") and name[0] != "."} - {"_classes"}
+    if not stems:
+        raise InputError(f"{folder} holds no label files. Each frame needs a NAME.json there.")
+    if strays := sorted(stems.difference(frames)):
+        raise InputError(
+            f"{folder / strays[0]}.json has no frame of the same name ({len(strays)} such label files). "
+            "Add its depth image or cloud, or remove the label file."
+        )
+    if bare := [name for name in frames if name not in stems]:
+        log.warning("Frames with no label file are left out: %d, such as %s.", len(bare), bare[0])
+    return [name for name in frames if name in stems]

@@ -1,0 +1,46 @@
+"""SUN RGB-D's own frames: bit-rotated depth images and their photos, in folders or in a zip archive."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from rgbdet.data.datasets.base import Layout, StoredFrame
+from rgbdet.data.datasets.storing import store_depth
+from rgbdet.frame import Frame, Up
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.camera import Camera
+from rgbdet.io.archives import Location
+from rgbdet.io.color import read_photo
+from rgbdet.io.depth import read_sunrgbd_depth
+from rgbdet.io.sunrgbd import CLASSES
+from rgbdet.io.sunrgbd_metadata import Entry
+
+
+class RawFrames(Layout):
+    classes = CLASSES
+
+    def __init__(self, root: Path, files: Location, entries: Mapping[str, Entry]) -> None:
+        self.root, self._files, self._entries = root, files, entries
+        self.names = list(entries)
+
+    def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
+        entry = self._entries[self.names[index]]
+        depth, camera = self._depth(entry)
+        return Frame(depth, self._photo(entry)[1] if color else None, camera, up=up, name=self.names[index])
+
+    def boxes(self, index: int) -> Boxes:
+        return self._entries[self.names[index]].boxes
+
+    def stored(self, index: int) -> StoredFrame:
+        entry = self._entries[self.names[index]]
+        depth, camera = self._depth(entry)
+        return store_depth(depth, self._photo(entry)[0], camera, entry.boxes)
+
+    def _depth(self, entry: Entry) -> tuple[np.ndarray, Camera]:
+        depth = read_sunrgbd_depth((self._files / entry.depth).open())
+        return depth, entry.calibration.camera(depth.shape[1], depth.shape[0])
+
+    def _photo(self, entry: Entry) -> tuple[bytes, np.ndarray]:
+        file = (self._files / entry.photo).open()
+        return file.getvalue(), read_photo(file)[0]

@@ -1,0 +1,74 @@
+"""Which frames are for training and which for validation."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from pathlib import Path, PureWindowsPath
+
+from rgbdet.errors import InputError
+
+log = logging.getLogger(__name__)
+
+SPLITS = ("train", "val")
+VALIDATION_SHARE = 0.2
+
+
+def choose_split(
+    split: str, every: Sequence[str], stated: Mapping[str, Sequence[str]], root: Path
+) -> Sequence[str]:
+    """The frames stated for `split`, or else those not stated for the other, or else a share."""
+    if split == "all":
+        return every
+    if split not in SPLITS:
+        raise InputError(f"{split!r} is not a split. Use train, val or all.")
+    if not stated:
+        return _share(split, every)
+    taken = {name for names in stated.values() for name in names}
+    names = stated[split] if split in stated else [name for name in every if name not in taken]
+    if not names:
+        counts = " and ".join(f"{len(names)} for {part}" for part, names in stated.items())
+        raise InputError(
+            f"{root} has no frames for {split}: of its {len(every)} labelled frames it lists {counts}. "
+            f"List some for {split}, or use another split."
+        )
+    return names
+
+
+def read_split_lists(root: Path, labelled: Sequence[str]) -> dict[str, list[str]]:
+    """The frames that train.txt and val.txt list, for those of the two that exist."""
+    paths = {split: root / f"{split}.txt" for split in SPLITS}
+    return {split: _listed(path, labelled) for split, path in paths.items() if path.is_file()}
+
+
+def read_names(path: Path) -> list[str]:
+    """The distinct names in a file of one name a line, in order."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, with one name a line.") from None
+    return list(dict.fromkeys(filter(None, map(str.strip, lines))))
+
+
+def _listed(path: Path, labelled: Sequence[str]) -> list[str]:
+    known = {name: name for name in labelled}
+    # A list made by `ls` or `dir` holds file names or paths. Windows paths split at either slash.
+    names = {line: known.get(line) or known.get(PureWindowsPath(line).stem, "") for line in read_names(path)}
+    if unknown := [line for line, name in names.items() if not name]:
+        raise InputError(
+            f"{path} lists {unknown[0]!r}, which is not a labelled frame ({len(unknown)} such lines). "
+            f"Each line is one frame's name, such as {labelled[0]!r}: correct the line, or label that frame."
+        )
+    return list(dict.fromkeys(names.values()))
+
+
+def _share(split: str, names: Sequence[str]) -> list[str]:
+    """Each frame's side follows from its own name, so more frames leave the earlier ones where they are."""
+    if len(names) == 1:
+        log.warning("There is one labelled frame, so it serves for both training and validation.")
+        return list(names)
+    draws = [int.from_bytes(sha256(os.fsencode(name)).digest()[:6], "big") / 2**48 for name in names]
+    # The limit gives way only as far as it must for neither side to be empty.
+    ranked = sorted(draws)
+    limit = ranked[-2] if ranked[-1] <= VALIDATION_SHARE else max(VALIDATION_SHARE, ranked[0])
+    return [name for name, draw in zip(names, draws, strict=True) if (draw <= limit) == (split == "val")]

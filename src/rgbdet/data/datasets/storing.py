@@ -1,0 +1,63 @@
+"""A calibrated frame as the files of the project's own layout."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+
+from rgbdet.data.datasets.base import StoredFrame
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.camera import Camera
+from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, pack_depth
+from rgbdet.io.ply_writer import encode_ply
+
+_PIXEL_TOLERANCE = 0.1
+_MILLIMETRE_TOLERANCE = 0.25
+
+
+def store_depth(millimetres: np.ndarray, jpeg: bytes, camera: Camera, boxes: Boxes) -> StoredFrame:
+    return _with_photo(PACKED_DEPTH_SUFFIX, pack_depth(millimetres), jpeg, camera, boxes)
+
+
+def store_upright_cloud(
+    points: np.ndarray, colors: np.ndarray | None, jpeg: bytes, camera: Camera, boxes: Boxes
+) -> StoredFrame:
+    """A cloud that was made from a depth image becomes that image again, at a tenth of the size."""
+    assert camera.upright_from_camera is not None
+    points = points @ np.linalg.inv(camera.upright_from_camera).T
+    boxes = replace(boxes, upright_from_camera=camera.upright_from_camera)
+    millimetres = _depth_image(points, camera)
+    if millimetres is None:
+        return _with_photo(".ply", encode_ply(points, colors), jpeg, camera, boxes)
+    return store_depth(millimetres, jpeg, camera, boxes)
+
+
+def _depth_image(points: np.ndarray, camera: Camera) -> np.ndarray | None:
+    """None unless every point lies on a pixel's ray, a whole number of millimetres away."""
+    exact = np.c_[camera.project(points), points[:, 2] * 1000]
+    whole = exact.round()
+    tolerance = (_PIXEL_TOLERANCE, _PIXEL_TOLERANCE, _MILLIMETRE_TOLERANCE)
+    if not (
+        (abs(exact - whole) < tolerance) & (whole >= 0) & (whole < (camera.width, camera.height, 2**16))
+    ).all():
+        return None
+    columns, rows, depths = whole.astype(np.int64).T
+    image = np.zeros((camera.height, camera.width), np.uint16)
+    image[rows, columns] = depths
+    return image
+
+
+def _with_photo(suffix: str, depth: bytes, jpeg: bytes, camera: Camera, boxes: Boxes) -> StoredFrame:
+    record = {key: getattr(camera, key) for key in ("width", "height", "fx", "fy", "cx", "cy")}
+    record |= {
+        "depth_units_per_metre": 1000,
+        "upright_from_camera": boxes.upright_from_camera.round(9).tolist(),
+    }
+    if boxes.boxes_2d is not None:
+        boxes = replace(boxes, boxes_2d=boxes.boxes_2d.clip(0, [camera.width - 1, camera.height - 1] * 2))
+    files = {
+        ("depth", suffix): depth,
+        ("color", ".jpg"): jpeg,
+        ("camera", ".json"): json.dumps(record).encode(),
+    }
+    return StoredFrame(files, boxes)

@@ -1,0 +1,85 @@
+"""What the layouts of VoteNet and mmdetection3d share: clouds that are upright already, and their photos."""
+
+from abc import abstractmethod
+from pathlib import Path
+
+import numpy as np
+
+from rgbdet.data.datasets.base import Layout, StoredFrame
+from rgbdet.data.datasets.storing import store_upright_cloud
+from rgbdet.frame import Frame, Up
+from rgbdet.geometry.arrays import as_color_bytes
+from rgbdet.geometry.camera import Camera
+from rgbdet.io.color import read_photo
+from rgbdet.io.ply_writer import encode_ply
+from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.sunrgbd import CLASSES, Calibration, read_calibration_text
+
+TRAINVAL = "sunrgbd_trainval"
+_NIGHT_STAND_OF_FRAME_1 = {"v1": (2.43182, 4.84091, -0.75), "v2": (2.583086, 4.811675, -0.786667)}
+
+
+class UprightClouds(Layout):
+    """The clouds' own axes are the upright frame, as they are for `detect` on one of these files."""
+
+    classes = CLASSES
+    _trainval: Path
+
+    @abstractmethod
+    def _cloud_file(self, name: str) -> Path: ...
+
+    @abstractmethod
+    def _read_cloud(self, path: Path) -> np.ndarray:
+        """Rows of x, y, z, and then any colour."""
+
+    def _photo_file(self, name: str) -> Path:
+        return self._trainval / "image" / f"{name}.jpg"
+
+    def _calibration(self, name: str) -> Calibration | None:
+        path = self._trainval / "calib" / f"{name}.txt"
+        return read_calibration_text(path) if path.is_file() else None
+
+    def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
+        name = self.names[index]
+        points, colors = self._points(name)
+        photo, camera = self._view(name) if color else (None, None)
+        with blaming(self._cloud_file(name)):
+            return Frame.from_points(
+                points,
+                point_colors=colors,
+                color=photo,
+                camera=camera,
+                camera_from_points=None if camera is None else np.linalg.inv(camera.upright_from_camera),
+                depth_unit="m",
+                up=np.eye(3) if up is None else up,
+                name=name,
+            )
+
+    def stored(self, index: int) -> StoredFrame:
+        name = self.names[index]
+        (points, colors), (_, camera) = self._points(name), self._view(name)
+        colors = None if colors is None else as_color_bytes(colors, "The points' colour")
+        if camera is None:
+            return StoredFrame({("depth", ".ply"): encode_ply(points, colors)}, self.boxes(index))
+        return store_upright_cloud(
+            points, colors, self._photo_file(name).read_bytes(), camera, self.boxes(index)
+        )
+
+    def _points(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+        path = self._cloud_file(name)
+        with blaming(path), decoding("a cloud of this layout"):
+            cloud = self._read_cloud(path)
+            return cloud[:, :3], cloud[:, 3:6] if cloud.shape[1] >= 6 else None
+
+    def _view(self, name: str) -> tuple[np.ndarray, Camera] | tuple[None, None]:
+        path, calibration = self._photo_file(name), self._calibration(name)
+        if calibration is None or not path.is_file():
+            return None, None
+        photo = read_photo(path)[0]
+        return photo, calibration.camera(photo.shape[1], photo.shape[0])
+
+
+def labels_of_frame_1(centers: np.ndarray) -> str | None:
+    """Which set of labels has a box at one of these (N, 3) centres of frame 000001."""
+    sets = _NIGHT_STAND_OF_FRAME_1.items()
+    return next((key for key, center in sets if (abs(centers - center).max(axis=1) < 1e-3).any()), None)

@@ -1,0 +1,67 @@
+"""Files that may lie in a folder or inside a zip archive."""
+
+import os
+import zlib
+from dataclasses import dataclass
+from functools import lru_cache
+from io import BytesIO
+from pathlib import Path
+from threading import Lock
+from zipfile import BadZipFile, ZipFile
+
+from rgbdet.errors import InputError
+
+_opening = Lock()
+
+
+@dataclass(frozen=True)
+class Location:
+    """A path, or a member of the zip archive at that path. It can be pickled, and read from any thread."""
+
+    path: Path
+    member: str | None = None
+
+    def __str__(self) -> str:
+        return str(self.path / (self.member or ""))
+
+    def __truediv__(self, name: str) -> "Location":
+        if self.member is None:
+            return Location(self.path / name)
+        return Location(self.path, f"{self.member}/{name}".lstrip("/"))
+
+    def is_file(self) -> bool:
+        return self.path.is_file() if self.member is None else self.member in _archive(self.path).NameToInfo
+
+    def open(self) -> BytesIO:
+        """The whole file in memory, under a name that messages can use."""
+        file = BytesIO(self._read_bytes())
+        file.name = str(self)
+        return file
+
+    def _read_bytes(self) -> bytes:
+        if self.member is None:
+            return self.path.read_bytes()
+        try:
+            return _archive(self.path).read(self.member)
+        except (BadZipFile, zlib.error, EOFError) as error:
+            raise InputError(f"{self} is damaged ({error}). Download {self.path.name} again.") from None
+
+
+def members(path: Path) -> list[str]:
+    """The names in a zip archive, less the copies that macOS adds."""
+    return [name for name in _archive(path).namelist() if not name.startswith("__MACOSX/")]
+
+
+def _archive(path: Path) -> ZipFile:
+    status = path.stat()
+    with _opening:
+        return _open_archive(path, status.st_mtime_ns, status.st_size, os.getpid())
+
+
+# Forked processes must not share one file position, so each opens the archive for itself.
+@lru_cache(maxsize=4)
+def _open_archive(path: Path, _modified: int, _size: int, _process: int) -> ZipFile:
+    try:
+        return ZipFile(path)
+    except BadZipFile:
+        raise InputError(f"{path} is not a whole zip archive. Finish or repeat its download.") from None
