@@ -1,2 +1,81 @@
-def prepare() -> None:
-    raise NotImplementedError
+"""rgbdet prepare"""
+
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rgbdet.cli.options import YawOption, parse_yaw
+from rgbdet.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from rgbdet.workflows.prepare import Prepared
+
+
+class Labels(str, Enum):
+    v1 = "v1"
+    v2 = "v2"
+    v2_complete = "v2-complete"
+
+
+LabelsOption = Annotated[
+    Labels | None,
+    typer.Option(
+        "--labels",
+        case_sensitive=False,
+        help="Which of SUN RGB-D's label sets. Default: v2, as extracted for most published scores. "
+        "The VoteNet and ImVoteNet papers use v1.",
+    ),
+]
+
+
+def prepare(
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="The SUN RGB-D download, zipped or not, or any dataset.")
+    ],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or one to resume.")],
+    labels: LabelsOption = None,
+    yaw: YawOption = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=256, metavar="N", help="Threads. Default: one a core, up to 16.")
+    ] = None,
+) -> None:
+    """Convert a dataset for fast loading, count its boxes, check its labels and draw a few frames."""
+    from rgbdet.workflows import prepare as workflow
+
+    done = workflow.prepare(source, out, labels=labels and labels.value, yaw=parse_yaw(yaw), workers=workers)
+    total = len(done.dataset)
+    earlier = f" ({total - done.converted} were there already)" if done.converted < total else ""
+    print(
+        printable(f"Prepared {total} frame{'' if total == 1 else 's'} from {done.origin} in {out}{earlier}.")
+    )
+    if done.dataset.label_set:
+        print(printable(f"Labels: {done.dataset.label_set}"))
+    _print_counts(done)
+    if not done.dataset.split_is_stated:
+        print("No split is stated, so val is a share of the frames. train.txt and val.txt would choose them.")
+    print(printable(f"Pictures: {out / workflow.PICTURES}"))
+    if done.report.faults:
+        print(printable(f"Doubtful boxes: {len(done.report.faults)}, listed in {out / workflow.FAULTS}"))
+
+
+def _print_counts(done: "Prepared") -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    from rgbdet.data.datasets.splits import SPLITS, frames_of_split
+
+    dataset, report = done.dataset, done.report
+    parts = [*(frames_of_split(split, dataset.names, dataset.splits) for split in SPLITS), dataset.names]
+    counts = [report.counts(names) for names in parts]
+    table = Table("", box=None, pad_edge=False)
+    for title in (*SPLITS, "all"):
+        table.add_column(title, justify="right")
+    for name in dataset.classes:
+        table.add_row(printable(name), *(str(count[name]) for count in counts))
+    table.add_row()
+    table.add_row("boxes", *(str(count.total()) for count in counts))
+    table.add_row("frames", *(str(len(names)) for names in parts))
+    table.add_row("frames with no box", *(str(sum(not report.labels[n] for n in names)) for names in parts))
+    Console(markup=False, highlight=False, emoji=False).print(table)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from rgbdet.errors import InputError
+from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.io.pickles import read_plain_pickle
-from rgbdet.io.sunrgbd import CLASSES, Calibration
+from rgbdet.io.sunrgbd import CLASSES, camera_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Info:
     cloud: str
     values_per_point: int
     photo: str | None
-    calibration: Calibration | None
+    camera: Camera | None
     rows: np.ndarray
     """(N, 7) centre, size and the angle as stored, whose sign the file does not state."""
     labels: list[str]
@@ -51,16 +52,16 @@ def read_infos(path: Path) -> Infos:
 def _from_list(entry: dict[str, Any]) -> Info:
     annotations = entry["annos"] if entry["annos"]["gt_num"] else {}
     labels = [str(name) for name in annotations.get("name", ())]
-    calibration = None
+    camera = None
     if "calib" in entry:
         intrinsics, tilt = (np.array(entry["calib"][key], np.float64).reshape(3, 3) for key in ("K", "Rt"))
         # Early versions left K transposed.
-        calibration = Calibration(intrinsics.T if intrinsics[2, 0] else intrinsics, tilt)
+        camera = camera_of(intrinsics.T if intrinsics[2, 0] else intrinsics, tilt)
     return Info(
         Path(entry["pts_path"]).name,
         int(entry["point_cloud"]["num_features"]),
         Path(entry["image"]["image_path"]).name if "image" in entry else None,
-        calibration,
+        camera,
         _rows(annotations.get("gt_boxes_upright_depth", ()), len(labels), 7),
         labels,
         _rows(annotations["bbox"], len(labels), 4) if "bbox" in annotations else None,
@@ -85,10 +86,10 @@ def _rows(values: Any, count: int, width: int) -> np.ndarray:
     return np.array(values, np.float64).reshape(count, width)
 
 
-def _factorised(projection: np.ndarray) -> Calibration:
+def _factorised(projection: np.ndarray) -> Camera | None:
     """A projection is the intrinsics, which are upper triangular, times the rotation into the camera."""
     from scipy.linalg import rq
 
     intrinsics, camera_from_upright = rq(projection[:3, :3])
     signs = np.sign(np.diag(intrinsics))
-    return Calibration(intrinsics * signs, (signs[:, None] * camera_from_upright).T @ LEVEL_CAMERA.T)
+    return camera_of(intrinsics * signs, (signs[:, None] * camera_from_upright).T @ LEVEL_CAMERA.T)

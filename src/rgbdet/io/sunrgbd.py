@@ -1,7 +1,7 @@
 """SUN RGB-D's conventions, which every layout made from it shares, and their conversion to ours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
+from rgbdet.io.cameras import read_camera
 
 CLASSES = tuple("bed table sofa chair toilet desk dresser night_stand bookshelf bathtub".split())  # noqa: SIM905
 LABEL_SETS = {"v1": "SUN RGB-D v1", "v2": "SUN RGB-D v2 as extracted", "v2-complete": "SUN RGB-D v2 complete"}
@@ -19,33 +20,26 @@ LABEL_SETS = {"v1": "SUN RGB-D v1", "v2": "SUN RGB-D v2 as extracted", "v2-compl
 _SMALLEST_SIZE = 0.001
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """The two 3 x 3 matrices as the dataset gives them."""
+def camera_of(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera | None:
+    """From `K`, which counts pixels from 1, and `Rtilt`. None if they are not a camera's."""
+    (fx, skew, cx), (shear, fy, cy), last = intrinsics.tolist()
+    is_pinhole = min(fx, fy) > 1 and np.abs([skew / fx, shear / fy, *last[:2], last[2] - 1]).max() < 1e-3
+    if not (is_pinhole and np.abs(tilt @ tilt.T - np.eye(3)).max() < 0.02 and np.linalg.det(tilt) > 0):
+        return None
+    return Camera(0, 0, fx, fy, cx - 1, cy - 1, upright_from_camera=tilt @ LEVEL_CAMERA)
 
-    intrinsics: np.ndarray
-    """`K`, for pixels counted from 1."""
-    tilt: np.ndarray
-    """`Rtilt`, from a level camera's upright frame to the true one."""
 
-    @property
-    def is_valid(self) -> bool:
-        (fx, skew, _), (_, fy, _), _ = self.intrinsics
-        return bool(
-            min(fx, fy) > 1
-            and abs(skew) < 1e-3 * fx
-            and np.allclose([self.intrinsics[1, 0], *self.intrinsics[2]], [0, 0, 0, 1], atol=1e-3)
-            and np.allclose(self.tilt @ self.tilt.T, np.eye(3), atol=1e-3)
-            and np.linalg.det(self.tilt) > 0
-        )
+def read_calibration(path: Path) -> Camera:
+    """A file of `sunrgbd_trainval/calib`, or a frame folder's `intrinsics.txt`."""
+    camera = read_camera(path)
+    if camera.upright_from_camera is None:
+        raise InputError(f"{path} comes without the camera's tilt. Unpack or extract that frame again.")
+    return camera
 
-    @property
-    def upright_from_camera(self) -> np.ndarray:
-        return self.tilt @ LEVEL_CAMERA
 
-    def camera(self, width: int, height: int) -> Camera:
-        (fx, _, cx), (_, fy, cy), _ = self.intrinsics.tolist()
-        return Camera(width, height, fx, fy, cx - 1, cy - 1, 1000, self.upright_from_camera)
+def sized_for(camera: Camera, image: np.ndarray) -> Camera:
+    """No calibration states its image's size or its depth's unit."""
+    return replace(camera, width=image.shape[1], height=image.shape[0], depth_units_per_metre=1000)
 
 
 def box_row(centroid: ArrayLike, coeffs: ArrayLike, orientation: ArrayLike) -> list[float]:
@@ -100,17 +94,3 @@ def read_label_text(path: Path) -> Boxes:
         corners.append(corners_2d(values[:4]))
         rows.append(box_row(values[4:7], values[7:10], values[10:]))
     return true_boxes(rows, names, corners)
-
-
-def read_calibration_text(path: Path) -> Calibration:
-    """A file of `sunrgbd_trainval/calib`."""
-    try:
-        tilt, intrinsics = np.array(path.read_bytes().split(), np.float64).reshape(2, 3, 3).swapaxes(1, 2)
-        if (calibration := Calibration(intrinsics, tilt)).is_valid:
-            return calibration
-    except ValueError:
-        pass
-    raise InputError(
-        f"{path} should hold Rtilt and then K, each as nine numbers column by column. "
-        "Extract it again, or run `rgbdet prepare` on the download."
-    )

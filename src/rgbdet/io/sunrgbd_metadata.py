@@ -8,9 +8,10 @@ import numpy as np
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
 from rgbdet.io.reading import blaming, decoding
-from rgbdet.io.sunrgbd import CLASSES, Calibration, box_row, corners_2d, true_boxes
+from rgbdet.io.sunrgbd import CLASSES, box_row, camera_of, corners_2d, true_boxes
 
 SENSORS = ("kv1", "kv2", "realsense", "xtion")
 
@@ -23,7 +24,7 @@ class Entry:
 
     depth: str
     photo: str
-    calibration: Calibration
+    camera: Camera
     boxes: Boxes
     left_out: int
     """How many boxes of the benchmark's classes the label set lacks."""
@@ -75,7 +76,9 @@ def _from_sensor(value: Any) -> str:
 
 
 def _entry(frame: np.void, frame_2d: np.void, labels: str) -> Entry:
-    calibration = Calibration(frame["K"].astype(np.float64), frame["Rtilt"].astype(np.float64))
+    depth, photo = _from_sensor(frame["depthpath"]), _from_sensor(frame["rgbpath"])
+    if (camera := camera_of(frame["K"], frame["Rtilt"].astype(np.float64))) is None:
+        raise ValueError(f"{depth} has no valid K and Rtilt")
     objects, objects_2d = _structs(frame["groundtruth3DBB"]), _structs(frame_2d["groundtruth2DBB"])
     names = [_text(box["classname"]) for box in objects]
     rows = [box_row(box["centroid"], box["coeffs"], box["orientation"]) for box in objects]
@@ -89,13 +92,8 @@ def _entry(frame: np.void, frame_2d: np.void, labels: str) -> Entry:
     kept = len(names) if labels == "v2-complete" else len(corners)
     corners += [[np.nan] * 4] * (kept - len(corners))
 
-    boxes = true_boxes(
-        rows[:kept], names[:kept], corners, upright_from_camera=calibration.upright_from_camera
-    )
-    left_out = sum(name in CLASSES for name in names[kept:])
-    return Entry(
-        _from_sensor(frame["depthpath"]), _from_sensor(frame["rgbpath"]), calibration, boxes, left_out
-    )
+    boxes = true_boxes(rows[:kept], names[:kept], corners, upright_from_camera=camera.upright_from_camera)
+    return Entry(depth, photo, camera, boxes, left_out=sum(name in CLASSES for name in names[kept:]))
 
 
 def _structs(array: np.ndarray) -> np.ndarray:

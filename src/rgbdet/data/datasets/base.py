@@ -1,5 +1,6 @@
 """What every dataset layout offers."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -7,9 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
-from rgbdet.data.datasets.splits import choose_split
+from rgbdet.data.datasets.splits import frames_of_split
+from rgbdet.errors import InputError
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.boxes import Boxes
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,17 @@ class Dataset(ABC):
     def select(self, split: str) -> "Dataset":
         """The part `train`, `val` or `all` of a whole dataset."""
         part = copy(self)
-        part.names = choose_split(split, self.names, self.splits, self.root)
+        part.names = frames_of_split(split, self.names, self.splits)
+        if not part.names:
+            counts = " and ".join(f"{len(names)} for {listed}" for listed, names in self.splits.items())
+            raise InputError(
+                f"{self.root} has no frames for {split}: of its {len(self)} labelled frames it lists "
+                f"{counts}. List some for {split}, or use another split."
+            )
+        if split == "val" and (
+            shared := set(part.names) & set(frames_of_split("train", self.names, self.splits))
+        ):
+            log.warning(f"{len(shared)} of the {len(part)} validation frames are training frames too.")
         return part
 
     @abstractmethod

@@ -33,8 +33,8 @@ class Download(RawFrames):
         needed = [_FRAMES, _SPLIT, *([_V1] if labels == "v1" else [_V2_3D, _V2_2D])]
         if missing := [_DOWNLOAD_OF[part] for part in needed if part not in parts]:
             raise InputError(
-                f"{root} lacks {' and '.join(dict.fromkeys(missing))}, which the labels {labels} need. Put the "
-                "files from https://rgbd.cs.princeton.edu side by side in one folder, zipped or unpacked."
+                f"{root} lacks {' and '.join(dict.fromkeys(missing))}, which the labels {labels} need. Put "
+                "the files from https://rgbd.cs.princeton.edu side by side in one folder, zipped or unpacked."
             )
         log.info("Reading SUN RGB-D's metadata.")
         files_3d_2d = (parts[_V1], None) if labels == "v1" else (parts[_V2_3D], parts[_V2_2D])
@@ -55,8 +55,8 @@ class Download(RawFrames):
         files = (parts[_FRAMES] / path for entry in entries.values() for path in (entry.depth, entry.photo))
         if absent := [file for file in files if not file.is_file()]:
             raise InputError(
-                f"{absent[0]} is missing ({len(absent)} of {2 * len(entries)} images are). Unpack SUNRGBD.zip "
-                "in full, or put the zip itself there."
+                f"{absent[0]} is missing ({len(absent)} of {2 * len(entries)} images are). Unpack "
+                "SUNRGBD.zip in full, or put the zip itself there."
             )
         if left_out := sum(entry.left_out for entry in entries.values()):
             log.info(

@@ -9,9 +9,9 @@ import numpy as np
 from rgbdet.data.datasets.raw_frames import RawFrames
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.geometry.levelling import LEVEL_CAMERA
+from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
-from rgbdet.io.sunrgbd import Calibration, true_boxes
+from rgbdet.io.sunrgbd import read_calibration, true_boxes
 from rgbdet.io.sunrgbd_metadata import Entry
 
 log = logging.getLogger(__name__)
@@ -40,31 +40,18 @@ def find_frame_folders(root: Path) -> list[Path]:
 
 
 def _entry(folder: Path) -> Entry:
-    extrinsics = _matrix(_files(folder / "extrinsics", ".txt")[-1], (3, 4))[:, :3]
-    calibration = Calibration(
-        _matrix(folder / "intrinsics.txt", (3, 3)), LEVEL_CAMERA @ extrinsics @ LEVEL_CAMERA.T
-    )
-    if not calibration.is_valid:
-        raise InputError(f"{folder} has no valid camera in intrinsics.txt and extrinsics/. Unpack it again.")
-    depth, photo = _files(folder / "depth", ".png")[0], _files(folder / "image", ".jpg")[0]
-    paths = (path.relative_to(folder.parent).as_posix() for path in (depth, photo))
-    return Entry(next(paths), next(paths), calibration, _boxes(folder / _ANNOTATION, calibration), left_out=0)
+    camera = read_calibration(folder / "intrinsics.txt")
+    depth, photo = _only_file(folder / "depth", ".png"), _only_file(folder / "image", ".jpg")
+    return Entry(depth, photo, camera, _boxes(folder / _ANNOTATION, camera), left_out=0)
 
 
-def _files(folder: Path, suffix: str) -> list[Path]:
+def _only_file(folder: Path, suffix: str) -> str:
     if not (paths := sorted(folder.glob(f"[!.]*{suffix}"))):
         raise InputError(f"{folder} holds no {suffix} file. Unpack that frame again.")
-    return paths
+    return "/".join(paths[0].parts[-3:])
 
 
-def _matrix(path: Path, shape: tuple[int, int]) -> np.ndarray:
-    try:
-        return np.array(path.read_bytes().split(), np.float64).reshape(shape)
-    except ValueError:
-        raise InputError(f"{path} is not a {shape[0]} x {shape[1]} matrix. Unpack it again.") from None
-
-
-def _boxes(path: Path, calibration: Calibration) -> Boxes:
+def _boxes(path: Path, camera: Camera) -> Boxes:
     try:
         objects = json.loads(path.read_bytes())["objects"] if path.is_file() else []
         objects = [entry for entry in objects if entry and entry["polygon"]]
@@ -73,7 +60,7 @@ def _boxes(path: Path, calibration: Calibration) -> Boxes:
         rows = [_row(entry["polygon"][0]) for entry in objects]
     except (ValueError, LookupError, TypeError):
         raise InputError(f"{path} is not a SUN RGB-D annotation. Unpack it again.") from None
-    return true_boxes(rows, names, upright_from_camera=calibration.upright_from_camera)
+    return true_boxes(rows, names, upright_from_camera=camera.upright_from_camera)
 
 
 def _row(polygon: dict) -> list[float]:

@@ -12,8 +12,9 @@ from rgbdet.data.datasets.trainval import label_folders
 from rgbdet.data.datasets.upright_clouds import TRAINVAL, UprightClouds, labels_of_frame_1
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.camera import Camera
 from rgbdet.io.mmdet3d_infos import Info, read_infos
-from rgbdet.io.sunrgbd import CLASSES, LABEL_SETS, Calibration, read_label_text, true_boxes
+from rgbdet.io.sunrgbd import CLASSES, LABEL_SETS, read_label_text, true_boxes
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +54,10 @@ class MMDet3DInfos(UprightClouds):
             sign = _choose_sign(path, proven[split] or next(filter(None, partners), None), is_list, yaw)
             self._signs |= dict.fromkeys(frames[split], sign)
 
-        faulty = [name for name, info in self._infos.items() if info.photo and not self._calibration(name)]
-        if faulty:
+        if faulty := [name for name, info in self._infos.items() if info.photo and not self._camera(name)]:
             log.warning(
-                "%s: %d frames have no valid camera, such as %s, so their photos are not used. Put %s/calib there.",
-                *(root, len(faulty), faulty[0], TRAINVAL),
+                f"Frames with no valid camera are read without their photos: {len(faulty)}, such as "
+                f"{faulty[0]}. Put their calibration in {self._trainval / 'calib'}."
             )
 
     def boxes(self, index: int) -> Boxes:
@@ -86,9 +86,8 @@ class MMDet3DInfos(UprightClouds):
             if (path := folder / f"{name}.txt").is_file():
                 yield read_label_text(path).array
 
-    def _calibration(self, name: str) -> Calibration | None:
-        stated = self._infos[name].calibration
-        return stated if stated and stated.is_valid else super()._calibration(name)
+    def _camera(self, name: str) -> Camera | None:
+        return self._infos[name].camera or super()._camera(name)
 
     def _cloud_file(self, name: str) -> Path:
         return self._first_file(["points", "."], self._infos[name].cloud)
@@ -133,7 +132,7 @@ def _choose_sign(path: Path, proven: str | None, is_list: bool, given: str | Non
         log.info("%s has %s angles, so --yaw %s does not apply to it.", path, settled, given)
     if not (yaw := settled or given):
         raise InputError(
-            f"{path} does not say which way its angles run. Give --yaw cw if mmdetection3d up to 0.18, FCAF3D "
-            f"or DeMF wrote it, or --yaw ccw for 1.0.0rc0 and later; or put {TRAINVAL}/label beside it."
+            f"{path} does not say which way its angles run. Give --yaw cw if FCAF3D, DeMF or mmdetection3d "
+            f"up to 0.18 wrote it, or --yaw ccw for 1.0.0rc0 and later; or put {TRAINVAL}/label beside it."
         )
     return _SIGNS[yaw]

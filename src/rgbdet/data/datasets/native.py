@@ -1,4 +1,4 @@
-"""The project's own layout: depth/, color/, camera/ and labels/, with optional lists of splits and classes."""
+"""The project's own layout: depth/, color/, camera/ and labels/, with optional splits and classes."""
 
 import logging
 import os
@@ -12,16 +12,17 @@ import numpy as np
 from rgbdet.data.datasets.base import Layout, StoredFrame
 from rgbdet.data.datasets.manifest import read_manifest
 from rgbdet.data.datasets.splits import read_names, read_split_lists
+from rgbdet.data.datasets.storing import encode_camera
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.cameras import read_camera
+from rgbdet.io.depth import read_depth
 from rgbdet.io.folders import FrameFiles, find_frames
-from rgbdet.io.labels import read_labels
+from rgbdet.io.labels import boxes_from_json, read_json
+from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, pack_depth
 
 log = logging.getLogger(__name__)
-
-_FOLDERS = ("depth", "color", "camera")
 
 
 class LabelledFiles(Layout):
@@ -54,9 +55,7 @@ class LabelledFiles(Layout):
         depth, photo, camera = self._paths(name)
         if up is None:
             up = self._stated_boxes(name).upright_from_camera
-        frame = Frame.read(depth, photo if color else None, camera, up=up)
-        frame.name = name
-        return frame
+        return Frame.read(depth, photo if color else None, camera, up=up, name=name)
 
     def boxes(self, index: int) -> Boxes:
         boxes = self._stated_boxes(self.names[index])
@@ -69,9 +68,15 @@ class LabelledFiles(Layout):
         return replace(boxes, class_ids=ids, classes=self.classes, scores=np.ones(len(boxes)), notes=())
 
     def stored(self, index: int) -> StoredFrame:
-        self.frame(index)  # A fault is to be reported in the user's file, not in its copy.
-        paths = zip(_FOLDERS, self._paths(self.names[index]), strict=True)
-        files = {(folder, path.suffix): path.read_bytes() for folder, path in paths if path}
+        frame, (depth, photo, _) = self.frame(index), self._paths(self.names[index])
+        if frame.depth is None:
+            files = {("depth", depth.suffix): depth.read_bytes()}
+        else:
+            files = {("depth", PACKED_DEPTH_SUFFIX): pack_depth(read_depth(depth))}
+        if photo:
+            files["color", photo.suffix] = photo.read_bytes()
+        if frame.camera:
+            files["camera", ".json"] = encode_camera(frame.camera)
         return StoredFrame(files, self.boxes(index))
 
     def revision(self, index: int) -> str:
@@ -99,9 +104,11 @@ class NativeDataset(LabelledFiles):
         self._choose_classes(listing, read_names(listing) if listing.is_file() else None)
 
     def _stated_boxes(self, name: str) -> Boxes:
-        camera = self._paths(name)[2]
-        tilt = read_camera(camera).upright_from_camera if camera else None
-        return read_labels(self._label_file(name), tilt)
+        path = self._label_file(name)
+        record = read_json(path)
+        is_stated = isinstance(record, dict) and record.get("upright_from_camera")
+        camera = None if is_stated else self._paths(name)[2]
+        return boxes_from_json(record, path, read_camera(camera).upright_from_camera if camera else None)
 
 
 def _labelled_names(frames: list[str], folder: Path) -> list[str]:

@@ -13,7 +13,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_sunrgbd_depth
-from rgbdet.io.sunrgbd import CLASSES
+from rgbdet.io.sunrgbd import CLASSES, sized_for
 from rgbdet.io.sunrgbd_metadata import Entry
 
 
@@ -39,7 +39,7 @@ class RawFrames(Layout):
 
     def _depth(self, entry: Entry) -> tuple[np.ndarray, Camera]:
         depth = read_sunrgbd_depth((self._files / entry.depth).open())
-        return depth, entry.calibration.camera(depth.shape[1], depth.shape[0])
+        return depth, sized_for(entry.camera, depth)
 
     def _photo(self, entry: Entry) -> tuple[bytes, np.ndarray]:
         file = (self._files / entry.photo).open()

@@ -1,6 +1,5 @@
 """Which frames are for training and which for validation."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
@@ -8,15 +7,11 @@ from pathlib import Path, PureWindowsPath
 
 from rgbdet.errors import InputError
 
-log = logging.getLogger(__name__)
-
 SPLITS = ("train", "val")
 VALIDATION_SHARE = 0.2
 
 
-def choose_split(
-    split: str, every: Sequence[str], stated: Mapping[str, Sequence[str]], root: Path
-) -> Sequence[str]:
+def frames_of_split(split: str, every: Sequence[str], stated: Mapping[str, Sequence[str]]) -> Sequence[str]:
     """The frames stated for `split`, or else those not stated for the other, or else a share."""
     if split == "all":
         return every
@@ -25,14 +20,7 @@ def choose_split(
     if not stated:
         return _share(split, every)
     taken = {name for names in stated.values() for name in names}
-    names = stated[split] if split in stated else [name for name in every if name not in taken]
-    if not names:
-        counts = " and ".join(f"{len(names)} for {part}" for part, names in stated.items())
-        raise InputError(
-            f"{root} has no frames for {split}: of its {len(every)} labelled frames it lists {counts}. "
-            f"List some for {split}, or use another split."
-        )
-    return names
+    return stated[split] if split in stated else [name for name in every if name not in taken]
 
 
 def read_split_lists(root: Path, labelled: Sequence[str]) -> dict[str, list[str]]:
@@ -65,7 +53,6 @@ def _listed(path: Path, labelled: Sequence[str]) -> list[str]:
 def _share(split: str, names: Sequence[str]) -> list[str]:
     """Each frame's side follows from its own name, so more frames leave the earlier ones where they are."""
     if len(names) == 1:
-        log.warning("There is one labelled frame, so it serves for both training and validation.")
         return list(names)
     draws = [int.from_bytes(sha256(os.fsencode(name)).digest()[:6], "big") / 2**48 for name in names]
     # The limit gives way only as far as it must for neither side to be empty.

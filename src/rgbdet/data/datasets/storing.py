@@ -8,11 +8,16 @@ import numpy as np
 from rgbdet.data.datasets.base import StoredFrame
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
+from rgbdet.io.cameras import camera_to_json
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, pack_depth
 from rgbdet.io.ply_writer import encode_ply
 
 _PIXEL_TOLERANCE = 0.1
 _MILLIMETRE_TOLERANCE = 0.25
+
+
+def encode_camera(camera: Camera) -> bytes:
+    return json.dumps(camera_to_json(camera)).encode()
 
 
 def store_depth(millimetres: np.ndarray, jpeg: bytes, camera: Camera, boxes: Boxes) -> StoredFrame:
@@ -48,16 +53,7 @@ def _depth_image(points: np.ndarray, camera: Camera) -> np.ndarray | None:
 
 
 def _with_photo(suffix: str, depth: bytes, jpeg: bytes, camera: Camera, boxes: Boxes) -> StoredFrame:
-    record = {key: getattr(camera, key) for key in ("width", "height", "fx", "fy", "cx", "cy")}
-    record |= {
-        "depth_units_per_metre": 1000,
-        "upright_from_camera": boxes.upright_from_camera.round(9).tolist(),
-    }
     if boxes.boxes_2d is not None:
         boxes = replace(boxes, boxes_2d=boxes.boxes_2d.clip(0, [camera.width - 1, camera.height - 1] * 2))
-    files = {
-        ("depth", suffix): depth,
-        ("color", ".jpg"): jpeg,
-        ("camera", ".json"): json.dumps(record).encode(),
-    }
+    files = {("depth", suffix): depth, ("color", ".jpg"): jpeg, ("camera", ".json"): encode_camera(camera)}
     return StoredFrame(files, boxes)

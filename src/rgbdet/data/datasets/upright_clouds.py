@@ -13,7 +13,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.ply_writer import encode_ply
 from rgbdet.io.reading import blaming, decoding
-from rgbdet.io.sunrgbd import CLASSES, Calibration, read_calibration_text
+from rgbdet.io.sunrgbd import CLASSES, read_calibration, sized_for
 
 TRAINVAL = "sunrgbd_trainval"
 _NIGHT_STAND_OF_FRAME_1 = {"v1": (2.43182, 4.84091, -0.75), "v2": (2.583086, 4.811675, -0.786667)}
@@ -35,21 +35,22 @@ class UprightClouds(Layout):
     def _photo_file(self, name: str) -> Path:
         return self._trainval / "image" / f"{name}.jpg"
 
-    def _calibration(self, name: str) -> Calibration | None:
+    def _camera(self, name: str) -> Camera | None:
         path = self._trainval / "calib" / f"{name}.txt"
-        return read_calibration_text(path) if path.is_file() else None
+        return read_calibration(path) if path.is_file() else None
 
     def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
         name = self.names[index]
         points, colors = self._points(name)
         photo, camera = self._view(name) if color else (None, None)
+        tilt = None if camera is None else camera.upright_from_camera
         with blaming(self._cloud_file(name)):
             return Frame.from_points(
                 points,
                 point_colors=colors,
                 color=photo,
                 camera=camera,
-                camera_from_points=None if camera is None else np.linalg.inv(camera.upright_from_camera),
+                camera_from_points=None if tilt is None else np.linalg.inv(tilt),
                 depth_unit="m",
                 up=np.eye(3) if up is None else up,
                 name=name,
@@ -72,11 +73,11 @@ class UprightClouds(Layout):
             return cloud[:, :3], cloud[:, 3:6] if cloud.shape[1] >= 6 else None
 
     def _view(self, name: str) -> tuple[np.ndarray, Camera] | tuple[None, None]:
-        path, calibration = self._photo_file(name), self._calibration(name)
-        if calibration is None or not path.is_file():
+        path, camera = self._photo_file(name), self._camera(name)
+        if camera is None or not path.is_file():
             return None, None
         photo = read_photo(path)[0]
-        return photo, calibration.camera(photo.shape[1], photo.shape[0])
+        return photo, sized_for(camera, photo)
 
 
 def labels_of_frame_1(centers: np.ndarray) -> str | None:

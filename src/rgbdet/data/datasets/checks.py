@@ -1,0 +1,116 @@
+"""Counts of a dataset's labels, and the labels that cannot be right."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rgbdet.data.datasets.base import Dataset
+from rgbdet.frame import Frame
+from rgbdet.geometry.boxes import Boxes, box_iou
+from rgbdet.ops import count_points_in_boxes
+from rgbdet.progress import track
+
+log = logging.getLogger(__name__)
+
+EMPTY, REPEATED, MISSIZED = (
+    "holds no point",
+    "repeats an earlier box",
+    "is under 2 mm thick or over 15 m long",
+)
+_SIZES = (0.002, 15.0)
+_SAME_OVERLAP = 0.95
+_FIRST_DRAW = 5000
+
+
+@dataclass(frozen=True)
+class Fault:
+    frame: str
+    box: int
+    """Counted from 1, in the order of the frame's labels."""
+    label: str
+    problem: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.frame} box {self.box} ({self.label})"
+
+
+@dataclass(frozen=True)
+class LabelReport:
+    labels: dict[str, list[str]]
+    """The class of each box, by frame."""
+    faults: list[Fault]
+
+    def counts(self, frames: Sequence[str]) -> Counter[str]:
+        return Counter(label for frame in frames for label in self.labels[frame])
+
+
+def check_labels(dataset: Dataset, *, most_frames: int | None = None, show: bool = True) -> LabelReport:
+    """Reads every label file, and logs a warning for each kind of fault. A file that is unusable raises.
+
+    With `most_frames`, boxes are compared with points in only so many frames, evenly spread.
+    """
+    step = -(-len(dataset) // (most_frames or len(dataset)))
+    labels, faults, compared = {}, [], 0
+    for index, name in enumerate(track(dataset.names, "Checking labels", len(dataset), show=show)):
+        boxes = dataset.boxes(index)
+        labels[name] = boxes.labels
+        frame = dataset.frame(index, color=False) if len(boxes) and index % step == 0 else None
+        compared += 0 if frame is None else len(boxes)
+        for problem, found in _problems(boxes, frame):
+            faults += [
+                Fault(name, box + 1, boxes[box].label, problem) for box in np.flatnonzero(found).tolist()
+            ]
+    report = LabelReport(labels, faults)
+    for warning in (
+        *_box_warnings(faults, compared),
+        *_class_warnings(dataset.classes, report.counts(dataset.names)),
+    ):
+        log.warning(warning)
+    return report
+
+
+def _problems(boxes: Boxes, frame: Frame | None) -> Iterator[tuple[str, np.ndarray]]:
+    yield MISSIZED, ((boxes.sizes < _SIZES[0]) | (boxes.sizes > _SIZES[1])).any(axis=1)
+    if len(boxes) > 1:
+        same = (box_iou(boxes.array, boxes.array) > _SAME_OVERLAP) & (
+            boxes.class_ids[:, None] == boxes.class_ids
+        )
+        yield REPEATED, np.tril(same, -1).any(axis=1)
+    if frame is not None:
+        empty = np.ones(len(boxes), bool)
+        if frame.point_count:
+            # A few points settle nearly every box, so all of them are seldom made.
+            empty = _holds_none(boxes, frame.draw_points(_FIRST_DRAW, np.random.default_rng(0)))
+        yield EMPTY, _holds_none(boxes, frame.points) if empty.any() and frame.point_count else empty
+
+
+def _holds_none(boxes: Boxes, points: np.ndarray) -> np.ndarray:
+    rows = torch.tensor(boxes.array, dtype=torch.float32)
+    return count_points_in_boxes(torch.tensor(points)[None], rows[None])[0].numpy() == 0
+
+
+def _box_warnings(faults: list[Fault], compared: int) -> Iterator[str]:
+    for problem in (EMPTY, REPEATED, MISSIZED):
+        if places := [fault.place for fault in faults if fault.problem == problem]:
+            others = f" and {len(places) - 3} more" if len(places) > 3 else ""
+            yield f"A box {problem}: {', '.join(places[:3])}{others}."
+            if problem == EMPTY and len(places) > compared / 2:
+                yield (
+                    f"{len(places)} of {compared} boxes hold no point, so labels and frames do not fit. "
+                    "Check the labels' upright_from_camera, and the cameras' intrinsics and depth unit."
+                )
+
+
+def _class_warnings(classes: Sequence[str], counts: Counter[str]) -> Iterator[str]:
+    spellings: dict[str, str] = {}
+    for name in classes:
+        if (first := spellings.setdefault(re.sub(r"[\s_-]", "", name).casefold(), name)) != name:
+            yield f"{first!r} and {name!r} are two classes. If they are one, spell them alike in the labels."
+    if unused := [name for name in classes if not counts[name]]:
+        yield f"Classes with no boxes: {', '.join(map(repr, unused))}."
