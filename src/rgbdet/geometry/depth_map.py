@@ -2,9 +2,12 @@
 
 from functools import lru_cache
 
+import cv2
 import numpy as np
 
 from rgbdet.geometry.camera import Camera
+
+_GRID_POINTS = 5000
 
 
 class DepthMap:
@@ -14,6 +17,7 @@ class DepthMap:
 
     def __init__(self, metres: np.ndarray, camera: Camera) -> None:
         self.metres, self.camera = metres, camera
+        self._step = min(max(1, round((metres.size / _GRID_POINTS) ** 0.5)), *metres.shape)
         if camera.lens is not None:
             metres[_rays(camera)[2]] = 0
 
@@ -38,14 +42,13 @@ class DepthMap:
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         """A few thousand points spread over the image, and a mask of those that are part of a surface."""
-        height, width = self.metres.shape
-        step = max(1, round((height * width / 5000) ** 0.5))
+        (height, width), step = self.metres.shape, self._step
         rows, columns = np.arange(step // 2, height, step), np.arange(step // 2, width, step)
         indices = (rows[:, None] * width + columns).ravel()
         indices = indices[self.metres.take(indices) > 0]
         if len(indices) < 500:
             indices = np.flatnonzero(self.metres)
-            indices = indices[:: max(1, len(indices) // 5000)]
+            indices = indices[:: max(1, len(indices) // _GRID_POINTS)]
         depths = self.metres.take(indices)
         around = self.metres.take(indices + np.array([[-1], [1], [-width], [width]]), mode="clip")
         jumps = (np.abs(around - depths) > (0.02 + 6 / self.camera.fx) * depths) & (around > 0)
@@ -53,12 +56,8 @@ class DepthMap:
 
     def normals(self) -> np.ndarray:
         """(N, 3) unit normals, facing the camera, of the flat patches on a coarse grid."""
-        height, width = self.metres.shape
-        step = max(1, round((height * width / 5000) ** 0.5))
-        x, y, _ = (np.broadcast_to(each, (height, width))[::step, ::step] for each in _rays(self.camera))
-        z = self.metres[::step, ::step]
-        grid = np.stack([x * z, y * z, z])
-        # Differences span four steps, to outreach the sensor's noise.
+        grid = self._block_means()
+        # Differences span four blocks, to outreach the sensor's noise.
         centre, left, right = grid[:, 2:-2, 2:-2], grid[:, 2:-2, :-4], grid[:, 2:-2, 4:]
         top, bottom = grid[:, :-4, 2:-2], grid[:, 4:, 2:-2]
         normals = np.cross(bottom - top, right - left, axis=0)
@@ -67,8 +66,22 @@ class DepthMap:
         for before, after in ((left, right), (top, bottom)):
             # Inverse depth is linear across the image of a plane.
             bend = np.abs(centre[2] * (before[2] + after[2]) - 2 * before[2] * after[2])
-            flat &= bend < 0.03 * before[2] * after[2]
+            flat &= bend < 0.05 * before[2] * after[2]
         return (normals[:, flat] / lengths[flat]).T
+
+    def _block_means(self) -> np.ndarray:
+        """(3, rows, columns): the mean point of each block of pixels, or 0 if it has no reading."""
+        stride = max(1, self._step // 3)
+        block = round(self._step / stride)
+        rows, columns = (max(1, length // (block * stride)) for length in self.metres.shape)
+        window = np.s_[: rows * block * stride : stride, : columns * block * stride : stride]
+        x, y, _ = (np.broadcast_to(each, self.metres.shape)[window] for each in _rays(self.camera))
+        z = np.ascontiguousarray(self.metres[window])
+        *sums, share = (
+            cv2.resize(plane, (columns, rows), interpolation=cv2.INTER_AREA)
+            for plane in (x * z, y * z, z, np.sign(z))
+        )
+        return np.stack(sums) / np.maximum(share, 1e-6)
 
 
 @lru_cache(maxsize=4)

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from rgbdet.geometry.cloud import voxel_ids
+
 QUANTILE = 0.0099
 MARGIN, SLOPE = 0.08, 0.02
 """Noise and errors of tilt put real points this far under the floor: metres, and metres a metre of range."""
 
+_STRAYS = 0.0007
+"""The share of points that may pass for solid by chance."""
 _MOST_UNDER = 0.12
-_BELOW_ANY_WORKTOP = -1.0
+_BELOW_ANY_BED = -1.1
 """Relative to the camera. Beds and worktops are seldom this far below one."""
 
 
@@ -35,16 +39,14 @@ def find_floor(points: np.ndarray, solid: np.ndarray, one_view: bool) -> Floor:
     points = points[np.argsort(points[:, 2])]
     z = points[:, 2]
     planes = _level_planes(z)
-    first = _under_gap(z) if one_view else 0
+    first = _under_gap(z, planes) if one_view else 0
     for level in planes:
-        start, under, end = np.searchsorted(z, (level - 0.05, level - 0.12, level + 0.05))
-        if first < under and _are_reflections(
-            points[first:under], points[start:end], level, planes, one_view
-        ):
-            first = int(under)
-    floor = float(z[first + int(QUANTILE * (len(z) - first))])
+        under = int(np.searchsorted(z, level - 0.12))
+        if first < under and _are_reflections(points[first:], level, planes, one_view):
+            first = under
+    floor, lowest = (float(z[first + int(share * (len(z) - first))]) for share in (QUANTILE, _STRAYS))
     seen = any(abs(level - floor) < 0.12 for level in planes)
-    return Floor(floor, float(z[first]) - MARGIN, "plane" if seen else "lowest points")
+    return Floor(floor, lowest - MARGIN, "plane" if seen else "lowest points")
 
 
 def _level_planes(z: np.ndarray) -> list[float]:
@@ -62,26 +64,35 @@ def _level_planes(z: np.ndarray) -> list[float]:
     return sorted(planes)
 
 
-def _under_gap(z: np.ndarray) -> int:
+def _under_gap(z: np.ndarray, planes: list[float]) -> int:
     """How many of the lowest points hang under the rest with nothing between."""
-    low = z[: int(0.05 * len(z)) + 1]
-    gaps = np.flatnonzero((np.diff(low) > 0.15) & (low[1:] < _BELOW_ANY_WORKTOP))
-    return int(gaps[-1]) + 1 if len(gaps) else 0
+    for last in np.flatnonzero(np.diff(z[: int(0.05 * len(z)) + 1]) > 0.12)[::-1]:
+        # A level patch down there is the floor itself, unless what it lies under can only be the floor.
+        is_level = any(level <= z[last] for level in planes)
+        under_floor = any(z[last] < level < min(z[last + 1] + 0.12, _BELOW_ANY_BED) for level in planes)
+        if under_floor or not is_level:
+            return int(last) + 1
+    return 0
 
 
-def _are_reflections(
-    under: np.ndarray, plane: np.ndarray, level: float, planes: list[float], one_view: bool
-) -> bool:
-    if len(under) > len(plane):
+def _are_reflections(points: np.ndarray, level: float, planes: list[float], one_view: bool) -> bool:
+    """Whether the plane at this level is the floor, so that the sorted points under it are not real."""
+    under, start, end, top = np.searchsorted(points[:, 2], level + np.array([-0.12, -0.05, 0.05, 0.25]))
+    # Walls pass through every level, so leave out whatever continues upwards.
+    columns = voxel_ids(points[start:top] * (1, 1, 0), 0.15)
+    plane = points[start:end, :2][~np.isin(columns[: end - start], columns[end - start :])]
+    if under > len(plane):
         return False
     stands_on_another = any(0.2 < level - other < 1.2 for other in planes)
     if not one_view:
-        square_metres = len(np.unique(np.floor(plane[:, :2] * 2), axis=0)) / 4
-        return square_metres > 8 and len(under) < len(plane) / (5 if stands_on_another else 2)
-    if level > -0.1 or (stands_on_another and level > _BELOW_ANY_WORKTOP):
+        square_metres = len(np.unique(np.floor(plane * 2), axis=0)) / 4
+        return square_metres > 8 and under < len(plane) / (5 if stands_on_another else 2)
+    deep = level < _BELOW_ANY_BED
+    if level > -0.1 or (stands_on_another and not deep):
         return False
     # A reflection is seen through the floor; what is under a table is seen past its edge.
-    crossings = under[:, :2] * (level / under[:, 2:])
-    outline = cv2.convexHull(plane[:, :2].astype(np.float32))
-    some = crossings[:: max(1, len(crossings) // 40)].tolist()
-    return np.mean([cv2.pointPolygonTest(outline, each, False) > 0 for each in some]) > 0.7
+    some = points[: under : max(1, under // 40)]
+    outline = cv2.convexHull(plane.astype(np.float32))
+    crossings = (some[:, :2] * (level / some[:, 2:])).tolist()
+    through = np.mean([cv2.pointPolygonTest(outline, each, False) > 0 for each in crossings])
+    return bool(through > (0.5 if deep else 0.9))

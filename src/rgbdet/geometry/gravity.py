@@ -67,12 +67,12 @@ def gravity_of_view(
 def room_axes(normals: np.ndarray, expected_up: np.ndarray) -> np.ndarray:
     """The three perpendicular directions, as rows, along which most normals lie."""
     some = normals[:: max(1, len(normals) // 600)].astype(np.float32)
-    first = _commonest(some, some)
+    first = _commonest(some, some, expected_up)
     upright = some[np.abs(some @ first) < 0.17]
     # A lone plane leaves the turn about its normal open.
     if len(upright) < 0.02 * len(some):
         return upright_from_up(first, expected_up)
-    return upright_from_up(first, _commonest(upright, some, first))
+    return upright_from_up(first, _commonest(upright, some, expected_up, first))
 
 
 def vertical_near(normals: np.ndarray, axes: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -82,7 +82,9 @@ def vertical_near(normals: np.ndarray, axes: np.ndarray, expected: np.ndarray) -
     return _refine(normals, axes[nearest] * np.sign(agreement[nearest]))
 
 
-def _commonest(candidates: np.ndarray, normals: np.ndarray, first: np.ndarray | None = None) -> np.ndarray:
+def _commonest(
+    candidates: np.ndarray, normals: np.ndarray, up: np.ndarray, first: np.ndarray | None = None
+) -> np.ndarray:
     """The mean of the densest bundle of normals; with `first`, counting the third axis that it implies."""
     candidates = candidates[:: max(1, len(candidates) // 150)]
     cosines = candidates @ normals.T
@@ -90,7 +92,9 @@ def _commonest(candidates: np.ndarray, normals: np.ndarray, first: np.ndarray | 
     support = weights.sum(axis=1)
     if first is not None:
         support += _closeness(1 - (np.cross(candidates, first) @ normals.T) ** 2, 10).sum(axis=1)
-    best = support.argmax()
+    # A bundle that is neither level nor upright by the expected `up` is more often a sloping ceiling.
+    squares = (candidates @ up) ** 2
+    best = (support * (1 - 2.4 * squares * (1 - squares))).argmax()
     mean = (weights[best] * cosines[best]) @ normals
     return (mean / np.linalg.norm(mean)).astype(np.float64)
 
@@ -98,9 +102,10 @@ def _commonest(candidates: np.ndarray, normals: np.ndarray, first: np.ndarray | 
 def _refine(normals: np.ndarray, up: np.ndarray) -> np.ndarray:
     """The nearby direction that level surfaces face and that walls contain, whatever their heading."""
     normals = normals.astype(np.float64)
-    for degrees in (15, 12, 10, 8, 8, 6, 6, 6):
+    for degrees in (15, 15, 12, 12, 10, 10):
         squares = (normals @ up) ** 2
-        weights = _closeness(squares, degrees) - _closeness(1 - squares, degrees)
+        # Level surfaces count double: what looks like a wall is often a sofa's back or a curtain.
+        weights = _closeness(squares, degrees) - 2 * _closeness(1 - squares, degrees)
         # The last term holds the estimate still in any direction that the surfaces leave open.
         cost = (normals.T * weights) @ normals - 0.005 * len(normals) * np.outer(up, up)
         best = np.linalg.eigh(cost)[1][:, 0]

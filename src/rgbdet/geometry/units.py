@@ -130,10 +130,11 @@ def _some_readings(raw: np.ndarray, saturated: float) -> np.ndarray:
 
 
 def _has_rotated_bits(readings: np.ndarray, median: float) -> bool:
-    # Only readings past 8.19 m have a low bit set. A few flat, far walls could pass by chance.
+    # Only readings past 8.19 m have a low bit set. A far wall, or a far limit, could pass by chance.
     if median < 4800 or np.mean(readings % 8 == 0) < 0.7:
         return False
-    return median > 1000 * _ROOM_MEDIANS[1] or len(np.unique(readings[readings % 8 == 0])) >= 16
+    values = np.unique(readings)
+    return median > 1000 * _ROOM_MEDIANS[1] or np.sum(values % 8 == 0) >= max(16, len(values) / 2)
 
 
 def _check_room(unit: Unit, median: float) -> Unit:
