@@ -32,3 +32,20 @@ def run_command(monkeypatch, capsys):
         return stop.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The file of a narrow, untrained VoteNet that finds plenty of boxes in anything."""
+    import torch
+
+    from rgbdet.checkpoints.native import save_model
+    from rgbdet.models.build import build_model
+    from rgbdet.training.recipe import load_recipe
+    from tests.scenes import NARROW, SIZES
+
+    torch.manual_seed(0)
+    recipe = load_recipe("votenet", [*NARROW, "model.selection.default_min_score=0.1"])
+    path = tmp_path_factory.mktemp("model") / "tiny.safetensors"
+    save_model(build_model(recipe.model, list(SIZES)), path)
+    return path

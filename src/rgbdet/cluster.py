@@ -48,8 +48,12 @@ def launch_fabric(device: str | None = None) -> "Fabric":
     # Fabric's own mixed precision would round coordinates; the models autocast their layers instead.
     if total == 1:
         devices = [chosen.index or 0] if chosen.type == "cuda" else 1
-        return Fabric(chosen.type, devices=devices, precision="32-true", plugins=[LightningEnvironment()])
-    fabric = Fabric(chosen.type, strategy="ddp", devices=local, num_nodes=total // local, precision="32-true")
+        return Fabric(
+            accelerator=chosen.type, devices=devices, precision="32-true", plugins=[LightningEnvironment()]
+        )
+    fabric = Fabric(
+        accelerator=chosen.type, strategy="ddp", devices=local, num_nodes=total // local, precision="32-true"
+    )
     fabric.launch()
     return fabric
 

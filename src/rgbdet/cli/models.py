@@ -1,2 +1,21 @@
-def models() -> None:
-    raise NotImplementedError
+"""`rgbdet models`."""
+
+import json
+from dataclasses import asdict
+
+from rgbdet.cli.options import JsonOption
+
+
+def models(as_json: JsonOption = False) -> None:
+    """List the models that have a name, with their scores and terms."""
+    from rgbdet.checkpoints.catalogue import BUNDLED, PUBLISHED
+
+    if as_json:
+        print(json.dumps([asdict(model) for model in (BUNDLED, *PUBLISHED.values())]))
+        return
+    print(f"{BUNDLED.name} (the default)\n  score  {BUNDLED.score}\n  terms  {BUNDLED.terms}\n")
+    print("Published checkpoints. Scores are their publishers' mAP@0.25 / mAP@0.5 on all of SUN RGB-D.")
+    for model in PUBLISHED.values():
+        use = "downloaded when named" if model.is_direct else "download it from the link on its page"
+        print(f"\n{model.name} ({use if model.is_supported else 'this version cannot run it'})")
+        print(f"  score  {model.score}\n  terms  {model.terms}\n  from   {model.address}")

@@ -1,2 +1,52 @@
-def train() -> None:
-    raise NotImplementedError
+"""`rgbdet train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rgbdet.cli.options import DeviceOption, Yaw, YawOption, parse_yaw
+
+
+def train(
+    recipe: Annotated[
+        str,
+        typer.Argument(
+            help="A YAML file, or finetune, bundled, votenet, votenet-improved, deformable-detr or demf-votenet."
+        ),
+    ],
+    dataset: Annotated[
+        Path, typer.Argument(help="A folder of labelled frames, in any layout that rgbdet reads.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="RUN", help="The run's folder. The same command again resumes it.")
+    ],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="The model to start from.")
+    ] = None,
+    epochs: Annotated[
+        float | None, typer.Option(metavar="N", help="Passes over the training frames.")
+    ] = None,
+    device: DeviceOption = None,
+    yaw: YawOption = None,
+    dataset_yaw: Annotated[
+        Yaw | None, typer.Option(help="Which way the dataset's angles run, where its files do not tell.")
+    ] = None,
+) -> None:
+    """Train a model, or fine-tune one to your own classes."""
+    from rgbdet.workflows.train import train as run
+
+    changes = [*(overrides or ()), *([] if epochs is None else [f"epochs={epochs}"])]
+    run(
+        recipe,
+        dataset,
+        out,
+        start=start,
+        overrides=changes,
+        device=device,
+        yaw=parse_yaw(yaw),
+        dataset_yaw=parse_yaw(dataset_yaw),
+    )

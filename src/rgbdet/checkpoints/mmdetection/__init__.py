@@ -1,0 +1,1 @@
+"""Checkpoints from mmdetection3d and the code bases built on it."""

@@ -1,0 +1,103 @@
+"""One frame on its way to a `Batch`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+import torch
+
+from rgbdet.frame import Frame
+from rgbdet.geometry.batch import Batch, InputSettings, Truth
+from rgbdet.geometry.camera import resize_matrix
+
+
+@dataclass(frozen=True)
+class Sample:
+    points: np.ndarray
+    """(N, 3) upright, in random order."""
+    floor: float
+    image: np.ndarray | None = None
+    projection: np.ndarray = field(default_factory=lambda: np.zeros((3, 4)))
+    """From `points` to pixels of `image`."""
+    boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 7)))
+    labels: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    boxes_2d: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    """In pixels of `image`."""
+
+    @classmethod
+    def draw(cls, frame: Frame, count: int, rng: np.random.Generator, *, with_photo: bool) -> "Sample":
+        """`count` of a frame's points; all at the camera, if it has none."""
+        has_points = count > 0 and frame.point_count > 0
+        points = frame.draw_points(count, rng) if has_points else np.zeros((count, 3), dtype=np.float32)
+        sample = cls(points, frame.floor if has_points else 0.0)
+        projection = frame.projection if with_photo else None
+        return sample if projection is None else replace(sample, image=frame.color, projection=projection)
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """Width and height."""
+        return (0, 0) if self.image is None else (self.image.shape[1], self.image.shape[0])
+
+    def with_image(self, image: np.ndarray, new_from_old: np.ndarray) -> "Sample":
+        """The sample with a changed image, given the 3 x 3 map of pixels, which keeps the axes."""
+        corners = self.boxes_2d.reshape(-1, 2, 2) * np.diag(new_from_old)[:2] + new_from_old[:2, 2]
+        corners = np.sort(corners, axis=1).clip(-0.5, np.array(image.shape[1::-1]) - 0.5)
+        return replace(
+            self, image=image, projection=new_from_old @ self.projection, boxes_2d=corners.reshape(-1, 4)
+        )
+
+    def fitted(self, long_side: float, short_side: float, *, published_pixels: bool = False) -> "Sample":
+        """The sample with its image resized to fit two limits."""
+        if self.image is None:
+            return self
+        old = self.image_size
+        scale = min(long_side / max(old), short_side / min(old))
+        new = (max(1, int(old[0] * scale + 0.5)), max(1, int(old[1] * scale + 0.5)))
+        image = self.image
+        # Bilinear resizing skips pixels when it shrinks by more than half.
+        while image.shape[1] > 2 * new[0] and image.shape[0] > 2 * new[1]:
+            image = cv2.resize(
+                image, (image.shape[1] // 2, image.shape[0] // 2), interpolation=cv2.INTER_AREA
+            )
+        new_from_old = _published_resize_matrix(old, new) if published_pixels else resize_matrix(old, new)
+        return self.with_image(cv2.resize(image, new), new_from_old)
+
+
+def _published_resize_matrix(old: tuple[int, int], new: tuple[int, int]) -> np.ndarray:
+    """DeMF's code counts pixels from 1, and divides by the size less 1 where it samples by the size."""
+    sx, sy = (after / before * after / max(after - 1, 1) for before, after in zip(old, new, strict=True))
+    return np.array([[sx, 0, sx - 0.5], [0, sy, sy - 0.5], [0, 0, 1]])
+
+
+def fit_to_model(sample: Sample, inputs: InputSettings) -> Sample:
+    long_side, short_side = inputs.image_limits
+    return sample.fitted(long_side, short_side, published_pixels=inputs.published_pixels)
+
+
+def padded_size(size: Sequence[int], multiple: int) -> tuple[int, int]:
+    width, height = (-(-side // multiple) * multiple for side in size)
+    return width, height
+
+
+def collate(samples: Sequence[Sample], pad_to: int) -> Batch:
+    sizes = np.array([sample.image_size for sample in samples])
+    width, height = padded_size(sizes.max(0).tolist(), pad_to)
+    longest = max(1, *(len(sample.boxes) for sample in samples))
+    points = np.empty((len(samples), len(samples[0].points), 4), dtype=np.float32)
+    images = np.zeros((len(samples), height, width, 3), dtype=np.uint8)
+    boxes, boxes_2d = (np.zeros((len(samples), longest, columns), dtype=np.float32) for columns in (7, 4))
+    labels = np.full((len(samples), longest), -1, dtype=np.int64)
+    for index, sample in enumerate(samples):
+        points[index, :, :3], points[index, :, 3] = sample.points, sample.points[:, 2] - sample.floor
+        boxes[index, : len(sample.boxes)], labels[index, : len(sample.labels)] = sample.boxes, sample.labels
+        if sample.image is not None:
+            images[index, : sample.image.shape[0], : sample.image.shape[1]] = sample.image
+            boxes_2d[index, : len(sample.boxes_2d)] = (sample.boxes_2d + 0.5) / np.tile(sample.image_size, 2)
+    return Batch(
+        torch.from_numpy(points),
+        torch.from_numpy(images).permute(0, 3, 1, 2),
+        torch.from_numpy(sizes),
+        torch.from_numpy(np.stack([sample.projection for sample in samples], dtype=np.float32)),
+        Truth(*map(torch.from_numpy, (boxes, labels, boxes_2d))),
+    )

@@ -1,0 +1,117 @@
+"""The endless, shuffled and augmented stream of a dataset's frames."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rgbdet.data import augment
+from rgbdet.data.datasets.base import Dataset
+from rgbdet.data.degrade import DegradeSettings, degrade
+from rgbdet.data.photo_boxes import with_boxes_2d
+from rgbdet.data.sample import Sample, collate, fit_to_model
+from rgbdet.errors import InputError
+from rgbdet.geometry.batch import Batch, InputSettings
+
+
+@dataclass
+class AugmentSettings:
+    """The defaults are VoteNet's."""
+
+    mirror: bool = True
+    turn: float = 0.523599
+    """The scene is turned by up to this many radians either way,"""
+    scale: float = 0.15
+    """and scaled by up to this share."""
+    photo_variants: int = 1
+    """Fixed versions of each photo. All but the first are recoloured and shrunk, and every second is mirrored."""
+    rescale_photo: bool = False
+    """Mirror, crop and resize the photo anew each time, as for a 2D detector."""
+    degrade: DegradeSettings = field(default_factory=DegradeSettings)
+
+
+class Drawn(NamedTuple):
+    """Which frame a sample is of, and which version of its photo it has."""
+
+    frame: int
+    variant: int
+
+
+@dataclass(frozen=True)
+class TrainingFrames:
+    """Whatever stands at a position in the stream depends only on that position and the seed.
+
+    Training therefore sees the same samples with any number of loaders and processes, and after resuming.
+    """
+
+    dataset: Dataset
+    inputs: InputSettings
+    settings: AugmentSettings
+    photos: Literal["unused", "optional", "required"]
+    seed: int = 0
+
+    def __getitem__(self, positions: Sequence[int]) -> tuple[Batch, list[Drawn]] | Exception:
+        """A batch. Errors are returned, since a loader's worker would wrap them in its traceback."""
+        try:
+            samples, drawn = zip(*map(self.sample, positions), strict=True)
+        except (InputError, OSError) as error:
+            return error
+        return collate(samples, self.inputs.pad_to), list(drawn)
+
+    def sample(self, position: int) -> tuple[Sample, Drawn]:
+        settings, rng = self.settings, np.random.default_rng([self.seed, 1, position])
+        epoch, place = divmod(position, len(self.dataset))
+        drawn = Drawn(
+            int(_order(self.seed, epoch, len(self.dataset))[place]),
+            int(rng.integers(settings.photo_variants)),
+        )
+        # Some faults drop points, so more are drawn than the model takes.
+        is_degraded = settings.degrade != DegradeSettings() and self.inputs.points > 0
+        sample = self._read(drawn.frame, int(self.inputs.points * (1.5 if is_degraded else 1)), rng)
+        sample = self._change_photo(sample, drawn, rng)
+        if is_degraded:
+            sample = degrade(sample, settings.degrade, rng)
+            sample = replace(sample, points=np.resize(sample.points, (self.inputs.points, 3)))
+
+        # Where photos are mirrored the scene follows, so that left and right mean the same in both.
+        is_mirrored = drawn.variant % 2 == 1 if settings.photo_variants > 1 else rng.random() < 0.5
+        turn, scale = rng.uniform(-1, 1, 2) * (settings.turn, settings.scale)
+        matrix = augment.scene_matrix(mirror=settings.mirror and is_mirrored, turn=turn, scale=1 + scale)
+        return augment.move_scene(sample, matrix), drawn
+
+    def _read(self, index: int, count: int, rng: np.random.Generator) -> Sample:
+        frame = self.dataset.frame(index, color=self.photos != "unused")
+        sample = Sample.draw(frame, count, rng, with_photo=self.photos != "unused")
+        if sample.image is None and self.photos == "required":
+            raise InputError(
+                f"{frame.name} of {self.dataset.root} has no photo, which this model needs. "
+                "Add it, or train a recipe that can do without: bundled, finetune or votenet."
+            )
+        if sample.image is None and self.photos == "optional":
+            # No point projects to this, and every layer still gets a gradient, as several processes require.
+            sample = replace(sample, image=np.zeros((48, 64, 3), dtype=np.uint8))
+        boxes = self.dataset.boxes(index).relevelled(frame.upright_from_camera)
+        boxes_2d = with_boxes_2d(boxes, frame).boxes_2d if count == 0 else np.zeros((len(boxes), 4))
+        assert boxes_2d is not None
+        return replace(
+            sample, boxes=boxes.array, labels=boxes.ids_in(self.dataset.classes), boxes_2d=boxes_2d
+        )
+
+    def _change_photo(self, sample: Sample, drawn: Drawn, rng: np.random.Generator) -> Sample:
+        long_side, short_side = self.inputs.image_limits
+        if self.settings.rescale_photo:
+            sample = augment.mirror_image(sample) if self.settings.mirror and rng.random() < 0.5 else sample
+            return augment.rescale_as_detr(sample, long_side, short_side, rng)
+        if drawn.variant == 0:
+            return fit_to_model(sample, self.inputs)
+        rng = np.random.default_rng([self.seed, 2, *drawn])
+        shrink = rng.uniform(0.7, 1)
+        sample = augment.recolour(sample.fitted(shrink * long_side, shrink * short_side), rng)
+        return augment.mirror_image(sample) if self.settings.mirror and drawn.variant % 2 else sample
+
+
+@lru_cache(maxsize=4)
+def _order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, epoch]).permutation(count)

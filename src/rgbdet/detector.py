@@ -1,0 +1,178 @@
+"""From frames to boxes."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+import torch
+
+from rgbdet import ops
+from rgbdet.checkpoints.catalogue import Yaw
+from rgbdet.checkpoints.load import read_model
+from rgbdet.checkpoints.native import save_model
+from rgbdet.cluster import choose_device
+from rgbdet.data.sample import Sample, collate, fit_to_model, padded_size
+from rgbdet.errors import InputError
+from rgbdet.frame import Frame
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.tiling import merge_tiles
+from rgbdet.models.image.backbone import BackboneUnavailableError
+from rgbdet.models.system import System
+
+logger = logging.getLogger(__name__)
+
+GPU_BATCH = 16
+SAME_OBJECT_IOU = 0.25
+
+
+class Detector:
+    """A model on a device. Call it with a `Frame`, or a list of them, to get `Boxes`."""
+
+    def __init__(self, model: System, name: str = "model") -> None:
+        self.model, self.name = model, name
+        self._no_photo_note = "There is no photo, so these boxes come from the points alone."
+
+    @classmethod
+    def load(
+        cls,
+        model: str | Path | None = None,
+        *,
+        device: str | torch.device | None = None,
+        yaw: Yaw | None = None,
+        points_only_fallback: bool = True,
+    ) -> "Detector":
+        """The bundled model, or a name from `rgbdet models`, a model file, a run's folder or a published `.pth`.
+
+        If a public image backbone cannot be fetched, a model that can do without photos is loaded without it,
+        unless `points_only_fallback` is off.
+        """
+        chosen, stored = choose_device(device), read_model(model, yaw=yaw)
+        name = str(model or "bundled")
+        try:
+            return cls(stored.build().to(chosen), name)
+        except BackboneUnavailableError as error:
+            detector = cls(stored.build_without_image().to(chosen), name)
+            if detector.model.needs_photo or not points_only_fallback:
+                raise
+            detector._no_photo_note = f"These boxes come from the points alone. {error}"
+            return detector
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.model.classes
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @property
+    def uses_photo(self) -> bool:
+        return self.model.image is not None
+
+    @property
+    def is_2d(self) -> bool:
+        """Whether its results have only `boxes_2d`, with NaN for the 3D boxes."""
+        return self.model.is_2d
+
+    def save(self, path: str | Path) -> None:
+        """Writes the model as one safetensors file."""
+        if self.model.settings.image and not self.uses_photo:
+            raise InputError(f"{self.name} was loaded without its image stream, so it cannot be saved whole.")
+        save_model(self.model, path)
+
+    @overload
+    def __call__(self, frames: Frame, *, min_score: float | None = None, seed: int = 0) -> Boxes: ...
+    @overload
+    def __call__(
+        self, frames: Iterable[Frame], *, min_score: float | None = None, seed: int = 0
+    ) -> list[Boxes]: ...
+    def __call__(
+        self, frames: Frame | Iterable[Frame], *, min_score: float | None = None, seed: int = 0
+    ) -> Boxes | list[Boxes]:
+        """Boxes in each frame's upright frame, best first.
+
+        Each object gets one box, with its most probable class, if that scores at least `min_score`; the
+        default is the model's own. With `min_score=0` every box that a benchmark scores is given, once for
+        each class. `seed` decides which points are drawn, and each frame is seeded by itself.
+        """
+        if isinstance(frames, Frame):
+            return next(self.stream([frames], min_score=min_score, seed=seed))
+        return list(self.stream(frames, min_score=min_score, seed=seed))
+
+    def stream(
+        self, frames: Iterable[Frame], *, min_score: float | None = None, seed: int = 0
+    ) -> Iterator[Boxes]:
+        """As a call does, but taking frames only as they are needed: on a GPU, a batch at a time."""
+        if min_score is None:
+            min_score = self.model.settings.selection.default_min_score
+        if not 0 <= min_score <= 1:
+            raise InputError(f"The minimum score is from 0 to 1, not {min_score}.")
+        # Batches gain nothing on a CPU, where one frame's layers stay in the cache.
+        batch_size = GPU_BATCH if self.device.type == "cuda" else 1
+        remaining = iter(frames)
+        while group := list(islice(remaining, batch_size)):
+            tiled = [self._checked(frame).tiles() for frame in group]
+            found = self._detect([tile.frame for tiles in tiled for tile in tiles], seed, batch_size)
+            for frame, tiles in zip(group, tiled, strict=True):
+                boxes = merge_tiles(tiles, list(islice(found, len(tiles))))
+                shown = boxes if min_score == 0 else self._one_box_an_object(boxes[boxes.scores >= min_score])
+                yield replace(shown, notes=self._notes(frame))
+
+    def _detect(self, frames: Sequence[Frame], seed: int, batch_size: int) -> Iterator[Boxes]:
+        pad_to = self.model.settings.inputs.pad_to
+        drawn = ((frame, self._draw(frame, seed)) for frame in frames)
+        # Padding changes what an image stream sees, so only images of one padded size share a batch.
+        for _, alike in groupby(drawn, lambda pair: padded_size(pair[1].image_size, pad_to)):
+            while group := list(islice(alike, batch_size)):
+                with torch.inference_mode():
+                    batch = (
+                        collate([sample for _, sample in group], pad_to)._replace(truth=None).to(self.device)
+                    )
+                    detections = [part.cpu().numpy() for part in self.model.decode(self.model(batch), batch)]
+                for (frame, _), *found in zip(group, *detections, strict=True):
+                    yield self._as_boxes(frame, *found)
+
+    def _checked(self, frame: Frame) -> Frame:
+        if not isinstance(frame, Frame):
+            raise InputError(
+                f"A detector takes a Frame, not a {type(frame).__name__}. Make one with Frame.read()."
+            )
+        if self.model.needs_photo and frame.projection is None:
+            raise InputError(
+                f"{frame.name} has no photo, which {self.name} needs. Give one with --color, "
+                "or use a model that works from points alone: bundled or votenet."
+            )
+        return frame
+
+    def _draw(self, frame: Frame, seed: int) -> Sample:
+        inputs = self.model.settings.inputs
+        sample = Sample.draw(frame, inputs.points, np.random.default_rng(seed), with_photo=self.uses_photo)
+        return fit_to_model(sample, inputs)
+
+    def _as_boxes(self, frame: Frame, boxes: np.ndarray, scores: np.ndarray, kept: np.ndarray) -> Boxes:
+        rows, class_ids = np.nonzero(kept & (self.is_2d or frame.point_count > 0))
+        order = np.argsort(-scores[rows, class_ids], kind="stable")
+        rows, class_ids = rows[order], class_ids[order]
+        array, boxes_2d = boxes[rows].astype(np.float64), None
+        if self.is_2d and frame.color is not None:
+            array, boxes_2d = (
+                np.full((len(rows), 7), np.nan),
+                array * np.tile(frame.color.shape[1::-1], 2) - 0.5,
+            )
+        found_scores = scores[rows, class_ids].astype(np.float64)
+        return Boxes(array, class_ids, found_scores, self.classes, frame.upright_from_camera, boxes_2d)
+
+    def _one_box_an_object(self, boxes: Boxes) -> Boxes:
+        if self.is_2d or len(boxes) < 2:
+            return boxes
+        array, scores = torch.from_numpy(boxes.array), torch.from_numpy(boxes.scores)
+        conflicts = ops.paired_iou(array[:, None], array[None]) > SAME_OBJECT_IOU
+        return boxes[ops.suppress(conflicts[None], scores[None], scores[None] > 0)[0].numpy()]
+
+    def _notes(self, frame: Frame) -> tuple[str, ...]:
+        is_blind = self.model.settings.image is not None and (frame.projection is None or not self.uses_photo)
+        return (*frame.notes, self._no_photo_note) if is_blind else frame.notes

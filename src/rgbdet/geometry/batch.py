@@ -1,0 +1,69 @@
+"""What a model is given."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+@dataclass
+class InputSettings:
+    """How a model wants frames turned into a `Batch`."""
+
+    points: int = 20000
+    """Points drawn from each frame; 0 for a model that takes none."""
+    image_limits: list[int] = field(default_factory=lambda: [1333, 800])
+    """The photo is resized to fit a long and a short side."""
+    pad_to: int = 32
+    """The photo's sides are padded to a multiple of this."""
+    published_pixels: bool = False
+    """Project as DeMF's code does, up to two pixels off, since its weights were trained so."""
+
+
+class Truth(NamedTuple):
+    """True boxes, padded to the longest list in the batch and to at least one."""
+
+    boxes: Tensor
+    """(B, T, 7) in the frame of the points."""
+    labels: Tensor
+    """(B, T) class indices; -1 is padding."""
+    boxes_2d: Tensor
+    """(B, T, 4) left, top, right and bottom as fractions of the unpadded image."""
+
+
+class Batch(NamedTuple):
+    """Frames of equal shapes. Whatever moved the points or the images has also updated `projection`."""
+
+    points: Tensor
+    """(B, N, 4) upright x, y, z and height above the floor, in random order."""
+    images: Tensor
+    """(B, 3, H, W) RGB bytes, padded at the right and bottom. H and W are 0 if no frame has a photo."""
+    image_sizes: Tensor
+    """(B, 2) width and height before padding."""
+    projection: Tensor
+    """(B, 3, 4) from points to pixels of `images`; zero for a frame without a photo."""
+    truth: Truth | None = None
+    frozen_maps: list[Tensor] | None = None
+    """The frozen image layers' output for `images`, where that is already known."""
+
+    def to(self, device: torch.device) -> "Batch":
+        points, images, sizes, projection = (part.to(device, non_blocking=True) for part in self[:4])
+        truth = self.truth and Truth(*(part.to(device, non_blocking=True) for part in self.truth))
+        return self._replace(
+            points=points, images=images, image_sizes=sizes, projection=projection, truth=truth
+        )
+
+    def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Where (B, M, 3) positions fall in their unpadded images, and whether the photo shows them.
+
+        The places are (B, M, 2) fractions of the width and height, clamped to the image's edges.
+        """
+        # Not a matrix product, which autocast and TF32 would round.
+        scaled = (positions[:, :, None] * self.projection[:, None, :, :3]).sum(-1) + self.projection[
+            :, None, :, 3
+        ]
+        depth = scaled[..., 2:]
+        places = (scaled[..., :2] / depth.clamp(min=1e-3) + 0.5) / self.image_sizes[:, None].clamp(min=1)
+        is_seen = ((places >= 0) & (places <= 1) & (depth > 1e-3)).all(-1)
+        return places.clamp(0, 1), is_seen

@@ -1,0 +1,109 @@
+"""Deformable attention, and the transformer layers built on it."""
+
+from math import tau
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rgbdet import ops
+from rgbdet.models.image.features import ImageFeatures
+from rgbdet.models.layers import Linear, at_least_float32
+
+
+class DeformableAttention(nn.Module):
+    """Each query reads a few learnt places around its reference point, on every level of the image."""
+
+    def __init__(self, width: int, image_width: int, heads: int, levels: int, samples: int) -> None:
+        super().__init__()
+        self.layout = (heads, levels, samples)
+        self.offsets = Linear(width, heads * levels * samples * 2)
+        self.weights = Linear(width, heads * levels * samples)
+        self.values = Linear(image_width, width)
+        self.output = Linear(width, width)
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+        nn.init.xavier_uniform_(self.values.weight)
+        nn.init.xavier_uniform_(self.output.weight)
+        # Each head starts by looking along its own direction, one cell further with each sample.
+        angles = torch.arange(heads) * (tau / heads)
+        directions = functional.normalize(
+            torch.stack([angles.cos(), angles.sin()], dim=-1), p=torch.inf, dim=-1
+        )
+        grid = directions[:, None, None] * torch.arange(1, samples + 1)[:, None]
+        self.offsets.bias.detach().copy_(grid.expand(-1, levels, -1, -1).flatten())
+
+    def forward(self, queries: Tensor, references: Tensor, image: ImageFeatures) -> Tensor:
+        """(B, Q, C) queries, at (B, Q, 2) fractions of the unpadded image."""
+        values = self.values(image.tokens).masked_fill(image.is_padding[..., None], 0)
+        places, weights = self.samples(queries, references, image)
+        return self.output(
+            ops.deformable_attention(
+                values.unflatten(-1, (self.layout[0], -1)), image.shapes, places, weights
+            )
+        )
+
+    def samples(self, queries: Tensor, references: Tensor, image: ImageFeatures) -> tuple[Tensor, Tensor]:
+        """The places and weights that `ops.deformable_attention` takes."""
+        offsets = at_least_float32(self.offsets(queries)).unflatten(-1, (*self.layout, 2))
+        cell_sizes = (1 / image.level_sizes)[:, None].expand(*self.layout, 2).contiguous()
+        places = torch.addcmul(image.on_levels(references)[:, :, None, :, None], offsets, cell_sizes)
+        logits = at_least_float32(self.weights(queries)).unflatten(-1, (self.layout[0], -1))
+        return places, logits.softmax(-1).unflatten(-1, self.layout[1:])
+
+
+class Residual(nn.Module):
+    """Adds an update, with dropout, and normalises."""
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout, self.norm = nn.Dropout(dropout), nn.LayerNorm(width)
+
+    def forward(self, rows: Tensor, update: Tensor) -> Tensor:
+        return self.norm(rows + self.dropout(update))
+
+
+class FeedForward(nn.Module):
+    """A transformer layer's last step, with its residual sum and norm."""
+
+    def __init__(self, width: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.widen, self.narrow = Linear(width, hidden), Linear(hidden, width)
+        self.dropout, self.add = nn.Dropout(dropout), Residual(width, dropout)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.add(rows, self.narrow(self.dropout(self.widen(rows, relu=True))))
+
+
+class DecoderLayer(nn.Module):
+    """Self-attention among queries, deformable attention to the image, and a feed-forward step."""
+
+    def __init__(
+        self, width: int, hidden: int, dropout: float, cross_attention: DeformableAttention | None
+    ) -> None:
+        super().__init__()
+        self.self_attention = nn.MultiheadAttention(width, 8, dropout, batch_first=True)
+        self.add_self = Residual(width, dropout)
+        self.cross_attention = cross_attention
+        self.add_cross = Residual(width, dropout) if cross_attention else nn.Identity()
+        self.feed_forward = FeedForward(width, hidden, min(dropout, 0.1))
+
+    def forward(
+        self,
+        queries: Tensor,
+        embedding: Tensor,
+        references: Tensor,
+        image: ImageFeatures | None,
+        reads: Tensor | None = None,
+    ) -> Tensor:
+        """`reads` is (B, Q): which queries take anything from the image. With no image, none does."""
+        placed = queries + embedding
+        queries = self.add_self(queries, self.self_attention(placed, placed, queries, need_weights=False)[0])
+        if self.cross_attention:
+            evidence = (
+                self.cross_attention(queries + embedding, references, image)
+                if image
+                else torch.zeros_like(queries)
+            )
+            queries = self.add_cross(queries, evidence if reads is None else evidence * reads[..., None])
+        return self.feed_forward(queries)

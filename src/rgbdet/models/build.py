@@ -1,0 +1,66 @@
+"""From settings to a model."""
+
+from collections.abc import Sequence
+
+from rgbdet.errors import InputError
+from rgbdet.models.deformable_detr import DeformableDetr
+from rgbdet.models.settings import ModelSettings
+from rgbdet.models.system import System
+from rgbdet.models.votenet import VoteNet
+
+
+def build_model(settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False) -> System:
+    """An untrained model. `pretrained` starts a backbone that is to be trained from timm's weights."""
+    _check(settings)
+    return (
+        DeformableDetr(settings, classes, pretrained=pretrained)
+        if settings.detr
+        else VoteNet(settings, classes)
+    )
+
+
+def _check(settings: ModelSettings) -> None:
+    """Refuses settings that do not fit together, by their names in a recipe."""
+    image, fusion, points, limits = (
+        settings.image,
+        settings.fusion,
+        settings.points,
+        settings.inputs.image_limits,
+    )
+    counts = [level.count for level in points.levels]
+    rules = {
+        "inputs.image_limits is a long and then a short side": len(limits) == 2
+        and limits[0] >= limits[1] > 0,
+        "inputs.points is 0 for a 2D detector, and only then": (settings.inputs.points > 0)
+        != bool(settings.detr),
+        "detr needs an image with encoder_layers": not settings.detr or (image and image.encoder_layers > 0),
+        "vote_mapping needs an image": image or not settings.vote_mapping,
+        "an image needs fusion, vote_mapping or detr": not image
+        or fusion
+        or settings.vote_mapping
+        or settings.detr,
+        "points.levels needs two or more, with falling counts of at least 3": len(counts) > 1
+        and counts == sorted(counts, reverse=True)
+        and counts[-1] >= 3,
+        "points.candidates.count must be from 2 to the second level's": 2
+        <= points.candidates.count
+        <= max(counts[1:], default=0),
+    }
+    if image and image.encoder_layers:
+        rules["image.width must be a multiple of 32 and of image.heads"] = _divides(
+            image.width, 32, image.heads
+        )
+    if fusion:
+        rules["fusion.layers and fusion.samples must be at least 1"] = min(fusion.layers, fusion.samples) >= 1
+        rules["the candidates' last width must be a multiple of 8 and of fusion.heads"] = _divides(
+            points.candidates.widths[-1], 8, fusion.heads
+        )
+    if fusion and image:
+        in_range = all(0 <= level < image.level_count for level in fusion.levels or ())
+        rules[f"fusion.levels must be from 0 to {image.level_count - 1}"] = in_range
+    if broken := [rule for rule, holds in rules.items() if not holds]:
+        raise InputError(f"The model's settings do not fit together: {'; '.join(broken)}.")
+
+
+def _divides(width: int, *divisors: int) -> bool:
+    return all(divisor > 0 and width % divisor == 0 for divisor in divisors)

@@ -1,0 +1,87 @@
+"""Deformable DETR: the 2D detector whose backbone and encoder become DeMF's image stream."""
+
+from collections.abc import Sequence
+from math import log
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.attention import DecoderLayer, DeformableAttention
+from rgbdet.models.heads.set_loss import corners, set_losses
+from rgbdet.models.image.stream import EncodedStream
+from rgbdet.models.layers import ExactLinear, Linear
+from rgbdet.models.settings import ModelSettings
+from rgbdet.models.system import Detections, System
+
+DETECTIONS = 100
+
+
+class DetrOutputs(NamedTuple):
+    logits: Tensor
+    """(layers, B, queries, classes)"""
+    boxes: Tensor
+    """(layers, B, queries, 4) centres and sizes, as fractions of the unpadded image."""
+
+
+class DeformableDetr(System):
+    image: EncodedStream
+
+    def __init__(self, settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False) -> None:
+        super().__init__(settings, classes)
+        image, detr = settings.image, settings.detr
+        assert image is not None and detr is not None
+        width = image.width
+        self.image = EncodedStream(image, pretrained=pretrained, dropout=detr.dropout)
+        self.queries = nn.Parameter(torch.randn(detr.queries, 2 * width))
+        self.reference = ExactLinear(width, 2)
+        attentions = (
+            DeformableAttention(width, width, image.heads, image.level_count, image.samples)
+            for _ in range(detr.layers)
+        )
+        self.layers = nn.ModuleList(
+            DecoderLayer(width, image.hidden, detr.dropout, attention) for attention in attentions
+        )
+        self.classifier = ExactLinear(width, len(classes))
+        self.box_mlp = nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, width), nn.ReLU())
+        self.regressor = ExactLinear(width, 4)
+        self._initialise()
+
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        for part in (self.image.neck, self.image.encoder.layers, self.layers, self.reference):
+            for name, parameter in part.named_parameters():
+                if parameter.ndim > 1 and not name.endswith(("offsets.weight", "weights.weight")):
+                    nn.init.xavier_uniform_(parameter)
+        self.reference.bias.zero_()
+        self.classifier.bias.fill_(-log(99))
+        self.regressor.weight.zero_()
+        self.regressor.bias.copy_(torch.tensor([0, 0, -2, -2]))
+
+    def forward(self, batch: Batch) -> DetrOutputs:
+        image = self.image(batch)
+        embedding, queries = self.queries.expand(len(batch.images), -1, -1).chunk(2, dim=-1)
+        references = self.reference(embedding).sigmoid()
+        by_layer = []
+        for layer in self.layers:
+            queries = layer(queries, embedding, references, image)
+            by_layer.append(queries)
+        features = torch.stack(by_layer)
+        start = torch.cat([references.logit(eps=1e-5), torch.zeros_like(references)], dim=-1)
+        return DetrOutputs(
+            self.classifier(features), (self.regressor(self.box_mlp(features)) + start).sigmoid()
+        )
+
+    def losses(self, outputs: DetrOutputs, batch: Batch) -> dict[str, Tensor]:
+        assert batch.truth is not None
+        return set_losses(outputs.logits, outputs.boxes, batch.truth)
+
+    def decode(self, outputs: DetrOutputs, batch: Batch) -> Detections:
+        scores = outputs.logits[-1].sigmoid()
+        best = scores.flatten(1).topk(min(DETECTIONS, scores[0].numel())).indices
+        kept = torch.zeros_like(scores, dtype=torch.bool).flatten(1).scatter(1, best, True)
+        return Detections(corners(outputs.boxes[-1]).clamp(0, 1), scores, kept.view_as(scores))
+
+    def row_names(self) -> dict[str, list[str]]:
+        return {f"classifier.{leaf}": list(self.classes) for leaf in ("weight", "bias")}

@@ -1,0 +1,1 @@
+"""Where points meet the image."""

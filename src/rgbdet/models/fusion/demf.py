@@ -1,0 +1,88 @@
+"""DeMF: deformable attention from a point stream's candidates to the image."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol, TypeVar
+
+from torch import Tensor, nn
+
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.attention import DecoderLayer, DeformableAttention
+from rgbdet.models.image.features import ImageFeatures
+from rgbdet.models.layers import ExactLinear, Linear
+from rgbdet.models.settings import FusionSettings, ImageSettings
+
+
+class DescribesBoxes(Protocol):
+    @property
+    def description(self) -> Tensor:
+        """(B, M, description_width) numbers that tell the next layer of each candidate's box."""
+
+
+Predicted = TypeVar("Predicted", bound=DescribesBoxes)
+
+
+class BoxEmbedding(nn.Module):
+    def __init__(self, description_width: int, width: int) -> None:
+        super().__init__()
+        self.first, self.norm, self.last = (
+            ExactLinear(description_width, width),
+            nn.BatchNorm1d(width),
+            Linear(width, width),
+        )
+
+    def forward(self, description: Tensor) -> Tensor:
+        return self.last(self.norm(self.first(description.flatten(0, 1))).relu()).unflatten(
+            0, description.shape[:2]
+        )
+
+
+class Demf(nn.Module):
+    """Works with any point stream that gives candidates: features of `width`, positions, and heads for them.
+
+    With no image stream, the layers have self-attention only.
+    """
+
+    def __init__(
+        self, settings: FusionSettings, width: int, image: ImageSettings | None, description_width: int = 6
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.embeddings = nn.ModuleList(
+            BoxEmbedding(description_width, width) for _ in range(settings.layers)
+        )
+        self.layers = nn.ModuleList(
+            DecoderLayer(width, settings.hidden, settings.dropout, image and self._attention(width, image))
+            for _ in range(settings.layers)
+        )
+        self.reference = ExactLinear(width, 2) if image and settings.reference == "predicted" else None
+
+    def _attention(self, width: int, image: ImageSettings) -> DeformableAttention:
+        levels = len(self.settings.levels or range(image.level_count))
+        attention = DeformableAttention(
+            width, image.width, self.settings.heads, levels, self.settings.samples
+        )
+        attention.offsets.requires_grad_(self.settings.learn_offsets)
+        return attention
+
+    def forward(
+        self,
+        features: Tensor,
+        positions: Tensor,
+        heads: Iterable[Callable[[Tensor, Tensor], Predicted]],
+        image: ImageFeatures | None,
+        batch: Batch,
+    ) -> list[Predicted]:
+        """One prediction from each head: the first from the candidates as they came, then one a layer."""
+        references, is_seen = batch.project(positions)
+        if self.reference:
+            references = self.reference(features).sigmoid()
+        if image and self.settings.levels:
+            image = image.only(self.settings.levels)
+        reads = is_seen if self.settings.outside == "ignore" else None
+
+        first_head, *later_heads = heads
+        predictions = [first_head(features, positions)]
+        for embed, layer, head in zip(self.embeddings, self.layers, later_heads, strict=True):
+            features = layer(features, embed(predictions[-1].description.detach()), references, image, reads)
+            predictions.append(head(features, positions))
+        return predictions

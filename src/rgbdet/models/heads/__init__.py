@@ -1,0 +1,1 @@
+"""From candidates to boxes, with their targets and losses."""

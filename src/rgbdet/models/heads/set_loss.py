@@ -1,0 +1,64 @@
+"""DETR's loss: each true 2D box is matched to one query, separately for each decoder layer."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rgbdet.geometry.batch import Truth
+
+
+def corners(boxes: Tensor) -> Tensor:
+    """Left, top, right and bottom, from centres and sizes."""
+    centre, size = boxes.chunk(2, dim=-1)
+    return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
+
+
+def set_losses(logits: Tensor, boxes: Tensor, truth: Truth) -> dict[str, Tensor]:
+    """Sums over the layers of (layers, B, Q, classes) logits and (layers, B, Q, 4) centres and sizes."""
+    is_true = (truth.labels >= 0) & (truth.boxes_2d[..., 2:] > truth.boxes_2d[..., :2]).all(-1)
+    true = truth.boxes_2d.nan_to_num()[None, :, None]
+    true_centred = torch.cat([(true[..., :2] + true[..., 2:]) / 2, true[..., 2:] - true[..., :2]], dim=-1)
+
+    # Each term for every pair of a query and a true box. The matched pairs' costs are then the loss.
+    as_object, as_background = _focal(logits, 0.25), _focal(-logits, 0.75)
+    costs = {
+        "class": 2
+        * (as_object - as_background).take_along_dim(truth.labels.clamp(min=0)[None, :, None], dim=-1),
+        "box": 5 * (boxes[..., None, :] - true_centred).abs().sum(-1),
+        "iou": 2 * (1 - _generalised_iou(corners(boxes)[..., None, :], true)),
+    }
+    matched = match(torch.stack(list(costs.values())).sum(0), is_true)
+    totals = {name: torch.where(matched, cost, 0).sum() for name, cost in costs.items()}
+    totals["class"] = totals["class"] + 2 * as_background.sum()
+    return {name: total / is_true.sum().clamp(min=1) for name, total in totals.items()}
+
+
+def match(costs: Tensor, is_true: Tensor) -> Tensor:
+    """(layers, B, Q, T) the cheapest one-to-one pairs. This is the loss's only trip to the host."""
+    from scipy.optimize import linear_sum_assignment
+
+    # A cost that is not finite is left for the training loop to report.
+    host_costs, host_is_true = costs.detach().nan_to_num(0, 0, 0).cpu().numpy(), is_true.cpu().numpy()
+    matched = np.zeros(costs.shape, dtype=bool)
+    for layer, frame in np.ndindex(costs.shape[:2]):
+        columns = np.flatnonzero(host_is_true[frame])
+        queries, chosen = linear_sum_assignment(host_costs[layer, frame][:, columns])
+        matched[layer, frame, queries, columns[chosen]] = True
+    return torch.from_numpy(matched).to(costs.device)
+
+
+def _focal(logits: Tensor, weight: float) -> Tensor:
+    return -weight * (-logits).sigmoid().square() * functional.logsigmoid(logits)
+
+
+def _generalised_iou(a: Tensor, b: Tensor) -> Tensor:
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        width, height = (high - low).clamp(min=0).unbind(-1)
+        return width * height
+
+    (a_low, a_high), (b_low, b_high) = a.chunk(2, dim=-1), b.chunk(2, dim=-1)
+    shared = area(a_low.maximum(b_low), a_high.minimum(b_high))
+    union = (area(a_low, a_high) + area(b_low, b_high) - shared).clamp(min=1e-9)
+    hull = area(a_low.minimum(b_low), a_high.maximum(b_high)).clamp(min=1e-9)
+    return shared / union - (hull - union) / hull

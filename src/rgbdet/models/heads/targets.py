@@ -1,0 +1,57 @@
+"""What seeds should vote for and candidates should predict, for a whole batch at once."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rgbdet import ops
+from rgbdet.geometry.batch import Truth
+
+POSITIVE_WITHIN = 0.3
+NEGATIVE_BEYOND = 0.6
+
+
+class Assignment(NamedTuple):
+    """Each of (B, M) candidates with the true box whose centre is nearest."""
+
+    boxes: Tensor
+    labels: Tensor
+    is_positive: Tensor
+    is_negative: Tensor
+
+    def mean_over_positives(self, values: Tensor) -> Tensor:
+        return masked_mean(values, self.is_positive)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of `values` where `mask` holds, summed over any further axis; 0 if it holds nowhere."""
+    totals = values.sum(-1) if values.ndim > mask.ndim else values
+    return torch.where(mask, totals, 0).sum() / (mask.sum() + 1e-6)
+
+
+def vote_targets(seeds: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
+    """(B, N, 3, 3) three centres that each seed may vote for, and (B, N) whether it lies in any box.
+
+    They are those of the first, second and last box that hold it; the first stands in for any that is missing.
+    """
+    holds = ops.points_in_boxes(seeds, truth.boxes) & (truth.labels >= 0)[..., None]
+    rank, count = holds.cumsum(1) * holds, holds.sum(1, keepdim=True)
+    wanted = [torch.ones_like(count), count.clamp(max=2), torch.where(count > 2, count, 1)]
+    index = torch.stack([(rank == nth).byte().argmax(1) for nth in wanted], dim=-1)
+    return ops.gather_rows(truth.boxes[..., :3], index), count[:, 0] > 0
+
+
+def assign(candidates: Tensor, truth: Truth, *, must_be_inside: bool) -> Assignment:
+    """Positives are near a true centre and negatives far from all. Near but outside the box may be negative."""
+    squared = (candidates.detach()[:, :, None] - truth.boxes[:, None, :, :3]).square().sum(-1)
+    nearest, index = squared.masked_fill(truth.labels[:, None] < 0, torch.inf).min(dim=-1)
+    distance = (nearest + 1e-6).sqrt()
+    is_positive = is_near = distance < POSITIVE_WITHIN
+    if must_be_inside:
+        is_positive = (
+            is_near & ops.points_in_boxes(candidates.detach(), truth.boxes).gather(1, index[:, None])[:, 0]
+        )
+    is_negative = (distance > NEGATIVE_BEYOND) | (is_near & ~is_positive)
+    labels = truth.labels.gather(1, index).clamp(min=0)
+    return Assignment(ops.gather_rows(truth.boxes, index), labels, is_positive, is_negative)

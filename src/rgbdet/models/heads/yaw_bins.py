@@ -1,0 +1,36 @@
+"""Yaw as one of twelve bins and a residual: 12 logits, then 12 residuals in half bins."""
+
+from math import tau
+
+from torch import Tensor
+from torch.nn import functional
+
+from rgbdet.models.heads.targets import Assignment
+
+BINS = 12
+CHANNELS = 2 * BINS
+_WIDTH = tau / BINS
+
+
+def encode(yaw: Tensor) -> tuple[Tensor, Tensor]:
+    shifted = (yaw % tau + _WIDTH / 2) % tau
+    index = (shifted / _WIDTH).long().clamp(max=BINS - 1)
+    return index, 2 * (shifted / _WIDTH - index) - 1
+
+
+def decode(code: Tensor) -> Tensor:
+    """(..., 1) yaw in [-pi, pi)."""
+    index = code[..., :BINS].argmax(-1, keepdim=True)
+    yaw = (index + code[..., BINS:].gather(-1, index) / 2) * _WIDTH
+    return (yaw + tau / 2) % tau - tau / 2
+
+
+def losses(code: Tensor, assigned: Assignment) -> dict[str, Tensor]:
+    index, residual = encode(assigned.boxes[..., 6])
+    wrong_bin = functional.cross_entropy(code[..., :BINS].transpose(1, 2), index, reduction="none")
+    predicted = code[..., BINS:].gather(-1, index[..., None])[..., 0]
+    error = functional.smooth_l1_loss(predicted, residual, reduction="none")
+    return {
+        "yaw_bin": assigned.mean_over_positives(wrong_bin),
+        "yaw_residual": 10 * assigned.mean_over_positives(error),
+    }

@@ -1,0 +1,1 @@
+"""Image streams: from photos to maps of features."""

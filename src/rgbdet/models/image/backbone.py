@@ -1,0 +1,106 @@
+"""Any timm model as a source of feature maps."""
+
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rgbdet.errors import InputError
+from rgbdet.models.layers import Linear
+from rgbdet.models.settings import ImageSettings
+
+logger = logging.getLogger(__name__)
+
+# What lets each family of transformers take images of any size.
+_ANY_SIZE = {
+    "vision_transformer": {"dynamic_img_size": True},
+    "deit": {"dynamic_img_size": True},
+    "eva": {"dynamic_img_size": True},
+    "swin_transformer": {"strict_img_size": False},
+}
+
+
+class BackboneUnavailableError(InputError):
+    """Pre-trained weights are neither cached nor to be had."""
+
+
+class Backbone(nn.Module):
+    """Takes bytes. Its batch norms always use their running statistics, and are never trained."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, settings: ImageSettings, *, pretrained: bool) -> None:
+        import timm
+
+        super().__init__()
+        name = settings.backbone
+        # Only timm's own names: a model file must not be able to point at any other source.
+        if not timm.is_model(name) or ":" in name:
+            raise InputError(
+                f"{name!r} is not a timm model. Choose an image backbone from timm.list_pretrained()."
+            )
+        options: dict[str, Any] = {"features_only": True, "out_indices": tuple(settings.stages)}
+        for family, any_size in _ANY_SIZE.items():
+            options |= any_size if timm.models.is_model_in_modules(name, [family]) else {}
+        if pretrained:
+            options["pretrained_cfg_overlay"] = {"file": fetch_weights(name), "custom_load": False}
+        self.network: Any = timm.create_model(name, pretrained=pretrained, **options).eval()
+        self.widths: list[int] = self.network.feature_info.channels()
+        for statistic in ("mean", "std"):
+            values = 255 * torch.tensor(self.network.pretrained_cfg[statistic])
+            self.register_buffer(statistic, values[:, None, None], persistent=False)
+        for module in self.network.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.requires_grad_(False)
+            elif type(module) is nn.Linear:
+                module.__class__ = Linear
+
+    def train(self, mode: bool = True) -> "Backbone":
+        return super().train(False)
+
+    def freeze_first_stage(self) -> None:
+        """Stops training the layers up to a quarter of the image's size, as 2D detectors do."""
+        early = [stage["module"] for stage in self.network.feature_info.info if stage["reduction"] <= 4]
+        names = [name for name, _ in self.network.named_children()]
+        if early and (last := early[-1].replace(".", "_")) in names:
+            for name in names[: names.index(last) + 1]:
+                self.network.get_submodule(name).requires_grad_(False)
+
+    def normalised(self, images: Tensor, sizes: Tensor) -> Tensor:
+        """The network's input, whose padding is zero after normalising."""
+        columns, rows = (
+            torch.arange(side, device=images.device) for side in (images.shape[3], images.shape[2])
+        )
+        is_photo = (columns < sizes[:, 0, None, None, None]) & (rows[:, None] < sizes[:, 1, None, None, None])
+        return ((images - self.mean) / self.std * is_photo).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
+        maps = self.network(self.normalised(images, sizes))
+        is_channels_last = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
+        return [level.permute(0, 3, 1, 2) if is_channels_last else level for level in maps]
+
+
+def fetch_weights(name: str) -> str:
+    """The path of a timm model's weights. Once they are cached, this does not touch the network."""
+    import huggingface_hub
+    import timm
+
+    try:
+        published = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        published = None
+    if published is None or not published.hf_hub_id:
+        raise InputError(f"timm has no pre-trained weights for {name!r}. Choose from timm.list_pretrained().")
+    cached = huggingface_hub.try_to_load_from_cache(published.hf_hub_id, "model.safetensors")
+    if isinstance(cached, str):
+        return cached
+    logger.info("Fetching the image backbone %s. This happens once.", published.hf_hub_id)
+    try:
+        return huggingface_hub.hf_hub_download(published.hf_hub_id, "model.safetensors")
+    except Exception as error:  # Which ones the hub raises depends on its version's HTTP client.
+        raise BackboneUnavailableError(
+            f"The image backbone {published.hf_hub_id} is not cached and could not be fetched "
+            f"({type(error).__name__}). Run once with access to huggingface.co, or copy its cache here."
+        ) from error

@@ -1,0 +1,62 @@
+"""Deformable DETR's neck and encoder."""
+
+from collections.abc import Sequence
+from math import tau
+
+import torch
+from torch import Tensor, nn
+
+from rgbdet.models.attention import DeformableAttention, FeedForward, Residual
+from rgbdet.models.image.features import ImageFeatures
+from rgbdet.models.settings import ImageSettings
+
+
+class Neck(nn.Module):
+    """Brings the backbone's maps to one width, and adds a level at half the size of the last."""
+
+    def __init__(self, widths_in: Sequence[int], width: int) -> None:
+        super().__init__()
+        convolutions = [nn.Conv2d(width_in, width, 1, bias=False) for width_in in widths_in]
+        convolutions.append(nn.Conv2d(widths_in[-1], width, 3, stride=2, padding=1, bias=False))
+        self.levels = nn.ModuleList(nn.Sequential(conv, nn.GroupNorm(32, width)) for conv in convolutions)
+
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return [level(source) for level, source in zip(self.levels, [*maps, maps[-1]], strict=True)]
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, settings: ImageSettings, dropout: float) -> None:
+        super().__init__()
+        self.attention = DeformableAttention(
+            settings.width, settings.width, settings.heads, settings.level_count, settings.samples
+        )
+        self.add = Residual(settings.width, dropout)
+        self.feed_forward = FeedForward(settings.width, settings.hidden, dropout)
+
+    def forward(self, image: ImageFeatures, position: Tensor, centres: Tensor) -> Tensor:
+        return self.feed_forward(
+            self.add(image.tokens, self.attention(image.tokens + position, centres, image))
+        )
+
+
+class Encoder(nn.Module):
+    """Layers in which every cell attends around its own place."""
+
+    def __init__(self, settings: ImageSettings, dropout: float) -> None:
+        super().__init__()
+        self.level_embedding = nn.Parameter(torch.randn(settings.level_count, settings.width))
+        self.layers = nn.ModuleList(EncoderLayer(settings, dropout) for _ in range(settings.encoder_layers))
+
+    def forward(self, image: ImageFeatures) -> ImageFeatures:
+        centres = image.cell_centres()
+        position = _sine_code(centres, image.tokens.shape[-1]) + image.per_token(self.level_embedding[None])
+        for layer in self.layers:
+            image = image._replace(tokens=layer(image, position, centres))
+        return image
+
+
+def _sine_code(places: Tensor, width: int) -> Tensor:
+    """(..., width) from (..., 2) fractions: y and then x, each as pairs of a sine and a cosine."""
+    periods = 10000 ** (torch.arange(width // 4, dtype=places.dtype, device=places.device) / (width // 4))
+    angles = (tau * places.flip(-1))[..., None] / periods
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-3)

@@ -1,0 +1,83 @@
+"""The two image streams. Each has a first part that 3D training leaves frozen, and whose output can be kept."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.image.backbone import Backbone
+from rgbdet.models.image.encoder import Encoder, Neck
+from rgbdet.models.image.features import ImageFeatures
+from rgbdet.models.layers import Linear
+from rgbdet.models.settings import ImageSettings
+
+
+class ImageStream(nn.Module, ABC):
+    @abstractmethod
+    def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
+        """(B, C, H, W) maps, from a `Batch`'s images and their sizes."""
+
+    @abstractmethod
+    def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures: ...
+
+    def forward(self, batch: Batch) -> ImageFeatures | None:
+        """None if no frame has a photo."""
+        if batch.images.numel() == 0:
+            return None
+        maps = batch.frozen_maps or self.frozen_maps(batch.images, batch.image_sizes)
+        return self.features(maps, _photo_shares(batch.images, batch.image_sizes))
+
+
+class EncodedStream(ImageStream):
+    """DeMF's: a backbone and a deformable encoder, which are trained as part of Deformable DETR."""
+
+    def __init__(self, settings: ImageSettings, *, pretrained: bool = False, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.backbone = Backbone(settings, pretrained=pretrained)
+        self.backbone.freeze_first_stage()
+        self.neck = Neck(self.backbone.widths, settings.width)
+        self.encoder = Encoder(settings, dropout)
+
+    def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
+        maps = self.neck(self.backbone(images, sizes))
+        return self.encoder(self.features(maps, _photo_shares(images, sizes))).maps()
+
+    def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
+        return ImageFeatures.from_maps(maps, photo_shares, whole_cells=True)
+
+
+class PublicStream(ImageStream):
+    """A frozen pre-trained backbone, with one learnt projection for each level."""
+
+    def __init__(self, settings: ImageSettings) -> None:
+        super().__init__()
+        self.backbone = Backbone(settings, pretrained=True).requires_grad_(False)
+        self.projections = nn.ModuleList(
+            nn.Sequential(Linear(width, settings.width), nn.LayerNorm(settings.width))
+            for width in self.backbone.widths
+        )
+
+    def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
+        # Backbones' inner scales differ by orders of magnitude, and some overflow half precision.
+        cells = (level.permute(0, 2, 3, 1) for level in self.backbone(images, sizes))
+        return [functional.layer_norm(level, level.shape[-1:]).permute(0, 3, 1, 2) for level in cells]
+
+    def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
+        projected = [
+            projection(level.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+            for projection, level in zip(self.projections, maps, strict=True)
+        ]
+        return ImageFeatures.from_maps(projected, photo_shares, whole_cells=False)
+
+
+def frozen_stream(settings: ImageSettings) -> ImageStream:
+    """The stream of a 3D model."""
+    return (
+        EncodedStream(settings).requires_grad_(False) if settings.encoder_layers else PublicStream(settings)
+    )
+
+
+def _photo_shares(images: Tensor, sizes: Tensor) -> Tensor:
+    return torch.stack([sizes[:, 0] / images.shape[3], sizes[:, 1] / images.shape[2]], dim=-1)

@@ -1,0 +1,1 @@
+"""Point streams: from clouds to candidates."""

@@ -1,0 +1,122 @@
+"""Everything that decides a model's shape. These are a recipe's `model` keys, and are stored with weights.
+
+The defaults are mmdetection3d's VoteNet and the DeMF paper's parts. Stored models rely on them: a new
+setting's default must be the behaviour from before it existed.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rgbdet.geometry.batch import InputSettings
+
+
+@dataclass
+class AbstractionSettings:
+    """One set abstraction: `count` centres, each pooling `neighbours` points within `radius` metres."""
+
+    count: int
+    radius: float
+    neighbours: int
+    widths: list[int]
+    pool_early: bool = False
+    """Pool after the first linear map, so that the layers run once a centre and not once a neighbour."""
+
+
+@dataclass
+class PointSettings:
+    """PointNet++ and voting."""
+
+    levels: list[AbstractionSettings] = field(
+        default_factory=lambda: [
+            AbstractionSettings(2048, 0.2, 64, [64, 64, 128]),
+            AbstractionSettings(1024, 0.4, 32, [128, 128, 256]),
+            AbstractionSettings(512, 0.8, 16, [128, 128, 256]),
+            AbstractionSettings(256, 1.2, 16, [128, 128, 256]),
+        ]
+    )
+    """The second level's centres are the seeds."""
+    seed_width: int = 256
+    candidates: AbstractionSettings = field(
+        default_factory=lambda: AbstractionSettings(256, 0.3, 16, [128] * 3)
+    )
+    sample_in_training: Literal["seeds", "votes"] = "seeds"
+    """Which positions the candidates are spread over in training. In detection it is always the seeds."""
+
+
+@dataclass
+class HeadSettings:
+    coding: Literal["size_bins", "face_distances", "direct", "solid"] = "size_bins"
+    width: int = 128
+
+
+@dataclass
+class ImageSettings:
+    backbone: str = "resnet50.tv_in1k"
+    """A timm model."""
+    stages: list[int] = field(default_factory=lambda: [-3, -2, -1])
+    """Which of its outputs are the levels."""
+    width: int = 256
+    encoder_layers: int = 6
+    """With none, the pre-trained backbone is used frozen and by name, and needs no 2D stage."""
+    heads: int = 8
+    samples: int = 4
+    hidden: int = 1024
+
+    @property
+    def level_count(self) -> int:
+        """The encoder's neck adds a level."""
+        return len(self.stages) + (self.encoder_layers > 0)
+
+
+@dataclass
+class FusionSettings:
+    """DeMF."""
+
+    layers: int = 1
+    heads: int = 8
+    samples: int = 2
+    levels: list[int] | None = None
+    """The image levels that it reads, finest first; None for all."""
+    hidden: int = 1024
+    dropout: float = 0.4
+    learn_offsets: bool = True
+    """Otherwise the samples stay on their starting grid."""
+    reference: Literal["projected", "predicted"] = "projected"
+    outside: Literal["clamp", "ignore"] = "clamp"
+    """What a candidate that the photo does not show reads: the image's edge, or nothing."""
+    ensemble: bool = True
+    """Pool every layer's boxes. Otherwise the last layer's are used alone."""
+
+
+@dataclass
+class DetrSettings:
+    """Deformable DETR's decoder."""
+
+    queries: int = 300
+    layers: int = 6
+    dropout: float = 0.1
+
+
+@dataclass
+class SelectionSettings:
+    """From every candidate's box to detections."""
+
+    min_points: int = 6
+    max_overlap: float = 0.25
+    min_objectness: float = 0.05
+    default_min_score: float = 0.5
+    """What a person is shown unless they ask otherwise."""
+
+
+@dataclass
+class ModelSettings:
+    inputs: InputSettings = field(default_factory=InputSettings)
+    points: PointSettings = field(default_factory=PointSettings)
+    head: HeadSettings = field(default_factory=HeadSettings)
+    image: ImageSettings | None = None
+    vote_mapping: bool = False
+    fusion: FusionSettings | None = None
+    """With no `image`, its layers have self-attention only."""
+    detr: DetrSettings | None = None
+    """Makes the model a 2D detector on `image`, with no point stream."""
+    selection: SelectionSettings = field(default_factory=SelectionSettings)

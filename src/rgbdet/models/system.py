@@ -1,0 +1,64 @@
+"""What detection, training and saving ask of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.image.stream import ImageStream
+from rgbdet.models.settings import ModelSettings
+
+
+class Detections(NamedTuple):
+    """A batch's result, in shapes that do not depend on the scene."""
+
+    boxes: Tensor
+    """(B, M, 7); from a 2D detector (B, M, 4) corners, as fractions of the unpadded image."""
+    scores: Tensor
+    """(B, M, classes)"""
+    kept: Tensor
+    """(B, M, classes): which pairs of a box and a class are detections."""
+
+
+class System(nn.Module, ABC):
+    """A whole detector. Only `forward` may run under autocast; `losses` and `decode` take its outputs."""
+
+    image: ImageStream | None
+
+    def __init__(self, settings: ModelSettings, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.settings, self.classes = settings, tuple(classes)
+
+    @property
+    def is_2d(self) -> bool:
+        return self.settings.inputs.points == 0
+
+    @property
+    def needs_photo(self) -> bool:
+        return self.image is not None
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Any: ...
+
+    @abstractmethod
+    def losses(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
+        """Weighted terms, whose sum is the loss."""
+
+    @abstractmethod
+    def decode(self, outputs: Any, batch: Batch) -> Detections: ...
+
+    @abstractmethod
+    def row_names(self) -> dict[str, list[str]]:
+        """A name for each row of the tensors that depend on the classes, by which fine-tuning keeps rows."""
+
+    def set_mean_sizes(self, mean_sizes: Tensor) -> None:
+        """Takes the (classes, 3) mean sizes of the training boxes, if this model has a use for them."""
+
+    def own_state(self) -> dict[str, Tensor]:
+        """The tensors to store: all but those of a public backbone, which is loaded by name."""
+        by_name = self.settings.image is not None and self.settings.image.encoder_layers == 0
+        return {
+            k: v for k, v in self.state_dict().items() if not (by_name and k.startswith("image.backbone."))
+        }

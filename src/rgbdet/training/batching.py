@@ -1,0 +1,75 @@
+"""How a run's steps are cut into forward passes, and the loader that feeds this process's."""
+
+import os
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import cv2
+from torch.utils.data import DataLoader
+
+from rgbdet.cluster import Shard
+from rgbdet.data.training_frames import Drawn, TrainingFrames
+from rgbdet.geometry.batch import Batch
+from rgbdet.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    passes: int
+    """Forward passes that each process accumulates in a step."""
+    pass_size: int
+    shard: Shard
+
+    @classmethod
+    def make(cls, recipe: Recipe, frame_count: int, shard: Shard) -> "Plan":
+        """The recipe's batch, or the whole dataset if that is smaller, rounded up to equal passes."""
+        share = ceil(min(recipe.batch_size, frame_count) / shard.count)
+        passes = ceil(share / (recipe.resources.device_batch or (8 if shard.device.type == "cpu" else 16)))
+        pass_size = ceil(share / passes)
+        steps = ceil(recipe.epochs * frame_count / (pass_size * passes * shard.count))
+        return cls(max(steps, recipe.min_steps), passes, pass_size, shard)
+
+    @property
+    def batch_size(self) -> int:
+        return self.pass_size * self.passes * self.shard.count
+
+    def first_positions(self, step: int) -> range:
+        """Where in the stream of frames each of this process's passes of a step starts."""
+        start = step * self.batch_size + self.shard.rank * self.pass_size
+        return range(start, (step + 1) * self.batch_size, self.shard.count * self.pass_size)
+
+
+def load_passes(
+    frames: TrainingFrames, plan: Plan, first_step: int, workers: int | None
+) -> Iterator[tuple[Batch, list[Drawn]]]:
+    is_gpu = plan.shard.device.type == "cuda"
+    if workers is None:
+        workers = min(8, (os.cpu_count() or 1) - 1) if is_gpu else 0
+    starts = (start for step in range(first_step, plan.steps) for start in plan.first_positions(step))
+    loader: DataLoader[Any] = DataLoader(
+        frames,  # type: ignore[arg-type]
+        batch_size=None,
+        sampler=(range(start, start + plan.pass_size) for start in starts),
+        num_workers=workers,
+        collate_fn=_unchanged,
+        pin_memory=is_gpu,
+        worker_init_fn=_set_up_worker,
+    )
+    for loaded in loader:
+        if isinstance(loaded, Exception):
+            raise loaded
+        yield loaded[0].to(plan.shard.device), loaded[1]
+
+
+def _unchanged(loaded: Any) -> Any:
+    return loaded
+
+
+def _set_up_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+    # Ctrl-C reaches every process, and the main one still wants to finish its step.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

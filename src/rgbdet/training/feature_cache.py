@@ -1,0 +1,64 @@
+"""Keeps the frozen image layers' output for each photo, so that they run once and not once an epoch."""
+
+import logging
+
+import torch
+from torch import Tensor
+
+from rgbdet.data.sample import padded_size
+from rgbdet.data.training_frames import Drawn, TrainingFrames
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.image.stream import ImageStream
+from rgbdet.models.system import System
+
+logger = logging.getLogger(__name__)
+
+
+class FeatureCache:
+    """Holds half-precision maps on the model's device. Each photo is run alone, as it is in detection."""
+
+    def __init__(self, stream: ImageStream, pad_to: int) -> None:
+        self._stream, self._pad_to = stream, pad_to
+        self._maps: dict[Drawn, list[Tensor]] = {}
+
+    @classmethod
+    def if_it_fits(
+        cls, model: System, frames: TrainingFrames, first: Batch, gib: float
+    ) -> "FeatureCache | None":
+        """A cache, if the photos repeat and all of them would fit, going by the batch `first`."""
+        if model.image is None or model.is_2d or frames.settings.rescale_photo:
+            return None
+        cache = cls(model.image, frames.inputs.pad_to)
+        photos = len(frames.dataset) * frames.settings.photo_variants
+        needed = photos * sum(level.nbytes for level in cache._compute(first, 0)) / 2**30
+        if needed > gib:
+            logger.info(
+                "Image features are computed at each step: keeping them needs resources.feature_cache_gib=%.0f.",
+                needed + 0.5,
+            )
+        return cache if needed <= gib else None
+
+    def attach(self, batch: Batch, drawn: list[Drawn]) -> Batch:
+        for index, photo in enumerate(drawn):
+            if photo not in self._maps:
+                self._maps[photo] = self._compute(batch, index)
+        levels = zip(*(self._maps[photo] for photo in drawn), strict=True)
+        return batch._replace(frozen_maps=[_padded_stack(level) for level in levels])
+
+    @torch.no_grad()
+    def _compute(self, batch: Batch, index: int) -> list[Tensor]:
+        """(H, W, C) maps."""
+        size = batch.image_sizes[index]
+        width, height = padded_size(size.tolist(), self._pad_to)
+        maps = self._stream.frozen_maps(batch.images[index, None, :, :height, :width], size[None])
+        return [level[0].permute(1, 2, 0).half().contiguous() for level in maps]
+
+
+def _padded_stack(maps: tuple[Tensor, ...]) -> Tensor:
+    height, width, channels = (max(sides) for sides in zip(*(each.shape for each in maps), strict=True))
+    device = maps[0].device
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+    stacked = torch.zeros(len(maps), height, width, channels, dtype=dtype, device=device)
+    for slot, each in zip(stacked, maps, strict=True):
+        slot[: each.shape[0], : each.shape[1]] = each
+    return stacked.permute(0, 3, 1, 2)

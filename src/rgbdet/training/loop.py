@@ -1,0 +1,137 @@
+"""The training loop, which is the same for every system and any number of devices."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from math import ceil
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from rgbdet.checkpoints.native import save_model
+from rgbdet.checkpoints.stored import StoredModel
+from rgbdet.cluster import Shard
+from rgbdet.data.datasets.base import Dataset
+from rgbdet.data.sample import collate
+from rgbdet.data.training_frames import TrainingFrames
+from rgbdet.errors import InputError
+from rgbdet.training.batching import Plan, load_passes
+from rgbdet.training.feature_cache import FeatureCache
+from rgbdet.training.monitor import monitor
+from rgbdet.training.recipe import Recipe
+from rgbdet.training.run_folder import RunFolder, Standing
+from rgbdet.training.start import starting_model
+from rgbdet.training.step import NotFiniteError, Stepper
+from rgbdet.training.validation import headline, validate
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+logger = logging.getLogger(__name__)
+
+
+def fit(
+    recipe: Recipe,
+    training: Dataset,
+    validation: Dataset,
+    source: StoredModel | None,
+    out: Path,
+    fabric: "Fabric",
+) -> Standing:
+    """Trains in the folder `out`, from where it stands if it already holds this run."""
+    run, shard = RunFolder(out), Shard.of(fabric)
+    model = starting_model(recipe, training, source)
+    stepper = Stepper(model, recipe, Plan.make(recipe, len(training), shard), fabric)
+    photos = "required" if model.needs_photo else "optional" if model.image else "unused"
+    frames = TrainingFrames(training, recipe.model.inputs, recipe.augment, photos, recipe.seed)  # type: ignore[arg-type]
+    first = collate([frames.sample(0)[0]], frames.inputs.pad_to).to(shard.device)
+    stepper.cache = FeatureCache.if_it_fits(model, frames, first, recipe.resources.feature_cache_gib)
+
+    with run.claim(recipe, training, source and source.path) if shard.is_first else nullcontext():
+        fabric.barrier()
+        standing = run.restore(model, stepper.optimizer)
+        _describe(stepper, len(training), standing)
+        try:
+            _run_steps(stepper, frames, validation, run, standing)
+        except NotFiniteError as error:
+            names = ", ".join(training.names[index] for index in error.frames)
+            raise InputError(
+                f"The loss or its gradient is not finite at step {standing.step + 1}, on the frames {names} of "
+                f"{training.root}. No weights were harmed. Check those frames' labels, or lower learning_rate."
+            ) from None
+    return standing
+
+
+def _run_steps(
+    stepper: Stepper, frames: TrainingFrames, validation: Dataset, run: RunFolder, standing: Standing
+) -> None:
+    model, recipe, plan, shard = stepper.model, stepper.recipe, stepper.plan, stepper.plan.shard
+    count = min(recipe.validations, ceil(plan.steps * plan.batch_size / len(frames.dataset)))
+    validation_steps = {ceil(plan.steps * nth / count) for nth in range(1, count + 1)}
+    passes = load_passes(frames, plan, standing.step, recipe.resources.workers)
+    saved_at = monotonic()
+
+    def save() -> None:
+        nonlocal saved_at
+        if shard.is_first:
+            run.save(model, stepper.optimizer, standing)
+        saved_at = monotonic()
+
+    save()
+    with (
+        _interruption() as asked_to_stop,
+        monitor(run.tensorboard, standing.step, plan.steps, is_shown=shard.is_first) as shown,
+    ):
+        for step in range(standing.step, plan.steps):
+            shown.stepped(step + 1, stepper.step(step, passes), stepper.rate(step))
+            standing.step = step + 1
+            if is_validated := standing.step in validation_steps:
+                summary = validate(model, validation, recipe.validation_frames, shard)
+                shown.validated(standing.step, headline(summary))
+                if (score := sum(headline(summary).values())) >= standing.best_score:
+                    standing.best_score, standing.best_summary = score, summary
+                    if shard.is_first:
+                        save_model(model, run.best)
+            must_stop = stepper.fabric.strategy.reduce_boolean_decision(asked_to_stop.is_set(), all=False)
+            if is_validated or must_stop or monotonic() - saved_at > recipe.resources.save_every_seconds:
+                # The state goes last: until it is written, resuming repeats this step and so these files.
+                if shard.is_first:
+                    save_model(model, run.last)
+                save()
+            if must_stop and standing.step < plan.steps:
+                logger.warning("Stopped and saved at step %d. Repeat the command to resume.", standing.step)
+                raise KeyboardInterrupt
+
+
+def _describe(stepper: Stepper, frame_count: int, standing: Standing) -> None:
+    plan = stepper.plan
+    if standing.step >= plan.steps:
+        logger.info("This run is already finished.")
+        return
+    logger.info(
+        "%s %d steps of %d frames (%d processes x %d passes x %d), over %d frames, on %s in %s.",
+        f"Resuming at step {standing.step} of" if standing.step else "Training for",
+        *(plan.steps, plan.batch_size, plan.shard.count, plan.passes, plan.pass_size, frame_count),
+        *(plan.shard.device, "bf16" if stepper.is_mixed else "float32"),
+    )
+
+
+@contextmanager
+def _interruption() -> Iterator[threading.Event]:
+    """Set by Ctrl-C or a scheduler's SIGTERM, so that the step can be finished. A second one stops at once."""
+    asked = threading.Event()
+
+    def note(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, note) for number in signals}
+    try:
+        yield asked
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

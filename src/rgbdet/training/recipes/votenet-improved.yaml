@@ -1,0 +1,3 @@
+# The DeMF paper's VoteNet: sizes that ignore the class, an IoU loss, and candidates spread over the seeds.
+model:
+  head: {coding: face_distances}

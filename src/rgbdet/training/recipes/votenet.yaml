@@ -1,0 +1,4 @@
+# VoteNet as in mmdetection3d. Keys that are left out have the DeMF paper's values.
+model:
+  points: {sample_in_training: votes}
+  head: {coding: size_bins}

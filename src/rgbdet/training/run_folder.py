@@ -1,0 +1,131 @@
+"""A run's folder: what it was started with, where it has got to, and its weights."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load, save
+from torch.optim import Optimizer
+
+from rgbdet.checkpoints.catalogue import sha256_of
+from rgbdet.data.datasets.base import Dataset
+from rgbdet.errors import InputError
+from rgbdet.io.atomic import atomic_path, write_text
+from rgbdet.models.system import System
+from rgbdet.training.recipe import Recipe, load_recipe
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Standing:
+    step: int = 0
+    best_score: float = -1.0
+    best_summary: dict[str, Any] | None = None
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best, self.last = path / "best.safetensors", path / "last.safetensors"
+        self.tensorboard = path / "tensorboard"
+        self._recipe, self._origin, self._state = (
+            path / "recipe.yaml",
+            path / "run.json",
+            path / "resume.safetensors",
+        )
+
+    @contextmanager
+    def claim(self, recipe: Recipe, dataset: Dataset, start: Path | None) -> Iterator[None]:
+        """Holds the folder for a new run or the same one again, and refuses it for any other."""
+        origin = {
+            "version": FORMAT_VERSION,
+            "classes": list(dataset.classes),
+            "training frames": _fingerprint(dataset),
+            "starting model": start and sha256_of(start),
+        }
+        is_in_use = self.path.exists() and any(
+            not entry.name.startswith(".") for entry in self.path.iterdir()
+        )
+        if is_in_use and not self._origin.exists():
+            raise InputError(f"{self.path} is not empty and is not a run. Choose a new folder for --out.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another process is training in {self.path}. Stop it, or choose a new --out."
+            ) from None
+        with lock:
+            if any(path.exists() for path in (self._state, self.best, self.last)):
+                self._refuse_another(recipe, origin)
+            for leftover in self.path.glob(".partial-*"):
+                leftover.unlink()
+            write_text(self._origin, json.dumps(origin, indent=1))
+            write_text(self._recipe, yaml.safe_dump(asdict(recipe), sort_keys=False, default_flow_style=None))
+            yield
+
+    def _refuse_another(self, recipe: Recipe, origin: dict[str, Any]) -> None:
+        if not (self._state.exists() and self._recipe.exists()):
+            raise InputError(
+                f"{self.path} holds a run that cannot be resumed. Choose a new folder for --out."
+            )
+        try:
+            earlier = json.loads(self._origin.read_bytes())
+            is_newer = earlier["version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self._origin} is damaged. Choose a new folder for --out.") from None
+        if is_newer:
+            raise InputError(f"{self.path} is a run in a newer format. Upgrade rgbdet.")
+        was, now = earlier | asdict(load_recipe(self._recipe)), origin | asdict(recipe)
+        if changed := [
+            key for key in now if key not in ("version", "resources") and was.get(key) != now[key]
+        ]:
+            raise InputError(
+                f"{self.path} holds another run, which differs in: {', '.join(changed)}. "
+                "Repeat its command to resume it, or choose a new folder for --out."
+            )
+
+    def save(self, model: System, optimizer: Optimizer, standing: Standing) -> None:
+        """Everything that resuming needs, in one file, so that its parts cannot fall out of step."""
+        tensors = {f"model/{key}": tensor for key, tensor in model.own_state().items()}
+        for index, moments in optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
+        packed = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+        with atomic_path(self._state) as partial:
+            partial.write_bytes(save(packed, {"standing": json.dumps(asdict(standing))}))
+
+    def restore(self, model: System, optimizer: Optimizer) -> Standing:
+        if not self._state.exists():
+            return Standing()
+        try:
+            with safe_open(self._state, framework="pt") as file:
+                standing = Standing(**json.loads(file.metadata()["standing"]))
+        except SafetensorError:
+            raise InputError(f"{self._state} is damaged. Start a new run --from {self.last}.") from None
+        weights, moments = {}, dict[int, dict[str, Any]]()
+        for key, tensor in load(self._state.read_bytes()).items():
+            match key.split("/"):
+                case ["model", name]:
+                    weights[name] = tensor
+                case ["optimizer", index, name]:
+                    moments.setdefault(int(index), {})[name] = tensor
+        model.load_state_dict(weights, strict=False)
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        return standing
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    """Of the frames' names and labels, and not of their path, so that a dataset may move."""
+    digest = sha256()
+    for index, name in enumerate(dataset.names):
+        boxes = dataset.boxes(index)
+        digest.update(json.dumps([name, boxes.labels, boxes.array.round(3).tolist()]).encode())
+    return digest.hexdigest()

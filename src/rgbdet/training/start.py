@@ -1,0 +1,95 @@
+"""The model that a run starts with."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rgbdet.checkpoints.catalogue import Yaw
+from rgbdet.checkpoints.load import read_model
+from rgbdet.checkpoints.stored import StoredModel
+from rgbdet.data.datasets.base import Dataset
+from rgbdet.errors import InputError
+from rgbdet.models.build import build_model
+from rgbdet.models.settings import ModelSettings
+from rgbdet.models.system import System
+from rgbdet.training.recipe import Recipe, load_recipe
+
+logger = logging.getLogger(__name__)
+
+
+def resolve(
+    name: str | Path, overrides: Sequence[str], start: str | Path | None, yaw: Yaw | None = None
+) -> tuple[Recipe, StoredModel | None]:
+    """The recipe with whatever it takes from the starting model, and that model."""
+    stated = load_recipe(name)
+    if start is None and not stated.model_from_start:
+        return load_recipe(name, overrides), None
+    source, model = read_model(start, yaw=yaw), stated.model
+    if stated.model_from_start:
+        model = source.settings
+    elif _has_encoder(model) and _has_encoder(source.settings):
+        model = replace(model, image=source.settings.image)
+    return load_recipe(name, overrides, model), source
+
+
+def starting_model(recipe: Recipe, dataset: Dataset, source: StoredModel | None) -> System:
+    torch.manual_seed(recipe.seed)
+    model = build_model(
+        recipe.model, dataset.classes, pretrained=source is None or not _has_encoder(source.settings)
+    )
+    copied = _copy_weights(source.build(), model, source.path) if source else set()
+    if (
+        _has_encoder(recipe.model)
+        and not model.is_2d
+        and any(key.startswith("image.") for key in model.own_state().keys() - copied)
+    ):
+        raise InputError(
+            "This recipe freezes an image stream that has to be trained first. Train deformable-detr and pass "
+            "its run with --from, or use a pre-trained backbone as it is with model.image.encoder_layers=0."
+        )
+    model.set_mean_sizes(_mean_sizes(dataset))
+    return model
+
+
+def _has_encoder(settings: ModelSettings) -> bool:
+    return settings.image is not None and settings.image.encoder_layers > 0
+
+
+def _copy_weights(source: System, target: System, path: Path) -> set[str]:
+    """Copies each tensor that fits, and of those that depend on the classes each row that both have."""
+    theirs, ours = source.own_state(), target.own_state()
+    their_rows, our_rows = source.row_names(), target.row_names()
+    copied = set()
+    for key in theirs.keys() & ours.keys():
+        if key in our_rows and theirs[key].shape[1:] == ours[key].shape[1:]:
+            for row, name in enumerate(our_rows[key]):
+                if name in their_rows.get(key, ()):
+                    ours[key][row] = theirs[key][their_rows[key].index(name)]
+        elif theirs[key].shape == ours[key].shape:
+            ours[key].copy_(theirs[key])
+        else:
+            continue
+        copied.add(key)
+    if not copied:
+        raise InputError(
+            f"No tensor of {path} fits this recipe's model. To keep its model, use the recipe finetune."
+        )
+    logger.info("Starting from %s: %d of %d tensors.", path, len(copied), len(ours))
+    if (new := [name for name in target.classes if name not in source.classes]) and copied & our_rows.keys():
+        logger.info("The layers that depend on the class start afresh for: %s.", ", ".join(new))
+    return copied
+
+
+def _mean_sizes(dataset: Dataset) -> torch.Tensor:
+    """(classes, 3); a metre each way for a class with no box."""
+    totals, counts = np.zeros((len(dataset.classes), 3)), np.zeros((len(dataset.classes), 1))
+    for boxes in map(dataset.boxes, range(len(dataset))):
+        np.add.at(totals, boxes.ids_in(dataset.classes), boxes.sizes)
+        np.add.at(counts, boxes.ids_in(dataset.classes), 1)
+    if not counts.any():
+        raise InputError(f"The training frames of {dataset.root} have no box to learn from. Label some.")
+    return torch.tensor(np.where(counts > 0, totals / counts.clip(min=1), 1))

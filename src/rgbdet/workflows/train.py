@@ -1,0 +1,46 @@
+"""Training a recipe on a dataset."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rgbdet.checkpoints.catalogue import Yaw
+from rgbdet.cluster import launch_fabric
+from rgbdet.data.datasets import open_layout
+from rgbdet.training.loop import fit
+from rgbdet.training.run_folder import RunFolder
+from rgbdet.training.start import resolve
+
+logger = logging.getLogger(__name__)
+
+
+class Trained(NamedTuple):
+    weights: Path
+    scores: dict[str, Any]
+    """Those weights' scores on the validation frames."""
+
+
+def train(
+    recipe: str | Path,
+    dataset: str | Path,
+    out: str | Path,
+    *,
+    start: str | Path | None = None,
+    overrides: Sequence[str] = (),
+    device: str | None = None,
+    yaw: Yaw | None = None,
+    dataset_yaw: Yaw | None = None,
+    labels: str | None = None,
+) -> Trained:
+    """Trains, or resumes, the run in `out`, and gives its best weights."""
+    resolved, source = resolve(recipe, overrides, start, yaw)
+    layout = open_layout(dataset, yaw=dataset_yaw, labels=labels)
+    training, validation = layout.select("train"), layout.select("val")
+    fabric = launch_fabric(device)
+    if not fabric.is_global_zero:
+        logging.getLogger("rgbdet").setLevel(logging.ERROR)
+    standing = fit(resolved, training, validation, source, Path(out), fabric)
+    best = RunFolder(Path(out)).best
+    logger.info("The best weights are in %s. Use them with: rgbdet detect INPUT --model %s", best, out)
+    return Trained(best, standing.best_summary or {})

@@ -1,0 +1,193 @@
+"""VoteNet, its improved form and DeMF-VoteNet against the reference, stage by stage."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from rgbdet import ops
+from rgbdet.checkpoints.load import read_model
+from rgbdet.checkpoints.mmdetection.keys import reverse_yaw
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.heads import yaw_bins
+from rgbdet.models.heads.targets import assign, vote_targets
+from tests.reference import (
+    assert_close,
+    assert_same_boxes,
+    assert_same_gradient_norms,
+    counter_clockwise,
+    import_stand_in,
+    record,
+    reference_batch,
+)
+
+LOSS_NAMES = {
+    "vote": "vote_loss",
+    "objectness": "objectness_loss",
+    "class": "semantic_loss",
+    "center": "center_loss",
+    "yaw_bin": "dir_class_loss",
+    "yaw_residual": "dir_res_loss",
+    "size_bin": "size_class_loss",
+    "size": "size_res_loss",
+    "iou": "iou_loss",
+}
+
+
+@pytest.fixture(scope="module")
+def imported(request, shared, tmp_path_factory):
+    model = import_stand_in(shared, request.param, tmp_path_factory.mktemp("stand-in"))
+    values = dict(np.load(shared / f"models/vote/{request.param}.npz"))
+    return request.param, model, reference_batch(values, model.settings.inputs), values
+
+
+def of_systems(*names):
+    return pytest.mark.parametrize("imported", names, indirect=True)
+
+
+def assert_same_heads(model, outputs, values, prefix="", tolerance=2e-4, clockwise=True):
+    for index, predicted in enumerate(outputs.predictions):
+        head = f"{prefix}head{index if model.fusion else ''}"
+        code = predicted.code.movedim(-1, 0)
+        code = reverse_yaw(code, 3 if model.settings.head.coding == "size_bins" else 6) if clockwise else code
+        assert_close(torch.cat(predicted[:2], dim=-1), values[f"{head}.cls"], tolerance)
+        assert_close(code.movedim(0, -1), values[f"{head}.reg"], tolerance)
+
+
+def assert_same_detection(model, batch, values, yaw):
+    with torch.inference_mode():
+        outputs = model(batch)
+        found = model.decode(outputs, batch)
+    as_ours = counter_clockwise if yaw == "cw" else np.asarray
+    cloud = batch.points[..., :3]
+    assert torch.equal(outputs.seeds.positions, ops.gather_rows(cloud, torch.tensor(values["seed.index"]).long()))
+    assert_close(outputs.seeds.features[:, ::16], values["seed.features"])
+    assert_close(outputs.votes.positions, values["vote.xyz"])
+    proposals = ops.gather_rows(outputs.votes.positions, torch.tensor(values["proposal.index"]).long())
+    assert torch.equal(outputs.candidates.positions, proposals)
+    assert_same_heads(model, outputs, values, clockwise=yaw == "cw")
+    assert_same_boxes(found.boxes, as_ours(values[f"decoded.boxes_{yaw}"]))
+    assert_close(found.scores.sum(-1), values["decoded.objectness"])
+    assert np.abs(ops.count_points_in_boxes(cloud, found.boxes).numpy() - values["decoded.points_inside"]).max() <= 2
+    for b, (boxes, scores, kept) in enumerate(zip(*found, strict=True)):
+        labels, rows = kept.T.nonzero().T
+        assert np.array_equal(rows.unique(), values[f"final.kept.{b}"])
+        assert np.array_equal(labels, values[f"final.labels.{b}"])
+        assert_close(scores[rows, labels], values[f"final.scores.{b}"])
+        assert_same_boxes(boxes[rows], as_ours(values[f"final.boxes_{yaw}.{b}"]))
+    return outputs
+
+
+@of_systems("votenet", "votenet_improved", "demf_votenet")
+def test_detection(imported):
+    _, model, batch, values = imported
+    outputs = assert_same_detection(model, batch, values, "cw")
+    assert_close(outputs.votes.features[:, ::16], values["vote.features"])
+    assert_close(outputs.candidates.features[:, ::16], values["proposal.features"])
+    ball = ops.ball_query(outputs.votes.positions, outputs.candidates.positions, 0.3, 16)
+    assert np.array_equal(ball, values["proposal.ball"])
+
+
+@pytest.mark.parametrize(("hash_start", "name", "yaw"), [("bf11f014", "", "ccw"), ("4483c0c0", "_2020", "cw")])
+def test_published_checkpoints_give_the_reference_boxes(shared, hash_start, name, yaw):
+    model = read_model(next(shared.glob(f"checkpoints/*{hash_start}.pth"))).build()
+    values = np.load(shared / f"models/vote/votenet_official{name}.npz")
+    batch = Batch(torch.from_numpy(values["in.points"]), *torch.zeros(3, 0))
+    assert_same_detection(model, batch, values, yaw)
+
+
+@of_systems("votenet")
+def test_backbone_levels(imported):
+    _, model, batch, values = imported
+    backbone = copy.deepcopy(model.backbone)
+    seen = record({**dict(enumerate(backbone.down, 1)), "fp1": backbone.up[0]})
+    with torch.inference_mode():
+        backbone(batch.points)
+    previous = cloud = batch.points[..., :3]
+    for number, settings in enumerate(model.settings.points.levels, 1):
+        positions, features = seen[number]
+        assert torch.equal(positions, ops.gather_rows(cloud, torch.tensor(values[f"sa{number}.index"]).long()))
+        ball = ops.ball_query(previous, positions[:, ::16], settings.radius, settings.neighbours)
+        assert np.array_equal(ball, values[f"sa{number}.ball"])
+        assert_close(features[:, ::16], values[f"sa{number}.features"])
+        previous = positions
+    assert_close(seen["fp1"][:, ::16], values["fp1.features"])
+
+
+@of_systems("demf_votenet")
+def test_image_stream_and_fusion(imported):
+    _, model, batch, values = imported
+    model = copy.deepcopy(model)
+    stream, layer = model.image, model.fusion.layers[0]
+    seen = record(
+        {
+            "resnet": stream.backbone,
+            "neck": stream.neck,
+            "encoder": stream,
+            "token_layer0": stream.encoder.layers[0],
+            "box_embedding": model.fusion.embeddings[0],
+            "after_self": layer.add_self,
+            "after_cross": layer.add_cross,
+            "after_ffn": layer,
+        }
+    )
+    stream.encoder.layers[0].register_forward_pre_hook(lambda _, inputs: seen.update(position=inputs[1]))
+    with torch.inference_mode():
+        outputs = model(batch)
+
+    image = seen["encoder"]
+    assert_close(stream.backbone.normalised(batch.images, batch.image_sizes)[..., ::8, ::8], values["image.normalised"])
+    assert np.array_equal(image.shapes, values["image.level_hw"])
+    assert np.array_equal(image.is_padding, values["image.token_is_padding"])
+    assert_close(image.valid_ratios, values["image.valid_ratios"])
+    for level, resnet in enumerate(seen["resnet"]):
+        assert_close(resnet[:, ::128], values[f"image.resnet.{level}"])
+    is_photo = image._replace(tokens=~image.is_padding[..., None]).maps()
+    for level, (neck, encoded) in enumerate(zip(seen["neck"], image.maps(), strict=True)):
+        assert_close(neck[:, ::32], values[f"image.neck.{level}"])
+        assert_close(encoded[:, ::32] * is_photo[level], values[f"image.encoder.{level}"] * is_photo[level].numpy())
+    is_valid = ~image.is_padding[:, ::32].numpy()
+    tokens = {"position": seen["position"], "reference": image.on_levels(image.cell_centres()), "layer0": seen["token_layer0"]}
+    for name, ours in tokens.items():
+        assert_close(ours[:, ::32][is_valid], values[f"image.token_{name}"][is_valid])
+
+    assert_close(batch.project(outputs.candidates.positions)[0], values["fusion.reference"])
+    for name in ("box_embedding", "after_self", "after_cross", "after_ffn"):
+        assert_close(seen[name][:, ::16], values[f"fusion.{name}"])
+
+
+@of_systems("votenet", "votenet_improved", "demf_votenet")
+def test_training_pass(imported, shared):
+    name, model, batch, values = imported
+    # In float32, batch norm over so many rows is inexact enough to flip which votes are sampled.
+    model = copy.deepcopy(model).double().train()
+    for layer in model.fusion.layers if model.fusion else ():
+        layer.eval()
+    truth = batch.truth._replace(boxes=batch.truth.boxes.double())
+    batch = batch._replace(points=batch.points.double(), projection=batch.projection.double(), truth=truth)
+    outputs = model(batch)
+    positions = outputs.candidates.positions
+    assert_close(outputs.votes.positions, values["train.vote.xyz"], 1e-4)
+    assert torch.equal(positions, ops.gather_rows(outputs.votes.positions, torch.tensor(values["train.proposal.index"]).long()))
+    assert_same_heads(model, outputs, values, "train.", 1e-3)
+
+    centres, is_on_object = vote_targets(outputs.seeds.positions, truth)
+    assert np.array_equal(is_on_object, values["train.target.vote_mask"])
+    offsets = (centres - outputs.seeds.positions[:, :, None]) * is_on_object[..., None, None]
+    assert_close(offsets, values["train.target.vote"], 1e-4)
+    assigned = assign(positions, truth, must_be_inside=name != "votenet")
+    assert np.array_equal(assigned.is_positive, values["train.target.objectness"])
+    assert np.array_equal(assigned.is_positive | assigned.is_negative, values["train.target.objectness_weight"] > 0)
+    assert np.array_equal(assigned.labels, values["train.target.label"])
+    yaw_bin, residual = yaw_bins.encode(-assigned.boxes[..., 6])
+    assert np.array_equal(yaw_bin, values["train.target.dir_class"])
+    assert_close(residual, values["train.target.dir_res"], 1e-4)
+
+    terms = model.losses(outputs, batch)
+    expected = {key.removeprefix("train.loss."): value for key, value in values.items() if key.startswith("train.loss.")}
+    ours = {LOSS_NAMES[key]: term for key, term in terms.items()} | {"total": sum(terms.values())}
+    assert ours.keys() == expected.keys()
+    assert_close(torch.stack([ours[key] for key in expected]), np.array(list(expected.values())), 1e-4)
+    ours["total"].backward()
+    assert_same_gradient_norms(model, values, shared, name)
