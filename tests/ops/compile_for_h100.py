@@ -1,7 +1,7 @@
 """Compiles every GPU kernel for an H100, with no GPU, and prints what each needs as JSON lines.
 
-The ops are called on meta tensors of the models' sizes. Those hold no values, so an op that read one back to the
-host, as a CUDA graph forbids, would fail here.
+The ops are called on meta tensors of the models' sizes. Those hold no values, so an op that read one back
+to the host, as a CUDA graph forbids, would fail here.
 """
 
 import json

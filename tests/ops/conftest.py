@@ -21,7 +21,9 @@ class Backend:
 
 
 def interpret_triton(patch):
-    pytest.importorskip("triton")
+    triton = pytest.importorskip("triton")
+    if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("Triton 3.6's interpreter needs a NumPy before 2.4")
     from triton.runtime.interpreter import InterpretedFunction
     from triton.runtime.jit import JITFunction
 

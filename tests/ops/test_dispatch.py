@@ -46,6 +46,27 @@ def test_other_devices_get_the_definition(name):
     assert op(*moved).shape == op(*arguments).shape
 
 
+def test_shapes_that_a_kernel_would_misread_get_the_definition(kernel):
+    points, with_height = cloud("uniform", 20), torch.rand(2, 20, 4)
+    for arguments in ((with_height, points, 0.3, 4), (points[:1], points, 0.3, 4)):
+        assert torch.equal(kernel(ops.ball_query, *arguments), ops.ball_query.definition(*arguments))
+
+
+def test_arguments_may_be_named_in_any_order():
+    points = cloud("uniform", 20)
+    assert torch.equal(ops.furthest_points(count=5, points=points), ops.furthest_points(points, 5))
+
+
+def test_compiled_and_exported_modules_give_the_same_result():
+    class Grouping(torch.nn.Module):
+        def forward(self, points):
+            return ops.neighbour_max(points, ops.ball_query(points, points, 0.4, 4))
+
+    module, points, others = Grouping(), cloud("uniform", 20), cloud("uniform", 20)
+    assert torch.equal(torch.compile(module, backend="eager")(points), module(points))
+    assert torch.equal(torch.export.export(module, (points,)).module()(others), module(others))
+
+
 def test_a_gpu_without_a_compiler_gets_the_definition_and_one_warning(monkeypatch, caplog, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)

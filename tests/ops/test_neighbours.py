@@ -51,6 +51,13 @@ def test_three_nearest_kernel_finds_as_the_definition(kernel, kind, size):
     assert torch.equal(kernel(three_nearest, sources, targets), three_nearest.definition(sources, targets))
 
 
+def test_the_radius_is_squared_in_the_points_precision(backend):
+    # The squared distance is float32(0.04), one step below float32(0.2) squared.
+    points = torch.tensor([[[9, 9, 9], [0.19999999, 0.00007, 0], [0.2, 0, 0]]])
+    assert points[0, 1].square().sum() == torch.tensor(0.04)
+    assert backend(ball_query, points, torch.zeros(1, 1, 3), 0.2, 2).tolist() == [[[1, 1]]]
+
+
 def test_three_nearest_of_broken_points_are_still_indices(backend):
     index = backend(three_nearest, cloud("broken", 30), cloud("broken", 8))
     assert 0 <= index.min() <= index.max() < 30

@@ -16,7 +16,7 @@ def test_kernel_picks_as_the_definition(kernel, kind, size, count):
     assert torch.equal(kernel(furthest_points, points, count), furthest_points.definition(points, count))
 
 
-@pytest.mark.parametrize(("size", "count"), [(20_000, 2048), (40_000, 300)])
+@pytest.mark.parametrize(("size", "count"), [(20_000, 2048), (70_000, 300)])
 def test_kernel_picks_as_the_definition_at_full_size(kernel, size, count):
     points, count = cloud("uniform", size, frames=1), 3 if kernel.interpreted else count
     assert torch.equal(kernel(furthest_points, points, count), furthest_points.definition(points, count))

@@ -48,7 +48,7 @@ def array(tensor: Tensor) -> Array:
 
 
 def spread(kernel: Callable[..., None], count: int, steps_each: int, *arguments: Any) -> None:
-    """Calls `kernel(start, stop, *arguments)` on ranges that cover `count` items, on torch's number of threads.
+    """Calls `kernel(start, stop, *arguments)` on ranges that cover `count` items, on torch's thread count.
 
     Tensors are handed over as arrays, so outputs must be contiguous.
     """

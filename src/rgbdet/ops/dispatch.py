@@ -5,9 +5,11 @@ import os
 import shutil
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache, update_wrapper
 from importlib import import_module
 from importlib.util import find_spec
+from inspect import signature
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -22,22 +24,20 @@ SINGLE_AND_HALF = (torch.float32, *HALF)
 FLOATS = (torch.float64, *SINGLE_AND_HALF)
 
 
+@dataclass(frozen=True)
 class Kernel:
     """A tuned form of an op, and the calls that it can serve."""
 
-    def __init__(
-        self, run: Callable[..., Any], dtypes: tuple[torch.dtype, ...], inference_only: bool
-    ) -> None:
-        self.run, self.dtypes, self.inference_only = run, dtypes, inference_only
+    run: Callable[..., Any]
+    dtypes: tuple[torch.dtype, ...]
+    inference_only: bool
 
-    def serves(self, tensors: Iterable[Tensor]) -> bool:
-        needs_constants = self.inference_only and torch.is_grad_enabled()
-        return all(
-            tensor.numel() > 0
-            and (tensor.dtype in self.dtypes or not tensor.is_floating_point())
-            and not (needs_constants and tensor.requires_grad)
-            for tensor in tensors
-        )
+    def serves(self, tensors: list[Tensor]) -> bool:
+        floats = [tensor for tensor in tensors if tensor.is_floating_point()]
+        if self.inference_only and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in floats):
+            return False
+        has_dtypes = bool(floats) and all(tensor.dtype in self.dtypes for tensor in floats)
+        return has_dtypes and all(tensor.numel() for tensor in tensors)
 
 
 def kernel(*dtypes: torch.dtype, inference_only: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
@@ -46,27 +46,46 @@ def kernel(*dtypes: torch.dtype, inference_only: bool = False) -> Callable[[Call
 
 
 class Op(Generic[Arguments, Result]):
-    """Decorates a plain PyTorch definition, whose first argument decides the device.
+    """A plain PyTorch definition, whose first argument decides the device.
 
     The kernels have the same name in the `cpu` and `gpu` modules beside it. The definition takes every call
     that they do not serve, and those for which they return `NotImplemented`.
     """
 
-    def __init__(self, definition: Callable[Arguments, Result]) -> None:
-        self.definition, self._family, self._name = definition, definition.__module__, definition.__name__
+    def __init__(self, definition: Callable[Arguments, Result], shapes: tuple[str, ...]) -> None:
+        self.definition, self._shapes, self._signature = definition, shapes, signature(definition)
+        self._family, self._name = definition.__module__, definition.__name__
         update_wrapper(self, definition)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        tensors = list(_tensors([*args, *kwargs.values()]))
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            # Leave the graph for the kernel, rather than unroll a definition's thousands of steps.
+            return torch.compiler.disable(self._run)(*args, **kwargs)
+        return self._run(*args, **kwargs)
+
+    def _run(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        in_order = self._signature.bind(*args, **kwargs).arguments.values() if kwargs else args
+        tensors = list(_tensors(in_order))
         backend = backend_for(tensors[0].device)
-        found = backend and _find_kernel(self._family, backend, self._name)
-        result = found.run(*args, **kwargs) if found and found.serves(tensors) else NotImplemented
-        return self.definition(*args, **kwargs) if result is NotImplemented else result
+        found = _find_kernel(self._family, backend, self._name) if backend else None
+        if found and found.serves(tensors) and _have_shapes(tensors, self._shapes):
+            result = found.run(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        return self.definition(*args, **kwargs)
+
+
+def op(*shapes: str) -> Callable[[Callable[Arguments, Result]], Op[Arguments, Result]]:
+    """Marks a definition. Its kernels check no bounds, so they serve only these shapes.
+
+    There is one for each leading tensor. In a shape such as "BN3", a letter is one size wherever it appears.
+    """
+    return lambda definition: Op(definition, shapes)
 
 
 def backend_for(device: torch.device) -> str | None:
     """The name of the modules that hold this device's kernels, if it has any."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # A tracer cannot see into a kernel.
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():  # An export cannot hold a kernel.
         return None
     if device.type == "cuda":
         return "gpu" if _triton_can_launch(device) else None
@@ -102,3 +121,11 @@ def _tensors(arguments: Iterable[object]) -> Iterator[Tensor]:
             yield argument
         elif isinstance(argument, list | tuple):
             yield from _tensors(argument)
+
+
+def _have_shapes(tensors: list[Tensor], shapes: tuple[str, ...]) -> bool:
+    sizes = {str(digit): digit for digit in range(10)}
+    return all(
+        tensor.ndim == len(shape) and tensor.shape == tuple(map(sizes.setdefault, shape, tensor.shape))
+        for tensor, shape in zip(tensors, shapes, strict=False)
+    )

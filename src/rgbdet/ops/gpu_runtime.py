@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
-    """Runs on the device of the first argument. Tensors are made contiguous, so outputs must be so already."""
+    """Runs on the first argument's device. Tensors are made contiguous, so outputs must be so already."""
     arguments = tuple(item.contiguous() if isinstance(item, Tensor) else item for item in arguments)
     with torch.cuda.device_of(arguments[0]):
         kernel[grid](*arguments, **options)

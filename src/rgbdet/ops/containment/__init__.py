@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rgbdet.ops.dispatch import Op
+from rgbdet.ops.dispatch import op
 from rgbdet.ops.neighbours import split_against
 
 
@@ -24,7 +24,7 @@ def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     return ((x * cos + y * sin).abs() < half_x) & ((y * cos - x * sin).abs() < half_y) & (z.abs() <= half_z)
 
 
-@Op
+@op("BN3", "BM7")
 def count_points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     """(B, M) how many of (B, N, 3) points each of (B, M, 7) boxes holds."""
     return torch.cat([points_in_boxes(points, some).sum(-1) for some in split_against(boxes, points)], dim=1)

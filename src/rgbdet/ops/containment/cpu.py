@@ -10,7 +10,7 @@ from rgbdet.ops.dispatch import kernel
 
 @kernel(torch.float32, torch.float64)
 def count_points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
-    counts = torch.empty(boxes.shape[:2], dtype=torch.long)
+    counts = boxes.new_empty(boxes.shape[:2], dtype=torch.long)
     for cloud, terms, counted in zip(points, box_terms(boxes), counts, strict=True):
         spread(_count, len(terms), len(cloud) // 8, cloud.T, terms, counted)
     return counts

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rgbdet.ops.dispatch import Op
+from rgbdet.ops.dispatch import op
 
 
-@Op
+@op("BTHC", "BQHLS2", "BQHLS")
 def deformable_attention(
     values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor
 ) -> Tensor:
@@ -32,13 +32,11 @@ def deformable_attention(
 
 
 def level_table(
-    values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor
-) -> list[tuple[int, int, int]]:
-    """Each level's first token, height and width. It checks the shapes, since kernels do not check bounds."""
+    values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor
+) -> tuple[tuple[int, ...], ...]:
+    """For the kernels: each level's first token, height and width."""
     shapes = [(int(height), int(width)) for height, width in level_shapes]
     *firsts, tokens = accumulate((height * width for height, width in shapes), initial=0)
-    frames, _, heads, levels, _ = weights.shape
-    fits = values.shape[:3] == (frames, tokens, heads) and places.shape == (*weights.shape, 2)
-    if not fits or levels != len(shapes) or min(map(min, shapes)) < 1:
-        raise ValueError(f"levels {shapes} do not fit {values.shape}, {places.shape} and {weights.shape}")
-    return [(first, *shape) for first, shape in zip(firsts, shapes, strict=True)]
+    if tokens != values.shape[1] or len(shapes) != places.shape[3] or min(map(min, shapes)) < 1:
+        raise ValueError(f"levels {shapes} do not fit values of {values.shape} and places of {places.shape}")
+    return tuple((first, *shape) for first, shape in zip(firsts, shapes, strict=True))

@@ -17,7 +17,7 @@ from rgbdet.ops.dispatch import FLOATS, kernel
 def deformable_attention(
     values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor
 ) -> Tensor:
-    levels = np.array(level_table(values, level_shapes, places, weights))
+    levels = np.array(level_table(values, level_shapes, places))
     dtype = torch.promote_types(places.dtype, torch.float32)
     sums = _Attention.apply(values.to(dtype), places.to(dtype), weights.to(dtype), levels)
     return sums.flatten(2).to(values.dtype)

@@ -21,12 +21,12 @@ _FORWARD_TILE, _BACKWARD_TILE = 1024, 512  # rows times channels: 16 bytes a thr
 def deformable_attention(
     values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor
 ) -> Tensor:
-    levels = _on_device(tuple(level_table(values, level_shapes, places, weights)), values.device)
+    levels = _on_device(level_table(values, level_shapes, places), values.device)
     return _Attention.apply(values, places, weights, levels).flatten(2)
 
 
 @cache  # Never dropped, since a CUDA graph may still read it.
-def _on_device(levels: tuple[tuple[int, int, int], ...], device: torch.device) -> Tensor:
+def _on_device(levels: tuple[tuple[int, ...], ...], device: torch.device) -> Tensor:
     return torch.tensor(levels, dtype=torch.int32, device=device)
 
 

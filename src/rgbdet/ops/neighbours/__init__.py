@@ -1,9 +1,10 @@
 """Finding neighbouring points, and reading their features."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rgbdet.ops.dispatch import Op
+from rgbdet.ops.dispatch import op
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
@@ -12,8 +13,13 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     return dx * dx + dy * dy + dz * dz
 
 
+def squared_radius(radius: float, dtype: torch.dtype) -> float:
+    """Rounded to the points' precision before squaring, as the published models' kernel does."""
+    return (radius if dtype == torch.float64 else float(np.float32(radius))) ** 2
+
+
 def split_against(queries: Tensor, points: Tensor) -> tuple[Tensor, ...]:
-    """(B, M, ...) queries in runs short enough that pairing one with all (B, N, 3) points takes little memory."""
+    """(B, M, ...) queries in runs so short that pairing one with all (B, N, 3) points needs little memory."""
     return queries.split(1 + 2**21 // (1 + len(points) * points.shape[1]), dim=1)
 
 
@@ -23,22 +29,22 @@ def gather_rows(rows: Tensor, index: Tensor) -> Tensor:
     return rows.flatten(0, 1).index_select(0, (index.flatten(1) + starts).flatten()).unflatten(0, index.shape)
 
 
-@Op
+@op("BN3", "BM3")
 def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
     """(B, M, count) indices of the first (B, N, 3) points strictly within `radius` of (B, M, 3) centres.
 
     Unfilled slots repeat the first hit, and an empty ball is all zeros.
     """
-    parts = []
+    parts, limit = [], squared_radius(radius, points.dtype)
     for some in split_against(centres, points):
-        hits_so_far = (squared_distances(some, points) < radius * radius).cumsum(dim=-1)
+        hits_so_far = (squared_distances(some, points) < limit).cumsum(dim=-1)
         wanted = torch.arange(1, count + 1, device=points.device).repeat(*some.shape[:2], 1)
         parts.append(torch.searchsorted(hits_so_far, wanted))
     index = torch.cat(parts, dim=1)
     return torch.where(index < points.shape[1], index, index[..., :1] % max(points.shape[1], 1))
 
 
-@Op
+@op("BN3", "BM3")
 def three_nearest(sources: Tensor, targets: Tensor) -> Tensor:
     """(B, M, 3) indices of the (B, N, 3) sources nearest to (B, M, 3) targets; the lowest index on ties."""
     orders = (

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from rgbdet.ops.cpu_runtime import Array, array, compiled, spread
 from rgbdet.ops.dispatch import kernel
+from rgbdet.ops.neighbours import squared_radius
 
 _CELLS = 16  # along each axis of a grid that wraps around, and so fits any scene
 
@@ -15,19 +16,19 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Te
     """Each cell, a diameter wide, lists in index order the points that a centre inside it could reach."""
     if points.dtype != centres.dtype:
         return NotImplemented
-    index = torch.empty(*centres.shape[:2], count, dtype=torch.long)
+    index = points.new_empty(*centres.shape[:2], count, dtype=torch.long)
     scale = 1 / max(2.01 * abs(radius), 1e-18)
     for cloud, middles, found in zip(array(points), array(centres), array(index), strict=True):
         ends, listed = np.zeros(_CELLS**3 + 1, np.int64), np.empty(8 * len(cloud), np.uint32)
         _list_by_cell(cloud, scale, ends, listed)
-        limit = cloud.dtype.type(radius * radius)
+        limit = cloud.dtype.type(squared_radius(radius, points.dtype))
         spread(_first_hits, len(middles), 8 * count, cloud, middles, scale, limit, ends, listed, found)
     return index
 
 
 @kernel(torch.float32, torch.float64)
 def three_nearest(sources: Tensor, targets: Tensor) -> Tensor:
-    index = torch.empty(*targets.shape[:2], 3, dtype=torch.long)
+    index = sources.new_empty(*targets.shape[:2], 3, dtype=torch.long)
     for cloud, wanted, found in zip(sources, targets, index, strict=True):
         spread(_three_nearest, len(wanted), len(cloud), cloud, wanted, found)
     return index[..., : sources.shape[1]]

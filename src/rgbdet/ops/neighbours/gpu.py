@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from rgbdet.ops.dispatch import kernel
 from rgbdet.ops.gpu_runtime import launch_exactly
+from rgbdet.ops.neighbours import squared_radius
 
 _CENTRES = 4
 _TARGETS, _SOURCES = 8, 128
@@ -17,13 +18,14 @@ _TARGETS, _SOURCES = 8, 128
 def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
     """A warp scans 1,024 points at a time for a few centres, until they are full.
 
-    Each lane tests 32 consecutive points into the bits of a word, so that one running sum orders all the hits.
+    Each lane tests 32 consecutive points into the bits of a word, so one running sum orders all the hits.
     """
     frames, queries, _ = centres.shape
     padded = functional.pad(points.detach(), (0, 0, 0, -points.shape[1] % 1024), value=torch.inf)
     tiles = padded.reshape(frames, -1, 32, 32 * 3).transpose(2, 3)
     index = points.new_empty(frames, queries, count, dtype=torch.long)
-    arguments = tiles, centres, index, float(radius * radius), tiles.shape[1], queries, count, _CENTRES
+    limit = squared_radius(radius, points.dtype)
+    arguments = tiles, centres, index, limit, tiles.shape[1], queries, count, _CENTRES
     launch_exactly(_first_hits, (triton.cdiv(queries, _CENTRES), frames), *arguments, num_warps=1)
     return index
 

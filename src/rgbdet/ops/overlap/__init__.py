@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rgbdet.ops.dispatch import Op
+from rgbdet.ops.dispatch import op
 
 
 def aligned_iou(a: Tensor, b: Tensor) -> Tensor:
@@ -12,7 +12,7 @@ def aligned_iou(a: Tensor, b: Tensor) -> Tensor:
     return _over_union(_volume(shared), a[..., 3:] - a[..., :3], b[..., 3:] - b[..., :3], 1e-6)
 
 
-@Op
+@op()
 def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     """Exact IoU of turned boxes, pair by pair: (..., 7) centres, sizes and yaws that broadcast.
 

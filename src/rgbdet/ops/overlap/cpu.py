@@ -50,6 +50,10 @@ def _iou(a: tuple[float, ...], b: tuple[float, ...]) -> float:
     cos, sin = math.cos(a_yaw), math.sin(a_yaw)
     x, y = x * cos + y * sin, y * cos - x * sin
     cos, sin = math.cos(b_yaw - a_yaw), math.sin(b_yaw - a_yaw)
+    if 2 * abs(x) >= a_dx + abs(b_dx * cos) + abs(b_dy * sin):
+        return 0.0
+    if 2 * abs(y) >= a_dy + abs(b_dx * sin) + abs(b_dy * cos):
+        return 0.0
     area = 0.0
     x0, y0 = x - b_dx / 2 * cos - b_dy / 2 * sin, y - b_dx / 2 * sin + b_dy / 2 * cos
     for along, across in ((b_dx, b_dy), (b_dx, -b_dy), (-b_dx, -b_dy), (-b_dx, b_dy)):

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional
 
-from rgbdet.ops.dispatch import Op
+from rgbdet.ops.dispatch import op
 from rgbdet.ops.neighbours import gather_rows
 
 
-@Op
+@op("BNC", "BMK")
 def neighbour_max(features: Tensor, index: Tensor) -> Tensor:
     """(B, M, C): the largest of the (B, N, C) features over each row of a (B, M, K) index."""
     return gather_rows(features, index).max(dim=2).values
 
 
-@Op
+@op("BNC", "BMC", "BMK")
 def pooled_mlp(
     point_terms: Tensor, centre_terms: Tensor, index: Tensor, layers: Sequence[tuple[Tensor, Tensor]]
 ) -> Tensor:

@@ -27,14 +27,16 @@ def pooled_mlp(
     """Takes the pairs a cache-sized chunk at a time, without those that repeat a centre's first neighbour."""
     frames, centres, _ = index.shape
     widths = [point_terms.shape[2], *(len(weight) for weight, _ in layers)]
-    points = array(point_terms.flatten(0, 1))
-    middles = array(centre_terms.expand(frames, centres, widths[0]).flatten(0, 1))
+    points, middles = array(point_terms.flatten(0, 1)), array(centre_terms.flatten(0, 1))
     pairs = np.empty((index.numel(), 2), np.uint32)
     pairs = pairs[: _list_pairs(array(_checked(index, point_terms)), point_terms.shape[1], pairs)]
 
     # Every chunk has one size, since oneDNN compiles for each shape that it meets.
     size = min(max(_CHUNK_FLOATS * torch.get_num_threads() // max(widths), 1), index.numel())
-    chunk, pooled = torch.zeros(size, widths[0]), torch.zeros(frames * centres, widths[-1])
+    chunk, pooled = (
+        point_terms.new_zeros(size, widths[0]),
+        point_terms.new_zeros(frames * centres, widths[-1]),
+    )
     for start in range(0, len(pairs), size):
         _sum_terms(points, middles, pairs[start : start + size], chunk.numpy())
         rows = chunk
@@ -46,8 +48,8 @@ def pooled_mlp(
 
 def _checked(index: Tensor, rows: Tensor) -> Tensor:
     lowest, highest = index.aminmax()
-    if len(index) != len(rows) or lowest < 0 or highest >= rows.shape[1]:
-        raise IndexError(f"neighbours {lowest} to {highest} of {len(index)} frames are not in {rows.shape}")
+    if lowest < 0 or highest >= rows.shape[1]:
+        raise IndexError(f"neighbours {lowest} to {highest} are not all among {rows.shape[1]} points")
     return index.long()
 
 
@@ -58,8 +60,10 @@ class _NeighbourMax(torch.autograd.Function):
     def forward(context: Any, features: Tensor, index: Tensor) -> Tensor:
         (frames, centres, neighbours), channels = index.shape, features.shape[2]
         largest = features.new_empty(frames, centres, channels)
-        winners = torch.empty(largest.shape, dtype=torch.int32)
-        found = torch.empty(centres, channels, dtype=torch.promote_types(features.dtype, torch.float32))
+        winners = torch.empty_like(largest, dtype=torch.int32)
+        found = features.new_empty(
+            centres, channels, dtype=torch.promote_types(features.dtype, torch.float32)
+        )
         for frame in range(frames):
             rows = features[frame].to(found.dtype)
             spread(
@@ -75,7 +79,9 @@ class _NeighbourMax(torch.autograd.Function):
     def backward(context: Any, d_largest: Tensor) -> tuple[Tensor, None]:
         (winners,) = context.saved_tensors
         d_features = d_largest.new_empty(context.shape)
-        sums = torch.empty(context.shape[1:], dtype=torch.promote_types(d_largest.dtype, torch.float32))
+        sums = d_largest.new_empty(
+            context.shape[1:], dtype=torch.promote_types(d_largest.dtype, torch.float32)
+        )
         for frame in range(len(winners)):
             _credit_winners(
                 array(d_largest[frame].to(sums.dtype)), array(winners[frame]), array(sums.zero_())

@@ -13,6 +13,7 @@ from rgbdet.ops.dispatch import HALF, SINGLE_AND_HALF, kernel
 from rgbdet.ops.gpu_runtime import launch
 
 _CENTRES, _CHANNELS = 8, 128
+_PAIRS, _SLICE = 64, 32
 _FUSED_WIDTHS = (32, 64, 128, 256)
 _FUSED_NEIGHBOURS = (4, 8, 16, 32, 64)
 
@@ -34,15 +35,16 @@ def pooled_mlp(
     (frames, centres, neighbours), (_, points, width) = index.shape, point_terms.shape
     widths = [width, *(len(weight) for weight, _ in layers)]
     fits = len(layers) == 2 and neighbours in _FUSED_NEIGHBOURS and all(w in _FUSED_WIDTHS for w in widths)
+    fits = fits and [weight.shape[1] for weight, _ in layers] == widths[:2]
     # Older cards lack the shared memory, and Triton does not use their matrix units.
     too_old = device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
     if dtype not in HALF or not fits or too_old:
         return NotImplemented
     pooled = point_terms.new_empty(frames, centres, widths[2], dtype=dtype)
     parameters = [tensor for weight, bias in layers for tensor in (weight.to(dtype), bias)]
-    tensors = point_terms, centre_terms.expand(frames, centres, width), index, *parameters, pooled
-    grid = triton.cdiv(centres * neighbours, 64), frames
-    launch(_pooled_mlp, grid, *tensors, points, centres, neighbours, *widths, 64, 32, num_stages=2)
+    tensors = point_terms, centre_terms, index, *parameters, pooled
+    grid = triton.cdiv(centres * neighbours, _PAIRS), frames
+    launch(_pooled_mlp, grid, *tensors, points, centres, neighbours, *widths, _PAIRS, _SLICE, num_stages=2)
     return pooled
 
 

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from rgbdet.ops.dispatch import Op
+from rgbdet.ops.dispatch import op
 from rgbdet.ops.neighbours import squared_distances
 
 
-@Op
+@op("BN3")
 def furthest_points(points: Tensor, count: int) -> Tensor:
     """(B, count) indices into (B, N, 3) points, each the furthest from all earlier picks.
 

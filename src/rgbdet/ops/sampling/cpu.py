@@ -15,7 +15,7 @@ _LAST_INDEX = 2**31 - 1
 
 @kernel(torch.float32)
 def furthest_points(points: Tensor, count: int) -> Tensor:
-    clouds, picks = array(points), torch.zeros(len(points), count, dtype=torch.long)
+    clouds, picks = array(points), points.new_zeros(len(points), count, dtype=torch.long)
     spread(_sample_clouds, len(clouds), 30 * points.shape[1], clouds, picks)
     return picks
 
@@ -51,7 +51,7 @@ def _sample(
     keys: Array,
     picks: Array,
 ) -> None:
-    """A key is a distance's bits above an inverted index, so the largest key is the next pick, ties included."""
+    """A key is a distance's bits above an inverted index, so the largest is the next pick, even in a tie."""
     zero = np.float32(0)
     for step in range(1, len(picks)):
         x, y, z = cloud[picks[step - 1], 0], cloud[picks[step - 1], 1], cloud[picks[step - 1], 2]

@@ -1,14 +1,16 @@
-"""Furthest point sampling over buckets of nearby points: one program a cloud, one bucket a thread."""
+"""Furthest point sampling over buckets of nearby points: one program a cloud."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn import functional
 
 from rgbdet.ops.dispatch import kernel
 from rgbdet.ops.gpu_runtime import launch, launch_exactly
 
-_WARPS, _LANES = 16, 32
+# A warp holds as many buckets as a bucket holds points, so both are laid out alike and nothing is shuffled.
+_WARPS, _SEATS = 16, 64
 _BLOCK = 512
 
 
@@ -16,7 +18,7 @@ _BLOCK = 512
 def furthest_points(points: Tensor, count: int) -> Tensor:
     points = points.detach().contiguous()
     frames, size, _ = points.shape
-    width = max(64, triton.next_power_of_2(size) // (_WARPS * _LANES))
+    width = max(_SEATS, triton.next_power_of_2(size) // (_WARPS * _SEATS))
     buckets = triton.cdiv(size, width)
 
     codes = points.new_empty(frames, size, dtype=torch.int32)
@@ -34,10 +36,14 @@ def furthest_points(points: Tensor, count: int) -> Tensor:
     order = torch.cat([order, order[:, -1:].expand(-1, buckets * width - size)], dim=1)
     xyz = points.transpose(1, 2).gather(2, order[:, None].expand(-1, 3, -1)).view(frames, 3, buckets, width)
 
+    # Neighbouring buckets change together, so they are dealt to different warps.
+    boxes = functional.pad(torch.cat(xyz.aminmax(dim=3), dim=1), (0, _WARPS * _SEATS - buckets))
+    boxes = boxes.view(frames, 6, _SEATS, _WARPS).transpose(2, 3)
+
     nearest, picks = points.new_full(order.shape, torch.inf), order.new_zeros(frames, count)
-    tensors = points, xyz, order.int(), *xyz.aminmax(dim=3), nearest, picks
+    tensors = points, xyz, order.int(), boxes, nearest, picks
     launch_exactly(
-        _sample, (frames,), *tensors, size, buckets, count, width, _WARPS, _LANES, num_warps=_WARPS
+        _sample, (frames,), *tensors, size, buckets, count, width, _WARPS, _SEATS, num_warps=_WARPS
     )
     return picks
 
@@ -81,8 +87,7 @@ def _sample(
     points: tl.tensor,
     xyz: tl.tensor,
     index: tl.tensor,
-    low: tl.tensor,
-    high: tl.tensor,
+    boxes: tl.tensor,
     nearest: tl.tensor,
     picks: tl.tensor,
     size: int,
@@ -90,7 +95,7 @@ def _sample(
     count: int,
     WIDTH: tl.constexpr,
     WARPS: tl.constexpr,
-    LANES: tl.constexpr,
+    SEATS: tl.constexpr,
 ) -> None:
     """Distances are compared by their bits, as integers, which a warp reduces in one instruction."""
     frame = tl.program_id(0).to(tl.int64)
@@ -98,13 +103,12 @@ def _sample(
     slots = buckets * WIDTH
     xyz, index, nearest = xyz + frame * slots * 3, index + frame * slots, nearest + frame * slots
 
-    # Neighbouring buckets change together, so they are dealt to different warps.
-    warp, lane = tl.arange(0, WARPS)[:, None], tl.arange(0, LANES)[None, :]
-    bucket = lane * WARPS + warp
-    exists = bucket < buckets
-    low_x, low_y, low_z = _load_xyz(low + frame * buckets * 3 + bucket, buckets, exists)
-    high_x, high_y, high_z = _load_xyz(high + frame * buckets * 3 + bucket, buckets, exists)
-    largest, owner = tl.full([WARPS, LANES], -1, tl.int32), tl.zeros([WARPS, LANES], tl.int32)
+    warp, seat = tl.arange(0, WARPS)[:, None], tl.arange(0, SEATS)[None, :]
+    exists = seat * WARPS + warp < buckets
+    boxes += (frame * 6 * WARPS + warp) * SEATS + seat
+    low_x, low_y, low_z = _load_xyz(boxes, WARPS * SEATS, True)
+    high_x, high_y, high_z = _load_xyz(boxes + 3 * WARPS * SEATS, WARPS * SEATS, True)
+    largest, owner = tl.full([WARPS, SEATS], -1, tl.int32), tl.zeros([WARPS, SEATS], tl.int32)
 
     pick = tl.zeros([], tl.int32)
     for step in range(1, count):
@@ -117,8 +121,8 @@ def _sample(
         stale = exists & ((gap.to(tl.int32, bitcast=True) < largest) | (largest < 0))
 
         for _ in range(tl.max(tl.sum(stale.to(tl.int32), 1))):
-            chosen = tl.min(tl.where(stale, lane, LANES), 1, keep_dims=True)
-            busy = chosen < LANES
+            chosen = tl.min(tl.where(stale, seat, SEATS), 1, keep_dims=True)
+            busy = chosen < SEATS
             slot = (chosen * WARPS + warp) * WIDTH + tl.arange(0, WIDTH)[None, :]
             px, py, pz = _load_xyz(xyz + slot, slots, busy)
             before, members = tl.load(nearest + slot, busy, 0), tl.load(index + slot, busy, 0)
@@ -126,9 +130,9 @@ def _sample(
             distance = tl.where(distance < before, distance, before)
             tl.store(nearest + slot, distance, busy)
             new_largest, new_owner = _furthest(distance.to(tl.int32, bitcast=True), members)
-            largest = tl.where(lane == chosen, new_largest, largest)
-            owner = tl.where(lane == chosen, new_owner, owner)
-            stale &= lane != chosen
+            largest = tl.where(seat == chosen, new_largest, largest)
+            owner = tl.where(seat == chosen, new_owner, owner)
+            stale &= seat != chosen
         # A step touches each slot once at most, so this barrier orders every store before its next load.
         tl.debug_barrier()
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from rgbdet.ops.dispatch import Op
+from rgbdet.ops.dispatch import op
 
 
-@Op
+@op("BNN", "BN", "BN")
 def suppress(conflicts: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
     """(B, N) which boxes greedy suppression keeps, going down the (B, N) scores; the lowest index on ties.
 

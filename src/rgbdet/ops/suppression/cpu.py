@@ -10,9 +10,9 @@ from rgbdet.ops.dispatch import FLOATS, kernel
 @kernel(*FLOATS)
 def suppress(conflicts: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
     frames, boxes = scores.shape
-    kept, free = torch.zeros(frames, boxes, dtype=torch.bool), eligible.expand(frames, boxes).clone()
+    kept, free = scores.new_zeros(frames, boxes, dtype=torch.bool), eligible.clone()
     order = scores.argsort(dim=1, descending=True, stable=True)
-    spread(_suppress, frames, boxes * boxes // 64, conflicts.expand(frames, boxes, boxes), order, free, kept)
+    spread(_suppress, frames, boxes * boxes // 64, conflicts, order, free, kept)
     return kept
 
 

@@ -20,8 +20,9 @@ def suppress(conflicts: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
         return NotImplemented
     kept = scores.new_empty(frames, boxes, dtype=torch.bool)
     order = scores.argsort(dim=1, descending=True, stable=True)
-    tensors = conflicts.expand(frames, boxes, boxes), order, eligible.expand(frames, boxes), kept
-    launch(_suppress, (frames,), *tensors, boxes, warps * _BOXES_A_WARP, num_warps=warps)
+    launch(
+        _suppress, (frames,), conflicts, order, eligible, kept, boxes, warps * _BOXES_A_WARP, num_warps=warps
+    )
     return kept
 
 
