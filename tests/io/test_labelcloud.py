@@ -83,3 +83,13 @@ def test_other_files_are_refused(tmp_path, content):
     (tmp_path / "a.json").write_text(content)
     with pytest.raises(InputError, match=r"a\.json.*from labelCloud"):
         read_labelcloud(tmp_path / "a.json")
+
+
+def test_a_cloud_that_labelcloud_has_turned_no_longer_fits_its_camera(tmp_path):
+    for folder in ("labels", "pointclouds/original_pointclouds"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "pointclouds/original_pointclouds/a.ply").touch()
+    path = saved_by_labelcloud(tmp_path / "labels", 30, "centroid_abs")
+    assert len(read_labelcloud(path)) == 1
+    with pytest.raises(InputError, match="aligned in labelCloud"):
+        read_labelcloud(path, np.eye(3))

@@ -150,6 +150,12 @@ def _table(record: dict[str, Any]) -> str:
 
     boxes = record["boxes"]
     lines = [f"{printable(record['frame'])}: {len(boxes) or 'no'} box{'' if len(boxes) == 1 else 'es'}"]
+    if record["points"]:
+        unit, up = record["depth_unit"], record["up"]["source"]
+        lines[0] += (
+            f" (depth unit {unit['metres'] * 1000:g} mm, median distance {unit['median_distance']:.1f} m, "
+            f"up {up if up == 'estimated' else 'given'}, floor at z = {record['floor']['z']:.2f} m)"
+        )
     names = ["class", *(printable(box["label"]) for box in boxes)]
     rows = [f"score  {'centre x, y, z (m)':>20}  {'size (m)':>17}  yaw (rad)"]
     for box in boxes:

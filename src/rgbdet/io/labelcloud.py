@@ -63,6 +63,13 @@ def read_labelcloud(path: str | Path, upright_from_camera: ArrayLike | None = No
     The cloud must have z up. `upright_from_camera` says how it was levelled, if it was made from a frame.
     """
     path = Path(path)
+    # labelCloud leaves this copy behind when it turns a cloud.
+    original = path.parent.parent / "pointclouds/original_pointclouds" / f"{path.stem}.ply"
+    if upright_from_camera is not None and original.exists():
+        raise InputError(
+            f"{path}: its cloud was aligned in labelCloud, so the boxes no longer fit the depth and photo. "
+            "Delete this frame's files in depth/, color/ and camera/ to train on the cloud alone."
+        )
     try:
         labels = msgspec.convert(read_json(path), _Labels)
     except msgspec.ValidationError as error:

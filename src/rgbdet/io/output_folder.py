@@ -39,8 +39,11 @@ class OutputFolder:
         path = self.root / name
         return not path.exists() or (path.is_file() and _digest(name, path.read_bytes()) in self._written)
 
-    def write(self, files: Mapping[str, bytes]) -> None:
-        """Writes files by their relative paths: all of them, or none if any is somebody's work."""
+    def write(self, files: Mapping[str, bytes | None]) -> None:
+        """Writes files by their relative paths: all of them, or none if any is somebody's work.
+
+        None in place of the content removes what an earlier run left there.
+        """
         for name in files:
             if not self.may_write(name):
                 raise InputError(
@@ -48,10 +51,13 @@ class OutputFolder:
                     "there are kept as they are. To replace them, delete it; or choose another --out."
                 )
         # The ledger comes first, so that an interruption cannot leave a file of ours unlisted.
-        self._record({_digest(name, content) for name, content in files.items()})
+        self._record({_digest(name, content) for name, content in files.items() if content is not None})
         for name, content in files.items():
-            with atomic_path(self.root / name) as partial:
-                partial.write_bytes(content)
+            if content is None:
+                (self.root / name).unlink(missing_ok=True)
+            else:
+                with atomic_path(self.root / name) as partial:
+                    partial.write_bytes(content)
 
     def _record(self, digests: set[bytes]) -> None:
         with self._lock:

@@ -73,7 +73,7 @@ def place_captions(image: np.ndarray, captions: Sequence[tuple[str, Color, np.nd
                     image, anchor.clip(start, start + size).tolist(), anchor.tolist(), color, 1, cv2.LINE_AA
                 )
             taken = np.r_[taken, [np.r_[start, start + size]]]
-            placed.append((patch, *start.tolist()))
+            placed.append((patch, int(start[0]), int(start[1])))
     for patch, left, top in placed:
         paste(image, patch, left, top)
 

@@ -22,7 +22,9 @@ let pendingDraw;
 function findBounds() {
   const ranges = [0, 1, 2].map((axis) => {
     const values = points.filter((_, index) => index % 48 === axis).sort();
-    return [0.01, 0.99].map((share) => values[Math.floor(share * values.length)] ?? 0);
+    const ends = [0.01, 0.99].map((share) => values[Math.floor(share * values.length)] ?? 0);
+    const all = ends.concat(scene.boxes.flatMap((box) => box.corners.map((corner) => corner[axis])));
+    return [all.reduce((a, b) => Math.min(a, b)), all.reduce((a, b) => Math.max(a, b))];
   });
   const radius = Math.max(0.5, Math.hypot(...ranges.map(([low, high]) => high - low)) / 2);
   return { middle: ranges.map(([low, high]) => (low + high) / 2), radius };

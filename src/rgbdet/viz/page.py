@@ -9,7 +9,7 @@ import numpy as np
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import EDGES, Boxes
 from rgbdet.viz.palette import class_colors
-from rgbdet.viz.views import thinned_cloud, without_ceiling
+from rgbdet.viz.views import lightened, thinned_cloud, without_ceiling
 
 MOST_POINTS = 200_000
 
@@ -18,7 +18,7 @@ def frame_page(frame: Frame, boxes: Boxes) -> str:
     points, colors = thinned_cloud(frame, MOST_POINTS)
     if frame.depth is None:
         points, colors = without_ceiling(frame, points, colors)
-    return render_page(frame.name, points, colors, boxes.relevelled(frame.upright_from_camera))
+    return render_page(frame.name, points, lightened(colors), boxes.relevelled(frame.upright_from_camera))
 
 
 def render_page(title: str, points: np.ndarray, colors: np.ndarray, boxes: Boxes) -> str:

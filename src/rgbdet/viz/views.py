@@ -38,8 +38,13 @@ def thinned_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
         points, colors = points.take(chosen, axis=0), None if colors is None else colors.take(chosen, axis=0)
     if colors is None:
         height = ((points[:, 2:] - (frame.floor if len(points) else 0)) / _CEILING).clip(0, 1)
-        colors = ((95, 110, 135) + np.sqrt(height) * (140, 120, 85)).astype(np.uint8)
+        colors = ((50, 70, 100) + np.sqrt(height) * (175, 150, 105)).astype(np.uint8)
     return points, colors
+
+
+def lightened(colors: np.ndarray) -> np.ndarray:
+    """Lifts dark colours clear of the background."""
+    return (55 + 200 * np.linspace(0, 1, 256) ** 0.85).astype(np.uint8).take(colors)
 
 
 def without_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,6 +55,7 @@ def without_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tup
 def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
     """The frame as its camera saw it, and from above with room for these (N, 3) upright corners."""
     points, colors = thinned_cloud(frame, _MOST_POINTS)
+    colors = lightened(colors)
     low_points, low_colors = without_ceiling(frame, points, colors)
     if frame.color is not None and frame.projection is not None:
         front = _photo(frame.color, frame.projection)
@@ -87,7 +93,8 @@ def _rendering(points: np.ndarray, colors: np.ndarray, eye: np.ndarray) -> View:
     projection = np.r_[np.c_[np.eye(2) * focal, size / 2 - focal * (low + high) / 2], [[0, 0, 1]]] @ pose
 
     image = np.full((size[1], size[0], 3), BACKGROUND, np.uint8)
-    distances = _splat(image, project(projection, points), points @ forward - eye @ forward, colors, dot=4)
+    dot = int(np.clip(1.6 * SIDE / np.sqrt(len(points) + 1), 4, 9))
+    distances = _splat(image, project(projection, points), points @ forward - eye @ forward, colors, dot)
     # Darkening what lies behind its neighbours brings out shapes, which a cloud has no lighting to show.
     depth = np.log(distances.clip(1e-3, 1e3))
     behind = depth - cv2.erode(depth, np.ones((5, 5), np.uint8))
@@ -109,7 +116,7 @@ def _from_above(points: np.ndarray, colors: np.ndarray, corners: np.ndarray, *, 
     step = 10 ** np.ceil(np.log10(span / 30)).clip(0)
     columns, rows = np.arange(32) * step * scale + projection[:2, 3:] % (step * scale)
     image[:, columns[columns < SIDE].astype(int)] = image[rows[rows < SIDE].astype(int)] = _GRID
-    _splat(image, points[:, :2] * (scale, -scale) + projection[:2, 3], -points[:, 2], colors, dot=2)
+    _splat(image, points[:, :2] * (scale, -scale) + projection[:2, 3], -points[:, 2], colors, dot=3)
     if has_camera:
         cv2.circle(image, projection[:2, 3].astype(int).tolist(), 5, INK, 2, cv2.LINE_AA)
     paste(image, caption(f"from above, {step:g} m grid", BACKGROUND, INK), 4, SIDE - HEIGHT - 4)
@@ -131,9 +138,9 @@ def _splat(
         y[order].astype(int) * width + x[order].astype(int),
         np.arange(1, len(order) + 1, dtype="f"),
     )
-    ranks = cv2.dilate(ranks, np.ones((dot, dot), np.uint8)).ravel()
-    painted = np.flatnonzero(ranks)
-    winners = order[ranks[painted].astype(int) - 1]
+    spread = cv2.dilate(ranks, np.ones((dot, dot), np.uint8)).ravel()
+    painted = np.flatnonzero(spread)
+    winners = order[spread[painted].astype(int) - 1]
     image.reshape(-1, 3)[painted] = colors.take(winners, axis=0)
     nearest = np.full(height * width, np.inf, np.float32)
     nearest[painted] = distances[winners]

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.photo import quarter_turns
+from rgbdet.geometry.units import stated_units
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.folders import find_frames
 from rgbdet.workflows.export import Exporter
@@ -52,7 +54,9 @@ def find_sources(
     found = find_frames(path)
     if color is not None and len(found) > 1:
         raise InputError(f"--color is one photo, but {path} holds {len(found)} frames. Name one depth file.")
-    # Read once, and before anything else, since a fault in it would fail every frame.
+    # A fault in any of these would otherwise be reported once for every frame.
+    quarter_turns(options.get("rotate") or 0)
+    stated_units(options.get("depth_unit") or "m")
     common = None if camera is None else read_camera(camera)
     sources = []
     for files in found:

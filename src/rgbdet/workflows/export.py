@@ -80,7 +80,7 @@ class Exporter:
             return
         name, target = frame.name, self.target_from_camera
         colors = class_colors([boxes.classes])
-        files = {}
+        files: dict[str, bytes | None] = {}
         if "json" in self.formats:
             files[f"{name}.json"] = _encode(format_labels(self.record(frame, boxes)))
         if "png" in self.formats:

@@ -18,15 +18,17 @@ from rgbdet.viz.views import thinned_cloud
 _MOST_POINTS = 5_000_000
 
 
-def project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes]:
-    """One frame's files by their paths in the folder.
+def project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
+    """One frame's files by their paths in the folder, with None for those that it does not have.
 
     labelCloud gets an upright cloud. Training gets the depth, the photo and a camera with that cloud's tilt,
     in forms that need none of the options that the frame was read with.
     """
     name = frame.name
     points, colors = thinned_cloud(frame, _MOST_POINTS)
-    files = {
+    optional = (f"depth/{name}.png", f"depth/{name}.ply", f"color/{name}.jpg", f"camera/{name}.json")
+    files: dict[str, bytes | None] = {
+        **dict.fromkeys(optional),
         f"pointclouds/{name}.ply": encode_ply(points, None if frame.point_colors is None else colors),
         f"labels/{name}.json": format_labelcloud(boxes, f"{name}.ply").encode(),
     }
