@@ -121,3 +121,8 @@ def test_predictions_are_one_line_for_each_frame(tmp_path):
         path.write_text(lines + extra)
         with pytest.raises(InputError, match=f"line 3.*{cause}"):
             read_predictions(path)
+
+
+def test_one_name_typed_two_ways_is_one_class():
+    entries = [{**BED, "label": label} for label in ("canapé", " canape\N{COMBINING ACUTE ACCENT} ")]
+    assert boxes_from_json({**RECORD, "boxes": entries}, "a").classes == ("canapé",)

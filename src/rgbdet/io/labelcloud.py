@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.io.labels import DECIMALS, check_boxes, read_json
+from rgbdet.io.labels import DECIMALS, check_boxes, class_name, read_json
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +71,14 @@ def read_labelcloud(path: str | Path, upright_from_camera: ArrayLike | None = No
             "Delete this frame's files in depth/, color/ and camera/ to train on the cloud alone."
         )
     try:
-        labels = msgspec.convert(read_json(path), _Labels)
+        labels = msgspec.convert(read_json(path), _Labels, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {error}. Save it again from labelCloud, as {DEGREES}.") from None
     unit = _radians_per_unit(labels, path)
     rows = np.array([_row(entry, unit, path) for entry in labels.objects]).reshape(-1, 8)
     boxes = Boxes.from_labels(
         rows[:, :7],
-        [entry.name.strip() for entry in labels.objects],
+        [class_name(entry.name) for entry in labels.objects],
         upright_from_camera=np.eye(3) if upright_from_camera is None else upright_from_camera,
     )
     check_boxes(boxes, path)
@@ -92,7 +92,7 @@ def read_labelcloud(path: str | Path, upright_from_camera: ArrayLike | None = No
 def labelcloud_classes(folder: Path) -> tuple[str, ...] | None:
     """The class names that a folder of label files lists, if it does."""
     classes = _settings(folder).classes
-    return None if classes is None else tuple(entry.name.strip() for entry in classes)
+    return None if classes is None else tuple(class_name(entry.name) for entry in classes)
 
 
 def labelcloud_format(folder: Path) -> str | None:

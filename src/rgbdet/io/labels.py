@@ -1,6 +1,7 @@
 """The project's own JSON for one frame's boxes: a line of `detect --json`, and a label file."""
 
 import json
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -187,13 +188,18 @@ def _to_boxes(record: _Record, source: str | Path, upright_from_camera: ArrayLik
     has_2d = any(box.box_2d is not None for box in entries)
     boxes = Boxes.from_labels(
         [(*box.center, *box.size, box.yaw) for box in entries],
-        [box.label.strip() for box in entries],
+        [class_name(box.label) for box in entries],
         [1.0 if box.score is None else box.score for box in entries],
         upright_from_camera=_rotation(record.upright_from_camera or upright_from_camera, source),
         boxes_2d=[box.box_2d or _NO_BOX_2D for box in entries] if has_2d else None,
     )
     check_boxes(boxes, source)
     return replace(boxes, notes=record.notes)
+
+
+def class_name(text: str) -> str:
+    """A typed name in one spelling, whatever spaces surround it and however its accents are stored."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def check_boxes(boxes: Boxes, source: str | Path) -> None:
