@@ -1,0 +1,220 @@
+"""Scoring models, or saved predictions, on a labelled dataset."""
+
+import json
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rgbdet.cluster import Shard
+from rgbdet.data.datasets import Dataset
+from rgbdet.detector import Detector
+from rgbdet.errors import InputError
+from rgbdet.evaluation.confusion import confident_boxes, confusion_matrix
+from rgbdet.evaluation.matching import RULE_2D, RULE_3D, Matches, Pool, Rule, match_boxes
+from rgbdet.evaluation.scores import Scores
+from rgbdet.evaluation.trials import Trial, summarise_trials
+from rgbdet.frame import Frame, Up
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.io.labels import read_predictions
+from rgbdet.io.output_folder import OutputFolder
+from rgbdet.progress import track
+
+log = logging.getLogger(__name__)
+
+VERSION = 1
+# Frames that every model and seed see before the next are read: whole batches, and little memory.
+_FRAMES_AT_ONCE = 32
+_MOST_NOTES = 5
+
+_Outcome = tuple[Matches, Boxes]
+"""What is kept of one frame's detections: their matches, and the confident ones."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The scores of each trial, and what is needed to draw them."""
+
+    dataset: Dataset
+    truths: list[Boxes]
+    trials: list[Trial]
+    confident: dict[str, list[Boxes]]
+    """By model, each frame's confident boxes under the first seed."""
+
+    def summary(self) -> dict[str, Any]:
+        """Ready for JSON. The top-level figures are means over the trials."""
+        return {
+            "version": VERSION,
+            "dataset": str(self.dataset.root),
+            "label_set": self.dataset.label_set,
+            "frames": len(self.dataset),
+            **summarise_trials(self.trials),
+            "notes": self.notes(),
+        }
+
+    def notes(self) -> list[str]:
+        """The commonest remarks that came with the detections, such as a missing photo."""
+        frames = zip(*self.confident.values(), strict=True)
+        counts = Counter(note for each in frames for note in dict.fromkeys(n for b in each for n in b.notes))
+        total = len(self.dataset)
+        return [f"{count} of {total} frames: {note}" for note, count in counts.most_common(_MOST_NOTES)]
+
+
+def evaluate_models(
+    dataset: Dataset,
+    detectors: Sequence[Detector],
+    *,
+    seeds: int = 1,
+    up: Up = None,
+    shard: Shard | None = None,
+) -> Evaluation:
+    """Scores each detector on `seeds` draws of points. Every process of a `shard` gets the whole result."""
+    shard = shard or Shard(torch.device("cpu"))
+    named = _distinct_names(detectors)
+    if len({detector.is_2d for detector in detectors}) > 1:
+        raise InputError(f"{', '.join(named)} mix 2D and 3D models. Evaluate each kind by itself.")
+    rule = RULE_2D if any(detector.is_2d for detector in detectors) else RULE_3D
+    scorer = _Scorer(dataset, (name for each in detectors for name in each.classes), rule)
+    for model, detector in named.items():
+        scorer.check_classes(model, detector.classes)
+
+    runs = [(model, seed) for model in named for seed in range(seeds)]
+    indices = shard.share(range(len(dataset)))
+    color = any(detector.uses_photo for detector in detectors)
+    detections = (
+        (run, index, boxes)
+        for part, frames in _read_ahead(dataset, indices, color, up)
+        for run in runs
+        for index, boxes in zip(part, named[run[0]].stream(frames, min_score=0, seed=run[1]), strict=True)
+    )
+    outcomes: dict[tuple[str, int | None], list[_Outcome]] = {run: [] for run in runs}
+    for run, index, boxes in track(detections, "Evaluating", len(indices) * len(runs), show=shard.is_first):
+        outcomes[run].append(scorer.outcome(index, boxes))
+    return scorer.evaluation({run: shard.gather(own) for run, own in outcomes.items()})
+
+
+def evaluate_predictions(dataset: Dataset, path: Path) -> Evaluation:
+    """Scores the lines of `rgbdet detect --json`, which must cover every frame of the dataset's split."""
+    by_name = read_predictions(path)
+    if missing := [name for name in dataset.names if name not in by_name]:
+        raise InputError(
+            f"{path} has no line for {len(missing)} of the {len(dataset)} frames to score, such as "
+            f"{missing[0]!r}; its first is for {next(iter(by_name))!r}. Detect in all of them, or "
+            'choose another --split. A frame in which nothing was found needs a line with "boxes": [].'
+        )
+    if others := len(by_name) - len(dataset):
+        log.warning("%s: %d frames are not in this split, and are not scored.", path, others)
+    predictions = [by_name[name] for name in dataset.names]
+    scores = np.concatenate([boxes.scores for boxes in predictions])
+    if len(scores) and 0.1 <= scores.min() < 1:
+        log.warning(
+            "%s has no score under %.2f. AP counts faint boxes too: detect with --min-score 0.",
+            path,
+            scores.min(),
+        )
+    classes = list(dict.fromkeys(name for boxes in predictions for name in boxes.classes))
+    scorer = _Scorer(dataset, classes, RULE_3D)
+    return scorer.evaluation({(path.name, None): [scorer.outcome(*each) for each in enumerate(predictions)]})
+
+
+def write_report(evaluation: Evaluation, out: OutputFolder, pictures: int = 20) -> None:
+    """Saves the scores, their plots, and the true boxes beside each model's in evenly spaced frames."""
+    from rgbdet.viz.pictures import encode_png, render_boxes
+    from rgbdet.viz.plots import plot_confusion, plot_precision_recall
+
+    out.write({"scores.json": json.dumps(evaluation.summary(), indent=1).encode()})
+    firsts = [trial for trial in evaluation.trials if not trial.seed]
+    out.write(
+        {"precision-recall.png": plot_precision_recall({trial.model: trial.scores for trial in firsts})}
+    )
+    for number, trial in enumerate(firsts, 1):
+        name = "confusion.png" if len(firsts) == 1 else f"confusion-{number}.png"
+        out.write({name: plot_confusion(trial.confusion, list(trial.scores.true_counts), trial.model)})
+    if firsts[0].scores.rule == RULE_2D:
+        return
+    dataset = evaluation.dataset
+    chosen = np.linspace(0, len(dataset) - 1, min(pictures, len(dataset))).round().astype(int).tolist()
+    for index in track(chosen, "Drawing", len(chosen)):
+        panels = {"true boxes": evaluation.truths[index]}
+        panels |= {model: boxes[index] for model, boxes in evaluation.confident.items()}
+        out.write(
+            {f"frames/{dataset.names[index]}.png": encode_png(render_boxes(dataset.frame(index), panels))}
+        )
+
+
+class _Scorer:
+    """A dataset's true boxes, all read at the start so that a bad label file stops the job at once."""
+
+    def __init__(self, dataset: Dataset, detected_classes: Iterable[str], rule: Rule) -> None:
+        self.dataset, self.rule = dataset, rule
+        self.truths = [dataset.boxes(index) for index in range(len(dataset))]
+        if not self.truths or not len(Pool.of(self.truths, self.truths, dataset.classes, rule).class_ids):
+            raise InputError(
+                f"{dataset.root}: none of these {len(dataset)} frames has a true {rule.prefix}box to score "
+                "against. Label some, or choose another --split."
+            )
+        spellings = {_letters(name): name for name in dataset.classes}
+        self.renamed = {
+            name: name if name in dataset.classes else spellings.get(_letters(name), name)
+            for name in detected_classes
+        }
+        self.classes = tuple(dict.fromkeys((*dataset.classes, *self.renamed.values())))
+
+    def check_classes(self, model: str, classes: Sequence[str]) -> None:
+        wanted, known = self.dataset.classes, {self.renamed[name] for name in classes}
+        if known.isdisjoint(wanted):
+            raise InputError(
+                f"{model} detects {', '.join(classes)}, but {self.dataset.root} is labelled with "
+                f"{', '.join(wanted)}. Rename the labels, or train on them with `rgbdet train finetune`."
+            )
+        if unknown := [name for name in wanted if name not in known]:
+            log.warning("%s does not know these classes, so cannot find them: %s.", model, ", ".join(unknown))
+
+    def outcome(self, index: int, boxes: Boxes) -> _Outcome:
+        boxes = replace(boxes, classes=tuple(self.renamed[name] for name in boxes.classes))
+        matches = match_boxes([boxes], [self.truths[index]], self.classes, self.rule)
+        return matches, confident_boxes(boxes, self.rule)
+
+    def evaluation(self, outcomes: Mapping[tuple[str, int | None], list[_Outcome]]) -> Evaluation:
+        trials: list[Trial] = []
+        first_confident: dict[str, list[Boxes]] = {}
+        for (model, seed), frames in outcomes.items():
+            matches, confident = zip(*frames, strict=True)
+            confusion = confusion_matrix(confident, self.truths, self.classes, self.rule)
+            trials.append(Trial(model, seed, Scores.of(matches, self.classes, self.rule), confusion))
+            first_confident.setdefault(model, list(confident))
+        return Evaluation(self.dataset, self.truths, trials, first_confident)
+
+
+def _distinct_names(detectors: Sequence[Detector]) -> dict[str, Detector]:
+    """By their own names, numbered if any two share one."""
+    named = {detector.name: detector for detector in detectors}
+    if len(named) == len(detectors):
+        return named
+    return {f"{detector.name} ({number})": detector for number, detector in enumerate(detectors, 1)}
+
+
+def _letters(name: str) -> str:
+    """What `Night stand`, `nightstand` and `night_stand` have in common."""
+    return re.sub(r"[\s_-]", "", name.casefold())
+
+
+def _read_ahead(
+    dataset: Dataset, indices: Sequence[int], color: bool, up: Up
+) -> Iterator[tuple[Sequence[int], list[Frame]]]:
+    """Runs of indices with their frames. The next run is read while the caller works on this one."""
+    parts = [indices[start : start + _FRAMES_AT_ONCE] for start in range(0, len(indices), _FRAMES_AT_ONCE)]
+    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
+        readings = (pool.map(partial(dataset.frame, color=color, up=up), part) for part in parts)
+        coming = next(readings, iter(()))
+        for part in parts:
+            frames, coming = list(coming), next(readings, iter(()))
+            yield part, frames
