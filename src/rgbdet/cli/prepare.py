@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rgbdet.cli.options import YawOption, parse_yaw
+from rgbdet.cli.options import Yaw, parse_yaw
 from rgbdet.cli.terminal import printable
 
 if TYPE_CHECKING:
@@ -36,7 +36,15 @@ def prepare(
     ],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder, or one to resume.")],
     labels: LabelsOption = None,
-    yaw: YawOption = None,
+    yaw: Annotated[
+        Yaw | None,
+        typer.Option(
+            "--dataset-yaw",
+            "--yaw",
+            case_sensitive=False,
+            help="Which way an mmdetection3d pickle's angles run, where its files do not tell.",
+        ),
+    ] = None,
     workers: Annotated[
         int | None, typer.Option(min=1, max=256, metavar="N", help="Threads. Default: one a core, up to 16.")
     ] = None,

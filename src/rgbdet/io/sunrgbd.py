@@ -69,7 +69,7 @@ def true_boxes(
     upright = np.eye(3) if upright_from_camera is None else upright_from_camera
     boxes = Boxes.from_labels(rows, names, upright_from_camera=upright, boxes_2d=corners)
     boxes = replace(boxes, class_ids=boxes.ids_in(classes), classes=classes)
-    boxes = boxes[boxes.class_ids >= 0]
+    boxes = boxes[(boxes.class_ids >= 0) & np.isfinite(boxes.array).all(axis=1)]
     # A flat box still counts in published scores, so it is kept.
     np.maximum(boxes.sizes, _SMALLEST_SIZE, out=boxes.sizes)
     return boxes

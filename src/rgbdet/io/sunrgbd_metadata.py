@@ -81,19 +81,25 @@ def _entry(frame: np.void, frame_2d: np.void, labels: str) -> Entry:
         raise ValueError(f"{depth} has no valid K and Rtilt")
     objects, objects_2d = _structs(frame["groundtruth3DBB"]), _structs(frame_2d["groundtruth2DBB"])
     names = [_text(box["classname"]) for box in objects]
-    rows = [box_row(box["centroid"], box["coeffs"], box["orientation"]) for box in objects]
+    rows = [_row(box) for box in objects]
 
     # The published extraction pairs the two lists by position, and ends a frame's list at the first misfit.
     corners = []
-    for name, box_2d in zip(names, objects_2d, strict=False):
-        if box_2d["gtBb2D"].size < 4 or (labels != "v1" and _text(box_2d["classname"]) != name):
+    for name, row, box_2d in zip(names, rows, objects_2d, strict=False):
+        if not row or box_2d["gtBb2D"].size < 4 or (labels != "v1" and _text(box_2d["classname"]) != name):
             break
         corners.append(corners_2d(box_2d["gtBb2D"]))
     kept = len(names) if labels == "v2-complete" else len(corners)
     corners += [[np.nan] * 4] * (kept - len(corners))
 
-    boxes = true_boxes(rows[:kept], names[:kept], corners, upright_from_camera=camera.upright_from_camera)
-    return Entry(depth, photo, camera, boxes, left_out=sum(name in CLASSES for name in names[kept:]))
+    numbers = [row or [np.nan] * 7 for row in rows[:kept]]
+    boxes = true_boxes(numbers, names[:kept], corners, upright_from_camera=camera.upright_from_camera)
+    return Entry(depth, photo, camera, boxes, left_out=sum(name in CLASSES for name in names) - len(boxes))
+
+
+def _row(box: np.void) -> list[float] | None:
+    fields = box["centroid"], box["coeffs"], box["orientation"]
+    return box_row(*fields) if all(field.size for field in fields) else None
 
 
 def _structs(array: np.ndarray) -> np.ndarray:

@@ -56,14 +56,14 @@ def _recognise(root: Path, yaw: Yaw | None, labels: str | None) -> Layout:
     """Where one folder holds several stages of a preparation, the last stage is the one in use."""
     if (root / MANIFEST).is_file():
         return NativeDataset(root)
+    if pickles := find_info_pickles(root):
+        return MMDet3DInfos(root if root.is_dir() else root.parent, pickles, yaw)
     if (root / "labels").is_dir():
         return (
             LabelCloudDataset(root, root / "labels")
             if is_labelcloud(root / "labels")
             else NativeDataset(root)
         )
-    if pickles := find_info_pickles(root):
-        return MMDet3DInfos(root if root.is_dir() else root.parent, pickles, yaw)
     if root.is_dir() and (folders := find_votenet_folders(root, labels)):
         return VoteNetFolders(root, folders)
     for trainval in (root, root / TRAINVAL):
@@ -75,7 +75,10 @@ def _recognise(root: Path, yaw: Yaw | None, labels: str | None) -> Layout:
         return FrameFolders(root, frames)
     if is_labelcloud(root):
         return LabelCloudDataset(root, root)
+    if (exported := root / "labelcloud" / "labels").is_dir():
+        return LabelCloudDataset(exported.parent, exported)
     raise InputError(
         f"{root} is not a dataset. Give a folder that holds depth/ and labels/, a labelCloud project, the "
-        "SUN RGB-D download, or SUN RGB-D as prepared for VoteNet or mmdetection3d."
+        "SUN RGB-D download, or SUN RGB-D as prepared for VoteNet or mmdetection3d. To start labels from "
+        "a model's boxes, run `rgbdet detect FRAMES` with --out FRAMES/labels, or with --format labelcloud."
     )

@@ -76,12 +76,12 @@ def check_labels(dataset: Dataset, *, most_frames: int | None = None, show: bool
 
 
 def _problems(boxes: Boxes, frame: Frame | None) -> Iterator[tuple[str, np.ndarray]]:
-    yield MISSIZED, ((boxes.sizes < _SIZES[0]) | (boxes.sizes > _SIZES[1])).any(axis=1)
+    yield MISSIZED, (boxes.sizes.min(axis=1) < _SIZES[0]) | (boxes.sizes.max(axis=1) > _SIZES[1])
     if len(boxes) > 1:
         same = (box_iou(boxes.array, boxes.array) > _SAME_OVERLAP) & (
             boxes.class_ids[:, None] == boxes.class_ids
         )
-        yield REPEATED, np.tril(same, -1).any(axis=1)
+        yield REPEATED, np.tril(same, -1).sum(axis=1) > 0
     if frame is not None:
         empty = np.ones(len(boxes), bool)
         if frame.point_count:

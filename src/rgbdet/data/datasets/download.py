@@ -37,8 +37,8 @@ class Download(RawFrames):
                 "the files from https://rgbd.cs.princeton.edu side by side in one folder, zipped or unpacked."
             )
         log.info("Reading SUN RGB-D's metadata.")
-        files_3d_2d = (parts[_V1], None) if labels == "v1" else (parts[_V2_3D], parts[_V2_2D])
-        entries = {f"{id_:06}": entry for id_, entry in enumerate(read_entries(*files_3d_2d, labels), 1)}
+        file_3d, file_2d = (parts[_V1], None) if labels == "v1" else (parts[_V2_3D], parts[_V2_2D])
+        entries = {f"{id_:06}": entry for id_, entry in enumerate(read_entries(file_3d, file_2d, labels), 1)}
         super().__init__(root, parts[_FRAMES], entries)
         self.label_set = LABEL_SETS[labels]
         self.splits = {
@@ -49,7 +49,7 @@ class Download(RawFrames):
         # Scores on a part of a split would pass for scores on all of it.
         if unlisted := len(entries) - sum(map(len, self.splits.values())):
             raise InputError(
-                f"{parts[_SPLIT]} does not fit {files_3d_2d[0]}: it leaves out {unlisted} of {len(entries)} "
+                f"{parts[_SPLIT]} does not fit {file_3d}: it leaves out {unlisted} of {len(entries)} "
                 "frames. Download both again."
             )
         files = (parts[_FRAMES] / path for entry in entries.values() for path in (entry.depth, entry.photo))
@@ -58,19 +58,18 @@ class Download(RawFrames):
                 f"{absent[0]} is missing ({len(absent)} of {2 * len(entries)} images are). Unpack "
                 "SUNRGBD.zip in full, or put the zip itself there."
             )
-        if left_out := sum(entry.left_out for entry in entries.values()):
+        if labels != "v2-complete" and (left_out := sum(entry.left_out for entry in entries.values())):
             log.info(
-                "%s leaves out %d boxes, as published scores do: a frame's list ends where its 2D and 3D "
-                "lists disagree. --labels v2-complete has every box of version 2.",
-                *(self.label_set, left_out),
+                f"{self.label_set} leaves out {left_out} boxes, as published scores do: a frame's list ends "
+                "where its 2D and 3D lists disagree. --labels v2-complete has every box of version 2."
             )
 
 
 def find_download(source: Path) -> dict[str, Location]:
     """The parts of the download in `source`, or beside it if it is one of them. Empty if it holds none."""
     found = list(_parts(source, _LEVELS))
-    if found and len({part for part, _ in found}) < len(_DOWNLOAD_OF):
-        found += _parts(source.absolute().parent, _LEVELS)
+    if source.name.startswith("SUNRGBD") and 0 < len(dict(found)) < len(_DOWNLOAD_OF):
+        found += _parts(source.parent, _LEVELS)
     # An archive is whole or unreadable, where an unpacked copy may be neither. Otherwise the first wins.
     found.sort(key=lambda item: item[1].member is None)
     return dict(reversed(found))

@@ -67,6 +67,10 @@ def _row(polygon: dict) -> list[float]:
     """The annotation's y is down and its z forward. The first side of the rectangle is the object's front."""
     first, second, third = np.c_[polygon["X"], polygon["Z"]][:3]
     facing = second - third
-    size = np.linalg.norm(facing), np.linalg.norm(second - first), abs(polygon["Ymax"] - polygon["Ymin"])
+    size: tuple[float, ...] = (
+        np.hypot(*facing),
+        np.hypot(*second - first),
+        abs(polygon["Ymax"] - polygon["Ymin"]),
+    )
     height = -(polygon["Ymin"] + polygon["Ymax"]) / 2
     return [*(first + third) / 2, height, *size, np.arctan2(facing[1], facing[0])]

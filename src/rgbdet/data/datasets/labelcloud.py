@@ -21,12 +21,17 @@ class LabelCloudDataset(LabelledFiles):
         if (root / "depth").is_dir():
             frames |= {files.name: files for files in find_frames(root)}
         super().__init__(root, list(frames.values()), labels)
+        # Read once, so that a warning about a file is given once.
+        self._boxes = {name: self._read_boxes(name) for name in self.names}
         # labelCloud's list holds every class on offer, and a model has no use for those that never occur.
         self._choose_classes(labels / CLASSES_FILE, None)
         listed = labelcloud_classes(labels) or ()
         self.classes = tuple(name for name in dict.fromkeys([*listed, *self.classes]) if name in self.classes)
 
     def _stated_boxes(self, name: str) -> Boxes:
+        return self._boxes[name]
+
+    def _read_boxes(self, name: str) -> Boxes:
         camera = self._paths(name)[2]
         tilt = read_camera(camera).upright_from_camera if camera else None
         if camera and tilt is None:

@@ -126,13 +126,12 @@ def _split_of(path: Path) -> str | None:
 
 
 def _choose_sign(path: Path, proven: str | None, is_list: bool, given: str | None) -> int:
-    """What the files settle comes first, since `--yaw` may be meant for a checkpoint."""
-    settled = proven or (None if is_list else "ccw")
-    if settled and given not in (None, settled):
-        log.info("%s has %s angles, so --yaw %s does not apply to it.", path, settled, given)
-    if not (yaw := settled or given):
+    if proven and given not in (None, proven):
+        raise InputError(f"{path} has {proven} angles, as known boxes show. Leave out --dataset-yaw {given}.")
+    if not (yaw := proven or given or (None if is_list else "ccw")):
         raise InputError(
-            f"{path} does not say which way its angles run. Give --yaw cw if FCAF3D, DeMF or mmdetection3d "
-            f"up to 0.18 wrote it, or --yaw ccw for 1.0.0rc0 and later; or put {TRAINVAL}/label beside it."
+            f"{path} does not say which way its angles run. Give --dataset-yaw cw if FCAF3D, DeMF or "
+            f"mmdetection3d up to 0.18 wrote it, or ccw for 1.0.0rc0 and later; or put "
+            f"{TRAINVAL}/label beside it."
         )
     return _SIGNS[yaw]

@@ -19,7 +19,7 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.depth import read_depth
 from rgbdet.io.folders import FrameFiles, find_frames
-from rgbdet.io.labels import boxes_from_json, read_json
+from rgbdet.io.labels import boxes_from_json, class_name, read_json
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, pack_depth
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class LabelledFiles(Layout):
             listed = sorted({label for name in self.names for label in self._stated_boxes(name).labels})
         elif not listed:
             raise InputError(f"{listing} lists no classes. List them, or delete it to use all that occur.")
-        self.classes = tuple(listed)
+        self.classes = tuple(dict.fromkeys(map(class_name, listed)))
 
     def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
         name = self.names[index]
@@ -119,7 +119,7 @@ def _labelled_names(frames: list[str], folder: Path) -> list[str]:
     if strays := sorted(stems.difference(frames)):
         raise InputError(
             f"{folder / strays[0]}.json has no frame of the same name ({len(strays)} such label files). "
-            "Add its depth image or cloud, or remove the label file."
+            f"Name it after its depth image or cloud, such as {frames[0]}.json, or remove it."
         )
     if bare := [name for name in frames if name not in stems]:
         log.warning("Frames with no label file are left out: %d, such as %s.", len(bare), bare[0])
