@@ -7,6 +7,8 @@ import pytest
 
 from rgbdet.data.datasets import Dataset
 from rgbdet.errors import InputError
+from rgbdet.frame import Frame
+from rgbdet.geometry.camera import Camera
 from rgbdet.io.output_folder import OutputFolder
 from rgbdet.workflows.evaluate import evaluate_models, write_report
 from tests.evaluation.test_scores import cubes, rectangles
@@ -99,12 +101,21 @@ def test_a_2d_model_is_scored_on_rectangles(tmp_path):
     assert {path.name for path in tmp_path.glob("*.png")} == {"precision-recall.png", "confusion.png"}
 
 
+def test_a_label_without_a_2d_box_is_projected_into_the_photo():
+    camera = Camera(40, 30, fx=50, fy=50, cx=20, cy=15)
+    frame = Frame(np.full((30, 40), 3.0), np.zeros((30, 40, 3), np.uint8), camera, up=(0, -1, 0))
+    dataset, frame.index = beds(1), 0
+    dataset.frame = lambda *_, **__: frame
+    model = Scripted(lambda *_: rectangles([(10, 5, 30, 25)]), is_2d=True, uses_photo=True)
+    assert evaluate_models(dataset, [model]).summary()["2D mAP@0.5"] == 100
+
+
 @pytest.mark.parametrize(
     ("dataset", "detectors", "message"),
     [
         (beds(1), [Scripted(None), Scripted(None, is_2d=True)], "mix 2D and 3D"),
         (beds(1), [Scripted(None, classes=("crate",))], "detects crate, but rooms is labelled with bed"),
-        (beds(1), [Scripted(None, is_2d=True)], "has a true 2D box"),
+        (Listed([rectangles([(5, 0, 5, 9)])]), [Scripted(None, is_2d=True)], "has a true 2D box"),
         (Listed([cubes([], [])]), [Scripted(None)], "has a true box"),
     ],
 )

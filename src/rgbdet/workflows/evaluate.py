@@ -16,6 +16,7 @@ import torch
 
 from rgbdet.cluster import Shard
 from rgbdet.data.datasets import Dataset
+from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.detector import Detector
 from rgbdet.errors import InputError
 from rgbdet.evaluation.confusion import confident_boxes, confusion_matrix
@@ -155,7 +156,7 @@ class _Scorer:
 
     def __init__(self, dataset: Dataset, detected_classes: Iterable[str], rule: Rule) -> None:
         self.dataset, self.rule = dataset, rule
-        self.truths = [dataset.boxes(index) for index in range(len(dataset))]
+        self.truths = [_read_truth(dataset, index, rule) for index in range(len(dataset))]
         if not self.truths or not len(Pool.of(self.truths, self.truths, dataset.classes, rule).class_ids):
             raise InputError(
                 f"{dataset.root}: none of these {len(dataset)} frames has a true {rule.prefix}box to score "
@@ -192,6 +193,12 @@ class _Scorer:
             trials.append(Trial(model, seed, Scores.of(matches, self.classes, self.rule), confusion))
             first_confident.setdefault(model, list(confident))
         return Evaluation(self.dataset, self.truths, trials, first_confident)
+
+
+def _read_truth(dataset: Dataset, index: int, rule: Rule) -> Boxes:
+    boxes = dataset.boxes(index)
+    lacks_2d = len(boxes) and (boxes.boxes_2d is None or np.isnan(boxes.boxes_2d).any())
+    return with_boxes_2d(boxes, dataset.frame(index)) if rule == RULE_2D and lacks_2d else boxes
 
 
 def _distinct_names(detectors: Sequence[Detector]) -> dict[str, Detector]:
