@@ -14,11 +14,9 @@ from rgbdet.geometry.camera import Camera, project
 from rgbdet.geometry.cloud import Cloud
 from rgbdet.geometry.cloud_axes import camera_from_cloud, level_cloud
 from rgbdet.geometry.depth_map import DepthMap
-from rgbdet.geometry.floor import MARGIN, SLOPE, Floor, find_floor
-from rgbdet.geometry.gravity import Gravity, gravity_of_view, stated_up
-from rgbdet.geometry.levelling import LEVEL_CAMERA, upright_from_up
+from rgbdet.geometry.floor import MARGIN, SLOPE, Floor, check_camera_height, find_floor
+from rgbdet.geometry.gravity import Gravity, level_depth
 from rgbdet.geometry.photo import (
-    IMAGE_UPS,
     as_photo,
     colors_at,
     quarter_turns,
@@ -26,7 +24,7 @@ from rgbdet.geometry.photo import (
     upright_photo,
 )
 from rgbdet.geometry.tiling import Tile, cut_tiles
-from rgbdet.geometry.units import depth_in_metres
+from rgbdet.geometry.units import check_floor, depth_in_metres
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.clouds import is_cloud, read_cloud
 from rgbdet.io.color import read_photo
@@ -82,21 +80,16 @@ class Frame:
         timestamp: float | None = None,
         name: str = "frame",
     ) -> None:
-        camera = as_camera(camera)
-        self.depth, self._unit = depth_in_metres(depth, depth_unit, camera.depth_units_per_metre)
+        camera, turns = as_camera(camera), quarter_turns(rotate or 0)
+        self.depth, unit = depth_in_metres(depth, depth_unit, camera.depth_units_per_metre)
         photo = None if color is None else as_photo(color)
-        self.camera = fit_camera(camera, _size(self.depth), None if photo is None else _size(photo))
+        self.camera = fit_camera(camera, _size(self.depth), _size(photo))
         self.pose, self.timestamp = None if pose is None else as_pose(pose, "pose"), timestamp
-        source = DepthMap(self.depth, self.camera)
-        turns = quarter_turns(rotate or 0)
-        if (vector := stated_up(up)) is not None:
-            gravity = Gravity(vector if vector.ndim == 2 else upright_from_up(vector), "option")
-        elif up is None and camera.upright_from_camera is not None:
-            gravity = Gravity(as_rotation(camera.upright_from_camera, "upright_from_camera"), "camera")
-        else:
-            gravity = gravity_of_view(source.normals(), IMAGE_UPS[turns], LEVEL_CAMERA[1], self.pose)
-        self._settle(name, source, gravity, camera_height)
-        self._take_photo(photo, gravity.upright_from_camera, turns)
+        source = DepthMap(self.depth, self.camera, unit)
+        self._settle(name, source, level_depth(source, up, turns, self.pose), camera_height)
+        self._take_photo(photo, self.upright_from_camera, turns)
+        if unit.is_suspect:
+            check_floor(unit, self.floor)
 
     @classmethod
     def from_points(
@@ -125,24 +118,17 @@ class Frame:
         if photo is not None and camera is None:
             raise InputError("A photo needs its camera. Give --camera, or leave the photo out.")
         if camera is not None:
-            frame.camera = as_camera(camera) if photo is None else fit_camera(as_camera(camera), _size(photo))
+            camera = as_camera(camera)
+            frame.camera = camera if photo is None else fit_camera(camera, _size(photo))
         tilt = None if frame.camera is None else frame.camera.upright_from_camera
-        turns, vector, to_camera = quarter_turns(rotate or 0), stated_up(up), np.eye(3)
+        turns, to_camera = quarter_turns(rotate or 0), np.eye(3)
         if camera_from_points is not None:
             to_camera = as_rotation(camera_from_points, "camera_from_points")
-        elif upright_from_camera is None and (
-            photo is not None or turns or (tilt is not None and up is None)
-        ):
+        elif upright_from_camera is None and (photo is not None or tilt is not None or turns):
             to_camera = camera_from_cloud(cloud, tilt)
         if up is None and upright_from_camera is not None:
-            gravity = Gravity(as_rotation(upright_from_camera, "upright_from_camera"), "option")
-        elif up is None and tilt is not None:
-            gravity = Gravity(as_rotation(tilt, "upright_from_camera") @ to_camera, "camera")
-        elif vector is None and turns:
-            gravity = gravity_of_view(cloud.patches()[1], IMAGE_UPS[turns] @ to_camera, to_camera[2])
-        else:
-            gravity = level_cloud(cloud, vector)
-        frame._unit = cloud.unit
+            up = as_rotation(upright_from_camera, "upright_from_camera")
+        gravity = level_cloud(cloud, up, tilt, turns, to_camera)
         frame._settle(name, cloud, gravity, camera_height)
         frame._take_photo(photo, gravity.upright_from_camera @ np.linalg.inv(to_camera), turns)
         return frame
@@ -168,9 +154,7 @@ class Frame:
         points, point_colors = read_cloud(path) if is_cloud(path) else (None, None)
         image = read_depth(path) if points is None else None
         camera = read_camera(camera) if isinstance(camera, str | Path) else camera
-        photo, tagged = (
-            (None, 0) if color is None else read_photo(color, None if image is None else _size(image))
-        )
+        photo, tagged = (None, 0) if color is None else read_photo(color, _size(image))
         options: dict[str, Any] = {
             "depth_unit": depth_unit,
             "up": up,
@@ -190,22 +174,15 @@ class Frame:
             return cls(image, photo, camera, **options)
 
     def _settle(self, name: str, source: DepthMap | Cloud, gravity: Gravity, height: float | None) -> None:
-        if height is not None and not (
-            0 < height < 20 if isinstance(source, DepthMap) else np.isfinite(height)
-        ):
-            raise InputError(
-                f"--camera-height {height:g} cannot be right. Give metres above the floor, such as 1.3."
-            )
+        check_camera_height(height, is_cloud=isinstance(source, Cloud))
         self.name, self._source, self._gravity, self.camera_height = name, source, gravity, height
         self.upright_from_camera = gravity.upright_from_camera
 
     def _take_photo(self, photo: np.ndarray | None, upright_from_optical: np.ndarray, turns: int) -> None:
         if photo is not None and self.camera is not None:
             self._turns = turns_to_upright(upright_from_optical[2], otherwise=turns)
-            self.color, from_optical = upright_photo(photo, self.camera, self._turns)
-            self.projection = np.c_[
-                from_optical[:, :3] @ np.linalg.inv(upright_from_optical), from_optical[:, 3]
-            ]
+            self.color, self.projection = upright_photo(photo, self.camera, self._turns)
+            self.projection[:, :3] = self.projection[:, :3] @ np.linalg.inv(upright_from_optical)
 
     @cached_property
     def _floor(self) -> Floor:
@@ -253,7 +230,8 @@ class Frame:
 
     def tiles(self) -> list[Tile["Frame"]]:
         """What to run a model on: this frame, or a scan's pieces. `merge_tiles` joins their boxes."""
-        if not isinstance(self._source, Cloud) or self._source.view is not None or self.color is not None:
+        is_a_view = self._source.view is not None and self.floor < -0.1
+        if not isinstance(self._source, Cloud) or is_a_view or self.color is not None:
             return [Tile(self)]
         points = self._source.xyz[self._kept] @ self.upright_from_camera.T.astype(self._source.xyz.dtype)
         tiles = []
@@ -273,10 +251,9 @@ class Frame:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What whoever reads this frame's boxes should know, each with its cure."""
-        readings = len(self._source.xyz) if isinstance(self._source, Cloud) else np.count_nonzero(self.depth)
-        if not readings:
+        if not (readings := self._source.count()):
             return ("There are no points: every value is zero, NaN, infinite or saturated.",)
-        notes = list(self._unit.notes)
+        notes = list(self._source.unit.notes)
         if self._gravity.doubt:
             cure = "--up x,y,z" if self.depth is None else "--up x,y,z, or --rotate for a turned frame"
             notes.append(f"The estimate of up is doubtful: {self._gravity.doubt}. Give {cure}.")
@@ -288,18 +265,9 @@ class Frame:
 
     def report(self) -> dict[str, Any]:
         """What was assumed or estimated, ready for JSON."""
-        distances = (
-            np.linalg.norm(self._source.some(2000), axis=1) if isinstance(self._source, Cloud) else None
-        )
-        if self.depth is not None:
-            distances = self.depth[self.depth > 0]
-        assert distances is not None
+        unit, distance = self._source.unit, self._source.median_distance()
         return {
-            "depth_unit": {
-                "metres": 1 / self._unit.per_metre,
-                "source": self._unit.source,
-                "median_distance": round(float(np.median(distances)), 3) if len(distances) else None,
-            },
+            "depth_unit": {"metres": 1 / unit.per_metre, "source": unit.source, "median_distance": distance},
             "up": {
                 "direction": (self._gravity.up.round(6) + 0.0).tolist(),
                 "source": self._gravity.source,
@@ -311,5 +279,6 @@ class Frame:
         }
 
 
-def _size(image: np.ndarray) -> tuple[int, int]:
-    return image.shape[1], image.shape[0]
+def _size(image: np.ndarray | None) -> Any:
+    """Width and height, or None for None."""
+    return None if image is None else image.shape[1::-1]

@@ -19,7 +19,8 @@ def as_camera(value: Any) -> Camera:
         return value
     numbers = as_array(value, "The camera").astype(np.float64).ravel()
     if len(numbers) == 4:
-        return Camera(0, 0, *numbers.tolist())
+        fx, fy, cx, cy = numbers.tolist()
+        return Camera(0, 0, fx, fy, cx, cy)
     if len(numbers) in (9, 12, 16):
         matrix = numbers.reshape(3 if len(numbers) < 16 else 4, -1)[:3, :3]
         for (fx, _, cx), (below, fy, cy), last in (matrix.tolist(), matrix.T.tolist()):

@@ -26,11 +26,18 @@ class Cloud:
         xyz = xyz.reshape(-1, 3).astype(np.float64 if xyz.dtype == np.float64 else np.float32, order="C")
         # Drivers write a missing reading as NaN or as the origin.
         size = np.abs(xyz[:, 0]) + np.abs(xyz[:, 1]) + np.abs(xyz[:, 2])
-        valid = (size > 0) & (size < 1e12)
+        valid = (size > 1e-9) & (size < 1e12)
         kept = slice(None) if valid.all() else valid
         self.xyz, self.colors = xyz[kept], None if rgb is None else rgb.reshape(-1, 3)[kept]
         self.unit = cloud_unit(self.some(_SAMPLE), depth_unit)
         self.xyz /= self.unit.per_metre
+
+    def count(self) -> int:
+        return len(self.xyz)
+
+    def median_distance(self) -> float | None:
+        distances = np.linalg.norm(self.some(_SAMPLE), axis=1)
+        return round(float(np.median(distances)), 3) if len(distances) else None
 
     def some(self, count: int) -> np.ndarray:
         """Up to `count` points, the same ones every time."""

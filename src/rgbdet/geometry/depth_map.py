@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from rgbdet.geometry.camera import Camera
+from rgbdet.geometry.units import Unit
 
 _GRID_POINTS = 5000
 
@@ -15,11 +16,17 @@ class DepthMap:
 
     view: np.ndarray | None = np.array([0.0, 0, 1])
 
-    def __init__(self, metres: np.ndarray, camera: Camera) -> None:
-        self.metres, self.camera = metres, camera
+    def __init__(self, metres: np.ndarray, camera: Camera, unit: Unit) -> None:
+        self.metres, self.camera, self.unit = metres, camera, unit
         self._step = min(max(1, round((metres.size / _GRID_POINTS) ** 0.5)), *metres.shape)
         if camera.lens is not None:
             metres[_rays(camera)[2]] = 0
+
+    def count(self) -> int:
+        return int(np.count_nonzero(self.metres > 0))
+
+    def median_distance(self) -> float | None:
+        return round(self.unit.median / self.unit.per_metre, 3) or None
 
     def points(self, indices: np.ndarray, rotation: np.ndarray) -> np.ndarray:
         """(N, 3) float32 points at these indices, rotated."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from rgbdet.errors import InputError
 from rgbdet.geometry.cloud import voxel_ids
 
 QUANTILE = 0.0099
@@ -17,6 +18,7 @@ MARGIN, SLOPE = 0.08, 0.02
 
 _STRAYS = 0.0007
 """The share of points that may pass for solid by chance."""
+_FEWEST_POINTS = 200
 _MOST_UNDER = 0.12
 _BELOW_ANY_BED = -1.1
 """Relative to the camera. Beds and worktops are seldom this far below one."""
@@ -31,10 +33,18 @@ class Floor:
     """`camera_height`, `plane`, or `lowest points` where no floor is in view."""
 
 
+def check_camera_height(height: float | None, *, is_cloud: bool) -> None:
+    """A cloud's origin may be anywhere, but a camera is in the room."""
+    if height is not None and not (np.isfinite(height) if is_cloud else 0 < height < 20):
+        raise InputError(
+            f"--camera-height {height:g} cannot be right. Give metres above the floor, such as 1.3."
+        )
+
+
 def find_floor(points: np.ndarray, solid: np.ndarray, one_view: bool) -> Floor:
     """The floor of (N, 3) upright points. `solid` marks those on surfaces, as opposed to stray ones."""
-    if not len(points):
-        return Floor(0.0, -np.inf, "lowest points")
+    if len(points) < _FEWEST_POINTS:
+        return Floor(float(min(points[:, 2], default=0)), -np.inf, "lowest points")
     points = points[solid] if solid.mean() > 0.5 else points
     points = points[np.argsort(points[:, 2])]
     z = points[:, 2]

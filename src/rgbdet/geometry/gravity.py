@@ -7,7 +7,9 @@ import numpy as np
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_array, as_rotation
-from rgbdet.geometry.levelling import degrees_between, upright_from_up
+from rgbdet.geometry.depth_map import DepthMap
+from rgbdet.geometry.levelling import LEVEL_CAMERA, degrees_between, upright_from_up
+from rgbdet.geometry.photo import IMAGE_UPS
 
 _FEWEST_NORMALS = 60
 _USUAL_PITCH = np.radians(12)
@@ -31,23 +33,32 @@ def stated_up(up: Any) -> np.ndarray | None:
     """A unit vector from three numbers or the text `x,y,z`, or a whole rotation; None for `auto`."""
     if up is None or (isinstance(up, str) and up.strip().lower() == "auto"):
         return None
-    if getattr(up, "shape", None) == (3, 3):
-        return as_rotation(up, "up")
     try:
         numbers = (
             [float(part) for part in up.strip("()[] ").replace(",", " ").split()]
             if isinstance(up, str)
             else up
         )
-        vector = as_array(numbers, "up").astype(np.float64).ravel()
+        vector = as_array(numbers, "up").astype(np.float64).squeeze()
     except ValueError:
         vector = np.zeros(3)
+    if vector.shape == (3, 3):
+        return as_rotation(vector, "up")
     if vector.shape != (3,) or not 0 < np.linalg.norm(vector) < np.inf:
         raise InputError(
             f"--up {up} is not a direction. Give auto, or x,y,z against gravity in the input's own axes: "
             "0,-1,0 for a level camera, 0,0,1 for a cloud with z up."
         )
     return vector / np.linalg.norm(vector)
+
+
+def level_depth(depth: DepthMap, up: Any, turns: int, pose: np.ndarray | None) -> Gravity:
+    """From `up`, or else the camera's tilt, or else an estimate for an image that needs these turns."""
+    if (stated := stated_up(up)) is not None:
+        return Gravity(stated if stated.ndim == 2 else upright_from_up(stated), "option")
+    if up is None and depth.camera.upright_from_camera is not None:
+        return Gravity(as_rotation(depth.camera.upright_from_camera, "upright_from_camera"), "camera")
+    return gravity_of_view(depth.normals(), IMAGE_UPS[turns], LEVEL_CAMERA[1], pose)
 
 
 def gravity_of_view(
@@ -134,7 +145,7 @@ def _doubt(normals: np.ndarray, up: np.ndarray, image_up: np.ndarray, forward: n
     walls = normals[np.abs(heights) < 0.2]
     if floors + ceilings + len(walls) / len(normals) < 0.4:
         return "few surfaces are level or upright"
-    if floors + ceilings < 0.02 and np.linalg.eigvalsh(walls.T @ walls)[1] < 0.04 * len(walls):
+    if floors + ceilings < 0.02 and np.linalg.eigvalsh(walls.T @ walls)[1] < 0.1 * len(walls):
         return "one plane fills the view, and it could be a wall or a table top"
     if ceilings > 0.05 and ceilings > 4 * floors:
         return "more surfaces face down than up, as in a frame that is upside down or on its side"

@@ -1,6 +1,6 @@
 """What the numbers in a depth image or a cloud mean, in metres."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ FARTHEST = 60.0
 
 _NAMED = {"m": 1.0, "cm": 100.0, "mm": 1000.0}
 _ROOM_MEDIANS = (0.1, 12.0)
+_HIGHEST_CAMERA = 4.2
 _PICTURE = "so it is a picture of depth, not measurements. Save the camera's raw depth as 16-bit PNG or .npy."
 
 
@@ -22,6 +23,13 @@ class Unit:
     source: str
     """`option`, `camera`, `format`, `convention`, or `extent` for a cloud too large to be in metres."""
     notes: tuple[str, ...] = ()
+    median: float = 0
+    """A depth image's median reading, in this unit."""
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it was assumed, and makes the scene larger than most rooms."""
+        return self.source == "convention" and self.median > 4 * self.per_metre
 
 
 def stated_units(depth_unit: str | float) -> float:
@@ -36,7 +44,7 @@ def stated_units(depth_unit: str | float) -> float:
             f"--depth-unit {depth_unit} is not a unit. Give mm, cm, m, or the length of one unit in metres, "
             "such as 0.0002 for 5,000 units a metre."
         )
-    return units
+    return float(f"{units:.6g}")  # Drivers give 0.001 in single precision.
 
 
 def unrotate_bits(stored: np.ndarray) -> np.ndarray:
@@ -65,7 +73,7 @@ def depth_in_metres(
     if whole and unit.per_metre == 1000 and _has_rotated_bits(readings, median):
         raw, median, unit = unrotate_bits(raw), median / 8, Unit(1000.0, "format")
     if median:
-        unit = _check_room(unit, median)
+        unit = _check_room(replace(unit, median=median))
 
     with np.errstate(over="ignore"):
         metres = raw.astype(np.float32, order="C")
@@ -74,6 +82,16 @@ def depth_in_metres(
         metres[~((metres > 0) & (metres < limit))] = 0
     metres /= np.float32(unit.per_metre)
     return metres, unit
+
+
+def check_floor(unit: Unit, floor: float) -> None:
+    """Refuses an assumed unit by the camera's height, which shows errors that the distance alone does not."""
+    if floor < -_HIGHEST_CAMERA:
+        raise InputError(
+            f"With {1 / unit.per_metre:g} m a unit, the median distance is "
+            f"{unit.median / unit.per_metre:.3g} m and the camera is {-floor:.1f} m above the floor, which "
+            f"cannot be a room. {_likely_unit(unit)}"
+        )
 
 
 def cloud_unit(sample: np.ndarray, depth_unit: str | float | None) -> Unit:
@@ -102,7 +120,7 @@ def cloud_unit(sample: np.ndarray, depth_unit: str | float | None) -> Unit:
             f"The scene is {spans.max():.0f} m across, as if its coordinates had been normalised. "
             "Detection needs real metres."
         )
-        return Unit(unit.per_metre, unit.source, (note,))
+        return replace(unit, notes=(note,))
     return unit
 
 
@@ -137,26 +155,28 @@ def _has_rotated_bits(readings: np.ndarray, median: float) -> bool:
     return median > 1000 * _ROOM_MEDIANS[1] or np.sum(values % 8 == 0) >= max(16, len(values) / 2)
 
 
-def _check_room(unit: Unit, median: float) -> Unit:
-    metres = median / unit.per_metre
+def _check_room(unit: Unit) -> Unit:
+    metres = unit.median / unit.per_metre
     guessed = unit.source == "convention"
-    taken = f"At {unit.per_metre:g} units a metre the median distance is {metres:,.4g} m"
+    taken = f"With {1 / unit.per_metre:g} m a unit, the median distance is {metres:,.4g} m"
     if not _ROOM_MEDIANS[0] <= metres <= (_ROOM_MEDIANS[1] if guessed else 2 * _ROOM_MEDIANS[1]):
-        raise InputError(f"{taken}, which cannot be a room. {_likely_unit(median)}")
+        raise InputError(f"{taken}, which cannot be a room. {_likely_unit(unit)}")
     if guessed and not 0.35 <= metres <= 6:
-        return Unit(unit.per_metre, unit.source, (f"{taken}, which is unusual. {_likely_unit(median)}",))
+        return replace(unit, notes=(f"{taken}, which is unusual. {_likely_unit(unit)}",))
     return unit
 
 
-def _likely_unit(median: float) -> str:
-    if median > 6000:
-        return (
-            "The unit is probably a fraction of a millimetre: give --depth-unit 0.0002 (TUM), 0.00025 "
-            "(RealSense L515), 0.000125 (SR300) or 0.0001 (D405)."
-        )
-    if median < _ROOM_MEDIANS[0]:
-        return "The values were probably scaled down. Give --depth-unit mm, m or the metres in one unit."
-    name, word = (
-        ("m", "metres") if median < 30 else ("cm", "centimetres") if median < 500 else ("mm", "millimetres")
-    )
-    return f"The unit is probably {word}: give --depth-unit {name}."
+def _likely_unit(unit: Unit) -> str:
+    names = {"m": "metres", "cm": "centimetres", "mm": "millimetres"}
+    name = min(names, key=lambda each: abs(np.log(unit.median / _NAMED[each] / 2)))
+    if unit.median > 6000 or (name == "mm" and unit.per_metre == 1000):
+        likely = "a fraction of a millimetre: give --depth-unit 0.0002 (TUM), 0.00025 (RealSense L515), "
+        likely += "0.000125 (SR300) or 0.0001 (D405)"
+    elif _NAMED[name] == unit.per_metre:
+        likely = "another: give --depth-unit and the metres in one unit"
+    else:
+        likely = f"{names[name]}: give --depth-unit {name}"
+    advice = f"The unit is probably {likely}."
+    if unit.is_suspect and unit.median / unit.per_metre <= 2 * _ROOM_MEDIANS[1]:
+        advice += f" If the space is really so large, give --depth-unit {1 / unit.per_metre:g}."
+    return advice

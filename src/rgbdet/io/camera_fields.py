@@ -22,11 +22,12 @@ _SPELLINGS = {
     "size": "resolution imagesize",
     "fx": "fx flx focalx focallengthx",
     "fy": "fy fly focaly focallengthy",
-    "cx": "cx ppx principalpointx",
-    "cy": "cy ppy principalpointy",
+    "cx": "cx ppx mx principalpointx",
+    "cy": "cy ppy my principalpointy",
     "matrix": "k matrix intrinsicmatrix intrinsicsmatrix intrinsics intrinsic m1 mtx camk",
     "distortion": "d d1 distortion distortioncoefficients distortioncoeffs distcoeffs dist coeffs",
-    "model": "model distortionmodel distorsion type",
+    "lens": "distortionmodel distorsion distortiontype",
+    "model": "model type",
     "scale": "scale units mapfactor shift factor",
     "rotation": "rotation r",
     "translation": "translation t",
@@ -57,6 +58,8 @@ def camera_from_fields(content: Mapping[str, Any]) -> Camera:
         group, name = _classify(keys)
         groups[group].setdefault(name, []).append(value)
     plain, depth, color = (_intrinsics(groups[role], groups[""]) for role in ("", "depth", "color"))
+    if color and str(content.get("aligned")).lower() == "true":
+        depth = plain = None
     camera = depth or plain or color
     if camera is None:
         raise InputError(
@@ -83,9 +86,8 @@ def as_iphone_camera(camera: Camera) -> Camera:
 
 def numbers_in(value: Any, name: str) -> np.ndarray:
     """The flat, finite numbers of a number, a list, a list of rows or their text."""
-    if isinstance(value, str):
-        value = re.sub(r"[,;\[\]()]", " ", value).split()
-    rows = value if isinstance(value, list) and len(value) <= 100 else [value]
+    words = re.sub(r"[,;\[\]()]", " ", value).split() if isinstance(value, str) else value
+    rows = words if isinstance(words, list) and len(words) <= 100 else [words]
     try:
         numbers = np.array(
             [float(each) for row in rows for each in (row if isinstance(row, list) else [row])]
@@ -93,7 +95,7 @@ def numbers_in(value: Any, name: str) -> np.ndarray:
     except (TypeError, ValueError, OverflowError):
         numbers = np.array([np.nan])
     if not np.isfinite(numbers).all():
-        shown = f" is {value!r:.40} and" if not isinstance(value, list) else ""
+        shown = f" is {value!r:.40} and" if isinstance(value, str) else ""
         raise InputError(f"{name}{shown} must hold only numbers. Correct it.")
     return numbers
 
@@ -153,7 +155,7 @@ def _intrinsics(fields: Fields, common: Fields) -> Camera | None:
     if any(name in fields for name in ("fx", "cx")) and "matrix" not in fields:
         if missing := [name for name in ("fx", "fy", "cx", "cy") if _get(fields, name, 1) is None]:
             raise InputError(f"It has no {' or '.join(missing)}. Give all of fx, fy, cx and cy.")
-        camera = Camera(0, 0, *(_number(fields, name) for name in ("fx", "fy", "cx", "cy")))
+        camera = as_camera([_number(fields, name) for name in ("fx", "fy", "cx", "cy")])
     elif (matrix := _get(fields, "matrix", 4, 9, 12, 16)) is not None:
         if not matrix[0]:
             raise InputError("Its camera matrix is zero: the camera is not calibrated. Calibrate it first.")
@@ -177,7 +179,7 @@ def _intrinsics(fields: Fields, common: Fields) -> Camera | None:
 
 
 def _lens(fields: Fields) -> Lens | None:
-    stated = str(fields.get("model", [""])[-1] or "").lower()
+    stated = str(fields.get("lens", fields.get("model", [""]))[-1] or "").lower()
     stated = _REALSENSE_LENS_NUMBERS.get(stated, stated)
     coefficients = _get(fields, "distortion", 0, 4, 5, 6, 8, 12, 14)
     fisheye = re.search(_LENSES[2][0], stated)
@@ -186,7 +188,9 @@ def _lens(fields: Fields) -> Lens | None:
         coefficients = np.array([_number(fields, name) for name in names.split() if "k1" in fields])
     if stated.endswith("none") or not (coefficients.any() or (fisheye and len(coefficients))):
         return None
-    model = next((model for pattern, model in _LENSES if re.search(pattern, stated)), None)
+    # A bare `model` is as often the device's name.
+    otherwise: LensModel | None = None if "lens" in fields or "theta" in stated else "brown_conrady"
+    model = next((model for pattern, model in _LENSES if re.search(pattern, stated)), otherwise)
     if model is None or coefficients[8:].any():
         raise InputError(
             f"Its lens model ({stated or 'thin prism or tilted'}) is not supported. Undistort the images, "
@@ -222,7 +226,7 @@ def _depth_units(groups: dict[str, Fields]) -> float | None:
             if name != "scale":
                 return float(value[0])
             # RealSense's scale is metres a unit and Open3D's is its reciprocal. 1 is neither.
-            return None if value[0] == 1 else float(max(value[0], 1 / value[0]))
+            return None if value[0] == 1 else float(f"{max(value[0], 1 / value[0]):.6g}")
     return None
 
 

@@ -99,7 +99,7 @@ def _parse_text(text: str) -> Any:
         re.match(r"([^\W\d][\w. ]*?)(?:\s*[=:,;\t]\s*|\s+(?=[-\d]))(.+)", line.replace('"', ""))
         for line in lines
     )
-    return {pair[1]: pair[2].strip(",; \t") for pair in pairs if pair}
+    return {pair[1]: value for pair in pairs if pair and (value := pair[2].strip(",; \t"))}
 
 
 def _parse_yaml(text: str) -> Any:

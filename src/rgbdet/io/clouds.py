@@ -38,7 +38,9 @@ def is_cloud(path: Path) -> bool:
         array = map_npy(path)
     if array.ndim == 3:  # An image of x, y, z; whole numbers would be a picture.
         return array.shape[2] in (3, 6) and array.dtype.kind == "f"
-    return bool(array.dtype.names) or (array.ndim == 2 and array.shape[1] in _COLUMNS and len(array) > 9)
+    return bool(array.dtype.names) or (
+        array.ndim == 2 and array.shape[1] in _COLUMNS and not 0 < len(array) < 10
+    )
 
 
 def read_cloud(path: str | Path) -> Points:
@@ -68,7 +70,7 @@ def _read_ply(path: Path) -> Points:
             if keyword == "element":
                 _, fields = elements[words[0]] = (int(words[1]), [])
             elif keyword == "property":
-                kind = np.dtype(_PLY_TYPES.get(words[0], words[0])).newbyteorder(_PLY_ORDERS[encoding])
+                kind = np.dtype(_PLY_ORDERS[encoding] + np.dtype(_PLY_TYPES.get(words[0], words[0])).str[1:])
                 fields.append((words[1], kind))
         _check_count(elements["vertex"][0])
         for count, fields in elements.values():
@@ -105,11 +107,12 @@ def _header(file: BinaryIO, last_word: str) -> Iterator[str]:
 
 
 def _records(path: Path, file: BinaryIO, dtype: np.dtype, count: int, *, text: bool) -> np.ndarray:
-    room = (path.stat().st_size - file.tell()) // (len(dtype) if text else dtype.itemsize)
+    columns = len(dtype.names or ())
+    room = (path.stat().st_size - file.tell()) // (columns if text else dtype.itemsize)
     if text and 0 < count <= room:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About blank lines.
-            records = np.loadtxt(file, dtype, max_rows=count, ndmin=1, usecols=range(len(dtype)))
+            records = np.loadtxt(file, dtype, max_rows=count, ndmin=1, usecols=range(columns))
     else:
         records = np.fromfile(file, dtype, min(count, room))
     if len(records) != count:

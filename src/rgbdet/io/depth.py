@@ -1,9 +1,12 @@
 """Depth images."""
 
+import warnings
 from pathlib import Path
 from typing import BinaryIO
 
+import cv2
 import numpy as np
+from PIL import ExifTags, Image
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.units import unrotate_bits
@@ -11,27 +14,24 @@ from rgbdet.io.images import check_pixels, open_image
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, read_packed_depth
 from rgbdet.io.reading import blaming, decoding
 
-DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".exr", ".npy", PACKED_DEPTH_SUFFIX)
-
 SUNRGBD_FARTHEST_MM = 8000
 
 
 def read_depth(file: str | Path | BinaryIO) -> np.ndarray:
-    """The numbers as they are stored; `Frame` finds their unit. An open file must be a PNG, TIFF or PGM."""
+    """The numbers as they are stored; `Frame` finds their unit. An open file must be a PNG."""
     file = Path(file) if isinstance(file, str) else file
     with blaming(file if isinstance(file, Path) else getattr(file, "name", "depth")):
-        if isinstance(file, Path) and file.suffix == PACKED_DEPTH_SUFFIX:
-            return read_packed_depth(file)
-        if isinstance(file, Path) and file.suffix.lower() == ".npy":
-            return _read_npy(file)
-        if isinstance(file, Path) and file.suffix.lower() == ".exr":
-            return _read_exr(file)
+        if isinstance(file, Path) and file.suffix.lower() in _READERS:
+            return _READERS[file.suffix.lower()](file)
         with open_image(file) as image:
             if image.mode != "F" and not image.mode.startswith("I"):
                 raise InputError(
                     "It is an 8-bit or coloured picture, not depth measurements. Give the camera's raw depth "
                     "as a 16-bit PNG or TIFF, EXR or .npy; the photo goes in --color."
                 )
+            # Pillow stretches a PGM's values to the full range.
+            if image.format == "PPM":
+                raise InputError("PGM depth is not read. Save it as a 16-bit PNG or TIFF, or as .npy.")
             return np.asarray(image)
 
 
@@ -49,12 +49,25 @@ def map_npy(path: Path) -> np.ndarray:
 def _read_npy(path: Path) -> np.ndarray:
     mapped = map_npy(path)
     check_pixels(mapped.size, 1)
-    if mapped.squeeze().ndim != 2 and mapped.ndim != 2:
+    if mapped.squeeze().ndim != 2 and mapped.ndim != 2 and mapped.shape[2:] not in ((3,), (4,)):
         raise InputError(
             f"An array of shape {mapped.shape} is neither one depth image, (height, width), nor a cloud, "
             "(N, 3) or (N, 6). Save one frame a file."
         )
     return np.array(mapped if mapped.ndim == 2 else mapped.squeeze())
+
+
+def _read_tiff(path: Path) -> np.ndarray:
+    """Pillow reads the header and OpenCV the pixels, since Pillow has no float64."""
+    with path.open("rb") as file, decoding("a TIFF image"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tags = Image.Exif()
+        tags.load_from_fp(file)
+        check_pixels(tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength])
+        pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        if pixels is None:
+            raise ValueError("its pixels cannot be decoded")
+        return pixels
 
 
 def _read_exr(path: Path) -> np.ndarray:
@@ -77,3 +90,13 @@ def _read_exr(path: Path) -> np.ndarray:
                 "Save depth as the only channel, or as Z."
             )
         return np.array(filled[0])
+
+
+_READERS = {
+    ".tif": _read_tiff,
+    ".tiff": _read_tiff,
+    ".exr": _read_exr,
+    ".npy": _read_npy,
+    PACKED_DEPTH_SUFFIX: read_packed_depth,
+}
+DEPTH_SUFFIXES = (".png", *_READERS)

@@ -1,9 +1,11 @@
 """Finding the frames in a folder: which depth goes with which photo and which camera file."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from rgbdet.errors import InputError
 from rgbdet.io.clouds import CLOUD_SUFFIXES
@@ -21,7 +23,8 @@ _PHOTO = re.compile(r"colou?r|rgb|photo")
 _CAMERA = re.compile(
     r"camera(?:[_-]?(?:info|matrix))?|intrinsics?|calib(?:ration)?|metadata|^k$|^cam(?:_k)?$"
 )
-_FILLER = re.compile(r"frame|image|img")
+_ROLE = re.compile("|".join((_DEPTH.pattern, _PHOTO.pattern, _CAMERA.pattern, "frame|image|img")))
+_DIGITS = re.compile(r"[0-9]+")
 _OTHER = re.compile(r"(?<![a-z])(?:conf|confidence|mask|labels?|pose|extrinsics?|trajectory)(?![a-z])")
 
 
@@ -48,98 +51,122 @@ def find_frames(path: str | Path) -> list[FrameFiles]:
             path.stat()
             return [FrameFiles(path.stem, path)]
         entries = _listing(path)
-        depths = _in_folder(entries, _DEPTH_FOLDERS, DEPTH_SUFFIXES + CLOUD_SUFFIXES)
-        photos = _in_folder(entries, _PHOTO_FOLDERS, PHOTO_SUFFIXES)
         beside = [entry for entry in entries if not _OTHER.search(entry.stem.lower())]
-        depths = depths or _depths_among(beside)
+        depths = _in_folder(entries, _DEPTH_FOLDERS, DEPTH_SUFFIXES + CLOUD_SUFFIXES) or _depths_among(beside)
         if not depths:
             raise InputError(
                 "It holds no depth image or cloud. Name the files like 1.depth.png and 1.color.jpg, or put "
                 "them in folders called depth and color."
             )
-        photos = photos or [
-            each for each in _ending(beside, PHOTO_SUFFIXES) if not _DEPTH.search(each.stem.lower())
-        ]
-        photos = sorted(set(photos) - set(depths))
-        cameras = _in_folder(entries, _CAMERA_FOLDERS, _CAMERA_SUFFIXES) + _ending(beside, _CAMERA_SUFFIXES)
-        return _pair(depths, photos, cameras)
+        photos = _in_folder(entries, _PHOTO_FOLDERS, PHOTO_SUFFIXES) or _photos_among(beside, depths)
+        cameras = _in_folder(entries, _CAMERA_FOLDERS, _CAMERA_SUFFIXES)
+        return _pair(depths, photos, cameras, _ending(beside, _CAMERA_SUFFIXES))
 
 
-def _pair(depths: list[Path], photos: list[Path], cameras: list[Path]) -> list[FrameFiles]:
-    keys = {_key(depth) for depth in depths}
-    photo_of, camera_of = _by_key(photos), _by_key(cameras)
-    named = [each for each in cameras if _CAMERA.search(each.stem.lower())]
-    common = _best_camera([each for each in named if not (_key(each) in keys and _key(each))])
+class _File(NamedTuple):
+    """Lighter than a Path, of which a large dataset would need tens of thousands more."""
+
+    folder: Path
+    stem: str
+    suffix: str
+
+    @property
+    def path(self) -> Path:
+        return self.folder / (self.stem + self.suffix)
+
+    @property
+    def key(self) -> str:
+        """What the files of one frame have in common."""
+        if self.stem.isdigit():
+            return self.stem
+        return " ".join(re.findall(r"[^\W_]+", _ROLE.sub(" ", self.stem.lower())))
+
+
+class _Partners:
+    """Finds the files that go with a depth file: of the very same name, or else of the same key."""
+
+    def __init__(self, files: list[_File]) -> None:
+        self._by_stem, self._by_key = defaultdict(list), defaultdict(list)
+        for file in files:
+            self._by_stem[file.stem].append(file)
+            self._by_key[file.key].append(file)
+
+    def of(self, depth: _File) -> list[_File]:
+        return self._by_stem.get(depth.stem) or self._by_key.get(depth.key, [])
+
+
+def _pair(
+    depths: list[_File], photos: list[_File], cameras: list[_File], texts: list[_File]
+) -> list[FrameFiles]:
+    """`cameras` lie in a folder of cameras, and `texts`, which may be anything, beside the frames."""
+    cameras = cameras + [each for each in texts if _CAMERA.search(each.stem.lower())]
+    keys = {depth.key for depth in depths} - {""}
+    common = _best_camera(
+        [each for each in cameras if each.key not in keys and _CAMERA.search(each.stem.lower())]
+    )
+    photo_of, camera_of, text_of = _Partners(photos), _Partners(cameras), _Partners(texts)
     frames: dict[str, FrameFiles] = {}
     for depth in depths:
         if depth.stem in frames:
             raise InputError(
-                f"{frames[depth.stem].depth.name} and {depth.name} would both be the frame {depth.stem}. "
-                "Keep one in this folder, or give the file itself."
+                f"{frames[depth.stem].depth.name} and {depth.path.name} would both be the frame "
+                f"{depth.stem}. Keep one in this folder, or give the file itself."
             )
-        key, is_image = _key(depth), depth.suffix.lower() not in CLOUD_SUFFIXES
-        matches = photo_of.get(key) or (photos if len(depths) == 1 and is_image else [])
-        if len(matches) > 1 and key in photo_of:
-            raise InputError(f"{matches[0].name} and {matches[1].name} both go with {depth.name}. Keep one.")
-        photo = matches[0] if len(matches) == 1 else None
-        # A file that only shares the frame's name may be its labels.
-        own = camera_of.get(key, []) if key else []
-        certain = [each for each in own if each in named or each.parent.name.lower() in _CAMERA_FOLDERS]
-        camera = _best_camera(certain) or common or _best_camera(own)
-        if not is_image and not (photo and camera):
-            photo = camera = None
-        frames[depth.stem] = FrameFiles(depth.stem, depth, photo, camera)
+        is_image, matches = depth.suffix.lower() not in CLOUD_SUFFIXES, photo_of.of(depth)
+        if len(matches) > 1:
+            first, second, *_ = (match.path.name for match in matches)
+            raise InputError(f"{first} and {second} both go with {depth.path.name}. Keep one.")
+        if is_image and len(depths) == len(photos) == 1:
+            matches = photos
+        # A text file that only shares the frame's name may be its labels.
+        camera = _best_camera(camera_of.of(depth)) or common or _best_camera(text_of.of(depth))
+        if not is_image and not (matches and camera):
+            matches, camera = [], None
+        frames[depth.stem] = FrameFiles(depth.stem, depth.path, matches[0].path if matches else None, camera)
     return list(frames.values())
 
 
-def _depths_among(entries: list[Path]) -> list[Path]:
+def _depths_among(entries: list[_File]) -> list[_File]:
     images = _ending(entries, DEPTH_SUFFIXES)
-    if named := [image for image in images if _DEPTH.search(image.stem.lower())]:
-        return named
-    # With no word to tell them apart, a JPEG is the photo and the file of the same name is its depth.
+    named = [image for image in images if _DEPTH.search(image.stem.lower())]
+    # With no word to tell them apart, whatever could be depth is, and a JPEG of the same name is its photo.
     unnamed = [image for image in images if not _PHOTO.search(image.stem.lower())]
-    raw = _ending(entries, (*CLOUD_SUFFIXES, ".npy", ".exr"))
-    return raw or unnamed
+    arrays = _ending(
+        [each for each in entries if not _CAMERA.search(each.stem.lower())], (".npy", ".exr", *CLOUD_SUFFIXES)
+    )
+    return named or arrays or unnamed
 
 
-def _best_camera(candidates: list[Path]) -> Path | None:
-    """The only one, the project's own, or the depth camera's. Anything else would be a guess."""
-    own = [each for each in candidates if each.name.lower() == "camera.json"]
-    of_depth = [
-        each for each in candidates if "depth" in each.stem.lower() and "extr" not in each.stem.lower()
+def _photos_among(entries: list[_File], depths: list[_File]) -> list[_File]:
+    taken = set(depths)
+    return [
+        each
+        for each in _ending(entries, PHOTO_SUFFIXES)
+        if each not in taken and not _DEPTH.search(each.stem.lower())
     ]
-    return next((group[0] for group in (candidates, own, of_depth) if len(group) == 1), None)
 
 
-def _key(path: Path) -> str:
-    """What the files of one frame have in common."""
-    stem = path.stem.lower()
-    for word in (_DEPTH, _PHOTO, _CAMERA, _FILLER):
-        stem = word.sub(" ", stem)
-    return " ".join(re.findall(r"[^\W_]+", stem))
+def _best_camera(candidates: list[_File]) -> Path | None:
+    """The only one, the project's own, or the depth camera's. Anything else would be a guess."""
+    if len(candidates) > 1:
+        own = [each for each in candidates if (each.stem + each.suffix).lower() == "camera.json"]
+        candidates = own or [each for each in candidates if "depth" in each.stem.lower()]
+    return candidates[0].path if len(candidates) == 1 else None
 
 
-def _by_key(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    groups: dict[str, list[Path]] = {}
-    for path in paths:
-        groups.setdefault(_key(path), []).append(path)
-    return groups
+def _listing(folder: Path) -> list[_File]:
+    """In natural order, without hidden files."""
+    names = [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208
+    names.sort(key=lambda name: _DIGITS.sub(lambda digits: digits[0].zfill(20), name.lower()))
+    return [_File(folder, *os.path.splitext(name)) for name in names]  # noqa: PTH122
 
 
-def _listing(folder: Path) -> list[Path]:
-    def natural(entry: Path) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", entry.name.lower())
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
-
-    return sorted((entry for entry in folder.iterdir() if not entry.name.startswith(".")), key=natural)
-
-
-def _ending(entries: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
+def _ending(entries: list[_File], suffixes: tuple[str, ...]) -> list[_File]:
     return [entry for entry in entries if entry.suffix.lower() in suffixes]
 
 
-def _in_folder(entries: list[Path], names: tuple[str, ...], suffixes: tuple[str, ...]) -> list[Path]:
+def _in_folder(entries: list[_File], names: tuple[str, ...], suffixes: tuple[str, ...]) -> list[_File]:
     """The files in the first of these folders that there is."""
-    folders = (entry for name in names for entry in entries if entry.name.lower() == name and entry.is_dir())
-    folder = next(folders, None)
+    folders = (entry.path for name in names for entry in entries if entry.stem.lower() == name)
+    folder = next(filter(Path.is_dir, folders), None)
     return [] if folder is None else _ending(_listing(folder), suffixes)

@@ -23,7 +23,7 @@ def check_pixels(width: int, height: int) -> None:
 
 @contextmanager
 def open_image(file: Path | BinaryIO) -> Iterator[Image.Image]:
-    with decoding("a PNG, JPEG, TIFF, PGM, BMP or WebP image"), warnings.catch_warnings():
+    with decoding("a PNG, JPEG, TIFF, PPM, BMP or WebP image"), warnings.catch_warnings():
         # Pillow warns of sizes within our limit, and of damage that it then raises an error for.
         warnings.simplefilter("ignore")
         try:

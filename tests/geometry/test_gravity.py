@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rgbdet import Frame
+from rgbdet.geometry.levelling import degrees_between, upright_from_up
+from tests.rooms import CAMERA, render_depth, tilt
+
+
+def error(frame, rotation):
+    return degrees_between(frame.upright_from_camera[2], rotation[2])
+
+
+@given(st.integers(-10, 50), st.integers(-15, 15), st.integers(-30, 30))
+def test_up_is_found_through_noise_and_holes(pitch, roll, heading):
+    rng, rotation = np.random.default_rng(0), tilt(pitch, roll)
+    depth = render_depth(rotation, heading=heading) / 1000
+    depth *= rng.normal(1, 0.003, depth.shape) * (rng.random(depth.shape) > 0.1)
+    assert error(Frame(depth, None, CAMERA), rotation) < 1.5
+
+
+def test_two_walls_are_enough():
+    rotation = tilt(4, 6)
+    frame = Frame(render_depth(rotation, 1.5, (), heading=40, room=((-1, -1, 0), (2, 1.5, 3))), None, CAMERA)
+    assert frame.report()["floor"]["source"] == "lowest points"
+    assert error(frame, rotation) < 0.5
+    assert not frame.notes
+
+
+@pytest.mark.parametrize(
+    "depth",
+    [
+        render_depth(tilt(88), blocks=()),
+        render_depth(tilt(20, 180)),
+        np.random.default_rng(0).uniform(1, 4, (120, 160)),
+    ],
+    ids=["straight down", "upside down", "noise"],
+)
+def test_a_doubtful_estimate_says_so_and_names_the_cure(depth):
+    frame = Frame(depth, None, CAMERA)
+    assert frame.report()["up"]["doubtful"]
+    assert "--up" in frame.notes[0]
+
+
+def test_a_camera_looking_straight_down_is_right_when_told():
+    frame = Frame(render_depth(tilt(90), blocks=()), None, CAMERA, up=(0, 0, -1))
+    np.testing.assert_allclose(frame.points[:, 2], -1.3, atol=1e-3)
+
+
+@given(st.tuples(*[st.integers(-3, 3)] * 3).filter(any), st.sampled_from([0, 1, 2]))
+def test_any_up_gives_a_rotation(up, forward):
+    rotation = upright_from_up(np.array(up, float), np.eye(3)[forward])
+    np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-9)
+    np.testing.assert_allclose(rotation @ up, (0, 0, np.linalg.norm(up)), atol=1e-9)
+    assert np.linalg.det(rotation) > 0
