@@ -49,3 +49,20 @@ def tiny_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "tiny.safetensors"
     save_model(build_model(recipe.model, list(SIZES)), path)
     return path
+
+
+@pytest.fixture
+def random_backbones(monkeypatch, tmp_path):
+    """Seeded random weights stand in for timm's downloads."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    def make(name):
+        if not (path := tmp_path / f"{name}.safetensors").exists():
+            with torch.random.fork_rng():
+                torch.manual_seed(0)
+                save_file(timm.create_model(name).state_dict(), path)
+        return str(path)
+
+    monkeypatch.setattr("rgbdet.models.image.backbone.fetch_weights", make)

@@ -13,7 +13,9 @@ from rgbdet.data.sample import Sample, collate, fit_to_model
 
 def stand_in_state(shared, name):
     make = runpy.run_path(str(shared / "models/weights.py"))["state_dict"]
-    return {key: torch.from_numpy(array) for key, array in make(shared / f"models/vote/{name}.keys.json").items()}
+    return {
+        key: torch.from_numpy(array) for key, array in make(shared / f"models/vote/{name}.keys.json").items()
+    }
 
 
 def import_stand_in(shared, name, folder):
@@ -37,10 +39,14 @@ def reference_batch(values, inputs):
             from_one_based = np.array([[1, 0, -1], [0, 1, -1], [0, 0, 1]])
             projection = np.c_[from_one_based @ values["in.projection"][b], np.zeros(3)]
             image = values[f"in.image_rgb.{b}"]
-            sample = replace(sample, image=np.zeros((*values["in.original_hw"][b], 3), np.uint8), projection=projection)
+            sample = replace(
+                sample, image=np.zeros((*values["in.original_hw"][b], 3), np.uint8), projection=projection
+            )
             sample = fit_to_model(sample, replace(inputs, image_limits=[image.shape[1], image.shape[0] + 1]))
             assert sample.image.shape == image.shape
-            matrix = scene_matrix(mirror=values["in.mirror"][b], turn=values["in.angle"][b], scale=values["in.scale"][b])
+            matrix = scene_matrix(
+                mirror=values["in.mirror"][b], turn=values["in.angle"][b], scale=values["in.scale"][b]
+            )
             sample = replace(move_scene(sample, matrix), image=image)
         boxes = counter_clockwise(values[f"in.true_boxes_cw.{b}"])
         samples.append(replace(sample, boxes=boxes, labels=values[f"in.true_labels.{b}"]))

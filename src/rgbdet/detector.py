@@ -26,6 +26,8 @@ from rgbdet.models.system import System
 logger = logging.getLogger(__name__)
 
 GPU_BATCH = 16
+# Batches gain nothing on a CPU, where one frame's layers stay in the cache.
+CPU_BATCH = 1
 SAME_OBJECT_IOU = 0.25
 
 
@@ -45,7 +47,7 @@ class Detector:
         yaw: Yaw | None = None,
         points_only_fallback: bool = True,
     ) -> "Detector":
-        """The bundled model, or a name from `rgbdet models`, a model file, a run's folder or a published `.pth`.
+        """The bundled model, a name from `rgbdet models`, a model file or run, or a published `.pth`.
 
         If a public image backbone cannot be fetched, a model that can do without photos is loaded without it,
         unless `points_only_fallback` is off.
@@ -59,6 +61,7 @@ class Detector:
             if detector.model.needs_photo or not points_only_fallback:
                 raise
             detector._no_photo_note = f"These boxes come from the points alone. {error}"
+            logger.warning("%s", detector._no_photo_note)
             return detector
 
     @property
@@ -111,8 +114,7 @@ class Detector:
             min_score = self.model.settings.selection.default_min_score
         if not 0 <= min_score <= 1:
             raise InputError(f"The minimum score is from 0 to 1, not {min_score}.")
-        # Batches gain nothing on a CPU, where one frame's layers stay in the cache.
-        batch_size = GPU_BATCH if self.device.type == "cuda" else 1
+        batch_size = GPU_BATCH if self.device.type == "cuda" else CPU_BATCH
         remaining = iter(frames)
         while group := list(islice(remaining, batch_size)):
             tiled = [self._checked(frame).tiles() for frame in group]

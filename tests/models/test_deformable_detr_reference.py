@@ -24,7 +24,11 @@ def imported(shared, tmp_path_factory):
         )
         for b in range(2)
     ]
-    return import_stand_in(shared, "deformable_detr", tmp_path_factory.mktemp("detr")), collate(samples, 32), values
+    return (
+        import_stand_in(shared, "deformable_detr", tmp_path_factory.mktemp("detr")),
+        collate(samples, 32),
+        values,
+    )
 
 
 def test_detection(imported):

@@ -61,7 +61,9 @@ def assert_same_detection(model, batch, values, yaw):
         found = model.decode(outputs, batch)
     as_ours = counter_clockwise if yaw == "cw" else np.asarray
     cloud = batch.points[..., :3]
-    assert torch.equal(outputs.seeds.positions, ops.gather_rows(cloud, torch.tensor(values["seed.index"]).long()))
+    assert torch.equal(
+        outputs.seeds.positions, ops.gather_rows(cloud, torch.tensor(values["seed.index"]).long())
+    )
     assert_close(outputs.seeds.features[:, ::16], values["seed.features"])
     assert_close(outputs.votes.positions, values["vote.xyz"])
     proposals = ops.gather_rows(outputs.votes.positions, torch.tensor(values["proposal.index"]).long())
@@ -69,7 +71,10 @@ def assert_same_detection(model, batch, values, yaw):
     assert_same_heads(model, outputs, values, clockwise=yaw == "cw")
     assert_same_boxes(found.boxes, as_ours(values[f"decoded.boxes_{yaw}"]))
     assert_close(found.scores.sum(-1), values["decoded.objectness"])
-    assert np.abs(ops.count_points_in_boxes(cloud, found.boxes).numpy() - values["decoded.points_inside"]).max() <= 2
+    assert (
+        np.abs(ops.count_points_in_boxes(cloud, found.boxes).numpy() - values["decoded.points_inside"]).max()
+        <= 2
+    )
     for b, (boxes, scores, kept) in enumerate(zip(*found, strict=True)):
         labels, rows = kept.T.nonzero().T
         assert np.array_equal(rows.unique(), values[f"final.kept.{b}"])
@@ -89,7 +94,9 @@ def test_detection(imported):
     assert np.array_equal(ball, values["proposal.ball"])
 
 
-@pytest.mark.parametrize(("hash_start", "name", "yaw"), [("bf11f014", "", "ccw"), ("4483c0c0", "_2020", "cw")])
+@pytest.mark.parametrize(
+    ("hash_start", "name", "yaw"), [("bf11f014", "", "ccw"), ("4483c0c0", "_2020", "cw")]
+)
 def test_published_checkpoints_give_the_reference_boxes(shared, hash_start, name, yaw):
     model = read_model(next(shared.glob(f"checkpoints/*{hash_start}.pth"))).build()
     values = np.load(shared / f"models/vote/votenet_official{name}.npz")
@@ -107,7 +114,9 @@ def test_backbone_levels(imported):
     previous = cloud = batch.points[..., :3]
     for number, settings in enumerate(model.settings.points.levels, 1):
         positions, features = seen[number]
-        assert torch.equal(positions, ops.gather_rows(cloud, torch.tensor(values[f"sa{number}.index"]).long()))
+        assert torch.equal(
+            positions, ops.gather_rows(cloud, torch.tensor(values[f"sa{number}.index"]).long())
+        )
         ball = ops.ball_query(previous, positions[:, ::16], settings.radius, settings.neighbours)
         assert np.array_equal(ball, values[f"sa{number}.ball"])
         assert_close(features[:, ::16], values[f"sa{number}.features"])
@@ -137,7 +146,9 @@ def test_image_stream_and_fusion(imported):
         outputs = model(batch)
 
     image = seen["encoder"]
-    assert_close(stream.backbone.normalised(batch.images, batch.image_sizes)[..., ::8, ::8], values["image.normalised"])
+    assert_close(
+        stream.backbone.normalised(batch.images, batch.image_sizes)[..., ::8, ::8], values["image.normalised"]
+    )
     assert np.array_equal(image.shapes, values["image.level_hw"])
     assert np.array_equal(image.is_padding, values["image.token_is_padding"])
     assert_close(image.valid_ratios, values["image.valid_ratios"])
@@ -146,9 +157,15 @@ def test_image_stream_and_fusion(imported):
     is_photo = image._replace(tokens=~image.is_padding[..., None]).maps()
     for level, (neck, encoded) in enumerate(zip(seen["neck"], image.maps(), strict=True)):
         assert_close(neck[:, ::32], values[f"image.neck.{level}"])
-        assert_close(encoded[:, ::32] * is_photo[level], values[f"image.encoder.{level}"] * is_photo[level].numpy())
+        assert_close(
+            encoded[:, ::32] * is_photo[level], values[f"image.encoder.{level}"] * is_photo[level].numpy()
+        )
     is_valid = ~image.is_padding[:, ::32].numpy()
-    tokens = {"position": seen["position"], "reference": image.on_levels(image.cell_centres()), "layer0": seen["token_layer0"]}
+    tokens = {
+        "position": seen["position"],
+        "reference": image.on_levels(image.cell_centres()),
+        "layer0": seen["token_layer0"],
+    }
     for name, ours in tokens.items():
         assert_close(ours[:, ::32][is_valid], values[f"image.token_{name}"][is_valid])
 
@@ -169,7 +186,10 @@ def test_training_pass(imported, shared):
     outputs = model(batch)
     positions = outputs.candidates.positions
     assert_close(outputs.votes.positions, values["train.vote.xyz"], 1e-4)
-    assert torch.equal(positions, ops.gather_rows(outputs.votes.positions, torch.tensor(values["train.proposal.index"]).long()))
+    assert torch.equal(
+        positions,
+        ops.gather_rows(outputs.votes.positions, torch.tensor(values["train.proposal.index"]).long()),
+    )
     assert_same_heads(model, outputs, values, "train.", 1e-3)
 
     centres, is_on_object = vote_targets(outputs.seeds.positions, truth)
@@ -178,14 +198,20 @@ def test_training_pass(imported, shared):
     assert_close(offsets, values["train.target.vote"], 1e-4)
     assigned = assign(positions, truth, must_be_inside=name != "votenet")
     assert np.array_equal(assigned.is_positive, values["train.target.objectness"])
-    assert np.array_equal(assigned.is_positive | assigned.is_negative, values["train.target.objectness_weight"] > 0)
+    assert np.array_equal(
+        assigned.is_positive | assigned.is_negative, values["train.target.objectness_weight"] > 0
+    )
     assert np.array_equal(assigned.labels, values["train.target.label"])
     yaw_bin, residual = yaw_bins.encode(-assigned.boxes[..., 6])
     assert np.array_equal(yaw_bin, values["train.target.dir_class"])
     assert_close(residual, values["train.target.dir_res"], 1e-4)
 
     terms = model.losses(outputs, batch)
-    expected = {key.removeprefix("train.loss."): value for key, value in values.items() if key.startswith("train.loss.")}
+    expected = {
+        key.removeprefix("train.loss."): value
+        for key, value in values.items()
+        if key.startswith("train.loss.")
+    }
     ours = {LOSS_NAMES[key]: term for key, term in terms.items()} | {"total": sum(terms.values())}
     assert ours.keys() == expected.keys()
     assert_close(torch.stack([ours[key] for key in expected]), np.array(list(expected.values())), 1e-4)

@@ -14,7 +14,7 @@ Yaw = Literal["cw", "ccw"]
 BUNDLED_FILE = Path(__file__).with_name("bundled.safetensors")
 
 KNOWN_YAWS: dict[str, Yaw] = {"4483c0c0": "cw", "bf11f014": "ccw", "d44dcb66": "cw", "1bcd1b97": "ccw"}
-"""By the start of a file's SHA-256. mmdetection3d changed the sign, and its files do not say which they have."""
+"""By the start of a file's SHA-256. mmdetection3d changed the sign, and its files do not state it."""
 
 _OPENMMLAB = "https://download.openmmlab.com/mmdetection3d/v1.0.0_models"
 _RESEARCH = "trained on SUN RGB-D, which is offered for research"

@@ -45,5 +45,5 @@ def read_native(path: Path) -> StoredModel:
         ) from None
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(
-            f"{path} is not a whole rgbdet model ({error}). Use a run's best.safetensors, or copy the file again."
+            f"{path} is not a whole rgbdet model ({error}). Use a run's best.safetensors, or copy it again."
         ) from None

@@ -1,6 +1,6 @@
 """A model as read from a file, before it is built."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,7 +46,7 @@ class StoredModel:
         return model.eval()
 
 
-def refuse_faults(path: Path, faults: dict[str, Collection[str]]) -> None:
+def refuse_faults(path: Path, faults: Mapping[str, Collection[str]]) -> None:
     """Names the tensors that have each fault, if there are any."""
     found = [
         f"{len(keys)} {fault}: {', '.join(sorted(keys)[:12])}{', ...' if len(keys) > 12 else ''}"

@@ -1,5 +1,6 @@
 """The `rgbdet` command. Its files import the library inside their functions, to keep --help quick."""
 
+import io
 import logging
 import sys
 
@@ -9,6 +10,7 @@ from rgbdet.cli.detect import detect
 from rgbdet.cli.evaluate import evaluate
 from rgbdet.cli.models import models
 from rgbdet.cli.prepare import prepare
+from rgbdet.cli.terminal import printable
 from rgbdet.cli.train import train
 from rgbdet.errors import InputError
 
@@ -29,7 +31,9 @@ class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from rgbdet.progress import console
 
-        console.print(self.format(record), style="yellow" if record.levelno >= logging.WARNING else None)
+        console.print(
+            printable(self.format(record)), style="yellow" if record.levelno >= logging.WARNING else None
+        )
 
 
 def main() -> None:
@@ -37,6 +41,9 @@ def main() -> None:
     logger.handlers = [_ConsoleHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show is no reason to fail.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rgbdet")
     except (InputError, OSError) as error:

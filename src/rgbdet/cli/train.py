@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
-from rgbdet.cli.options import DeviceOption, Yaw, YawOption, parse_yaw
+from rgbdet.cli.evaluate import DatasetYawOption
+from rgbdet.cli.options import DeviceOption, YawOption, parse_yaw
+from rgbdet.cli.prepare import LabelsOption
 
 
 def train(
     recipe: Annotated[
         str,
         typer.Argument(
-            help="A YAML file, or finetune, bundled, votenet, votenet-improved, deformable-detr or demf-votenet."
+            help="A YAML file, or the name of a recipe, such as finetune, votenet or demf-votenet."
         ),
     ],
     dataset: Annotated[
@@ -32,9 +34,8 @@ def train(
     ] = None,
     device: DeviceOption = None,
     yaw: YawOption = None,
-    dataset_yaw: Annotated[
-        Yaw | None, typer.Option(help="Which way the dataset's angles run, where its files do not tell.")
-    ] = None,
+    dataset_yaw: DatasetYawOption = None,
+    labels: LabelsOption = None,
 ) -> None:
     """Train a model, or fine-tune one to your own classes."""
     from rgbdet.workflows.train import train as run
@@ -49,4 +50,5 @@ def train(
         device=device,
         yaw=parse_yaw(yaw),
         dataset_yaw=parse_yaw(dataset_yaw),
+        labels=labels.value if labels else None,
     )

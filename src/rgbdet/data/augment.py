@@ -1,4 +1,4 @@
-"""Changes to a sample that keep it exactly true: boxes hold the same points, which fall on the same pixels."""
+"""Changes that keep a sample exactly true: boxes hold the same points, which fall on the same pixels."""
 
 from dataclasses import replace
 

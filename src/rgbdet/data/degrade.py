@@ -50,7 +50,7 @@ def degrade(sample: Sample, settings: DegradeSettings, rng: np.random.Generator)
 
 
 def holes(sample: Sample, rng: np.random.Generator) -> Sample:
-    """Up to a third of the readings are missing in patches; now and then, so is all beyond the sensor's range."""
+    """Up to a third of the readings are missing in patches, and sometimes all beyond the sensor's range."""
     coarse = rng.random((rng.integers(6, 20),) * 2, dtype=np.float32)
     field = cv2.resize(coarse, (96, 96), interpolation=cv2.INTER_CUBIC).ravel()
     is_read = (field > np.quantile(field, rng.uniform(0.05, 0.33)))[_cells(sample, 96)]

@@ -26,7 +26,7 @@ class AugmentSettings:
     scale: float = 0.15
     """and scaled by up to this share."""
     photo_variants: int = 1
-    """Fixed versions of each photo. All but the first are recoloured and shrunk, and every second is mirrored."""
+    """Fixed versions of each photo: all but the first recoloured and shrunk, and every second mirrored."""
     rescale_photo: bool = False
     """Mirror, crop and resize the photo anew each time, as for a 2D detector."""
     degrade: DegradeSettings = field(default_factory=DegradeSettings)

@@ -104,6 +104,8 @@ class SelectionSettings:
     min_points: int = 6
     max_overlap: float = 0.25
     min_objectness: float = 0.05
+    merge: bool = False
+    """Average each box with those that overlap it, by their true overlap and not by their hulls'."""
     default_min_score: float = 0.5
     """What a person is shown unless they ask otherwise."""
 

@@ -33,7 +33,7 @@ class FeatureCache:
         needed = photos * sum(level.nbytes for level in cache._compute(first, 0)) / 2**30
         if needed > gib:
             logger.info(
-                "Image features are computed at each step: keeping them needs resources.feature_cache_gib=%.0f.",
+                "Image features are computed each step. To keep them, set resources.feature_cache_gib=%.0f",
                 needed + 0.5,
             )
         return cache if needed <= gib else None

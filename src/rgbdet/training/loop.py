@@ -49,7 +49,7 @@ def fit(
     first = collate([frames.sample(0)[0]], frames.inputs.pad_to).to(shard.device)
     stepper.cache = FeatureCache.if_it_fits(model, frames, first, recipe.resources.feature_cache_gib)
 
-    with run.claim(recipe, training, source and source.path) if shard.is_first else nullcontext():
+    with run.claim(recipe, training, source.path if source else None) if shard.is_first else nullcontext():
         fabric.barrier()
         standing = run.restore(model, stepper.optimizer)
         _describe(stepper, len(training), standing)
@@ -58,8 +58,8 @@ def fit(
         except NotFiniteError as error:
             names = ", ".join(training.names[index] for index in error.frames)
             raise InputError(
-                f"The loss or its gradient is not finite at step {standing.step + 1}, on the frames {names} of "
-                f"{training.root}. No weights were harmed. Check those frames' labels, or lower learning_rate."
+                f"The loss or its gradient is not finite at step {standing.step + 1}, on the frames {names} "
+                f"of {training.root}. That step was not applied. Check their labels, or lower learning_rate."
             ) from None
     return standing
 
@@ -120,7 +120,7 @@ def _describe(stepper: Stepper, frame_count: int, standing: Standing) -> None:
 
 @contextmanager
 def _interruption() -> Iterator[threading.Event]:
-    """Set by Ctrl-C or a scheduler's SIGTERM, so that the step can be finished. A second one stops at once."""
+    """Set by Ctrl-C or a scheduler's SIGTERM, so that the step can finish. A second one stops at once."""
     asked = threading.Event()
 
     def note(*_: object) -> None:

@@ -85,8 +85,6 @@ def load_recipe(
         overrides = ["min_steps=0", *overrides]
     try:
         stated = yaml.safe_load(path.read_bytes()) or {}
-        if not isinstance(stated, dict):
-            raise InputError(f"{path} is not a recipe. It should hold keys such as epochs and model.")
         merged: Any = OmegaConf.merge(OmegaConf.structured(Recipe), stated)
         if model:
             merged.model = model
@@ -97,6 +95,8 @@ def load_recipe(
         raise InputError(
             f"Recipe {name}, key {error.full_key}: {cause}. docs/recipes.md lists the keys."
         ) from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Recipe {name} {' '.join(overrides)} is not keys with values: {error}.") from None
     except yaml.YAMLError as error:
         raise InputError(
             f"Recipe {name} or an override is not valid YAML: {' '.join(str(error).split())}"

@@ -48,8 +48,8 @@ def starting_model(recipe: Recipe, dataset: Dataset, source: StoredModel | None)
         and any(key.startswith("image.") for key in model.own_state().keys() - copied)
     ):
         raise InputError(
-            "This recipe freezes an image stream that has to be trained first. Train deformable-detr and pass "
-            "its run with --from, or use a pre-trained backbone as it is with model.image.encoder_layers=0."
+            "This recipe freezes an image stream that has to be trained first. Train deformable-detr and "
+            "pass its run with --from, or use a pre-trained backbone with model.image.encoder_layers=0."
         )
     model.set_mean_sizes(_mean_sizes(dataset))
     return model

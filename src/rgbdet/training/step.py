@@ -59,7 +59,7 @@ class Stepper:
         results = []
         for position in (positions := self.plan.first_positions(step)):
             batch, drawn = next(passes)
-            # Dropout follows the frames, so that it does not depend on which process has them, or on resuming.
+            # Dropout follows the frames, whichever process has them and wherever the run was resumed.
             torch.manual_seed(int(np.random.SeedSequence([self.recipe.seed, position]).generate_state(1)[0]))
             with self.fabric.no_backward_sync(self._synchronised, enabled=position != positions[-1]):
                 with self.autocast():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rgbdet.checkpoints.catalogue import Yaw
 from rgbdet.cluster import launch_fabric
 from rgbdet.data.datasets import open_layout
+from rgbdet.data.datasets.checks import check_labels
 from rgbdet.training.loop import fit
 from rgbdet.training.run_folder import RunFolder
 from rgbdet.training.start import resolve
@@ -40,6 +41,8 @@ def train(
     fabric = launch_fabric(device)
     if not fabric.is_global_zero:
         logging.getLogger("rgbdet").setLevel(logging.ERROR)
+    else:
+        check_labels(training, most_frames=50)
     standing = fit(resolved, training, validation, source, Path(out), fabric)
     best = RunFolder(Path(out)).best
     logger.info("The best weights are in %s. Use them with: rgbdet detect INPUT --model %s", best, out)

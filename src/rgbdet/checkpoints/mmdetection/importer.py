@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -66,8 +65,7 @@ def _import(checkpoint: Checkpoint, path: Path, yaw: Yaw | None) -> StoredModel:
         return StoredModel(path, _detr_settings(tensors), classes, tensors)
     if not (_count(tensors, "backbone.down") and _count(tensors, "heads")):
         raise InputError(
-            f"{path} is not a system that this version can run: VoteNet, DeMF-VoteNet or DeMF's Deformable DETR. "
-            "`rgbdet models` lists their checkpoints."
+            f"{path} is not a system that this version can run. `rgbdet models` lists those that it can."
         )
     classes = _classes(checkpoint, path, len(tensors["heads.0.classifier.bias"]))
     settings = _vote_settings(checkpoint, path, tensors, len(classes))
@@ -121,7 +119,7 @@ def _vote_settings(
 
 
 def _point_settings(checkpoint: Checkpoint) -> PointSettings:
-    """Counts and radii leave no trace in the weights, so a user's changes to them come from the configuration."""
+    """Counts and radii leave no trace in the weights, so they come from the configuration."""
     points = PointSettings()
     backbone = (
         "pts_backbone" if any(key.startswith("pts_backbone.") for key in checkpoint.tensors) else "backbone"
@@ -132,9 +130,8 @@ def _point_settings(checkpoint: Checkpoint) -> PointSettings:
         ("neighbours", int, "num_samples", "num_sample"),
     ):
         if values := checkpoint.configured(backbone, in_backbone):
-            points.levels = [
-                replace(level, **{ours: kind(v)}) for level, v in zip(points.levels, values, strict=True)
-            ]
+            for level, value in zip(points.levels, values, strict=True):
+                setattr(level, ours, kind(value))
         if value := checkpoint.configured("vote_aggregation_cfg", in_aggregation):
             setattr(points.candidates, ours, kind(value))
     return points
@@ -150,7 +147,7 @@ def _classes(checkpoint: Checkpoint, path: Path, count: int) -> tuple[str, ...]:
     classes = tuple(map(str, [stated] if isinstance(stated, str) else stated or SUN_RGBD_MEAN_SIZES))
     if len(classes) != count:
         raise InputError(
-            f"{path} predicts {count} classes, and its metadata does not name as many. Set its meta['CLASSES']."
+            f"{path} predicts {count} classes and does not name as many. Set its meta['CLASSES']."
         )
     return classes
 
@@ -178,6 +175,6 @@ def _yaw(checkpoint: Checkpoint, path: Path, settings: ModelSettings, given: Yaw
     if "mmengine_version" in checkpoint.meta or "dataset_meta" in checkpoint.meta:
         return "ccw"
     raise InputError(
-        f"{path} does not say which way its yaw runs, and the wrong sign mirrors every box. Pass --yaw cw if its "
-        "labels were prepared by mmdetection3d up to 0.18, or --yaw ccw if by 1.0 or later."
+        f"{path} does not say which way its yaw runs, and the wrong sign mirrors every box. Pass --yaw cw "
+        "if its labels were prepared by mmdetection3d up to 0.18, or --yaw ccw if by 1.0 or later."
     )

@@ -75,7 +75,7 @@ def convert(key: str, tensor: Tensor) -> dict[str, Tensor]:
         case ["heads", head, "scores", leaf]:
             parts = {"objectness": tensor[:2], "classifier": tensor[2:]}
         case ["heads", head, "output", leaf]:
-            # Two objectness rows, a centre, the yaw bins, and for each class a size bin, three residuals and a logit.
+            # Objectness, centre and yaw bins, then for each class a size bin, three residuals and a logit.
             classes = (len(tensor) - 5 - 2 * BINS) // 5
             parts = {
                 "objectness": tensor[:2],

@@ -17,7 +17,7 @@ class Checkpoint(NamedTuple):
     meta: dict[str, Any]
 
     def configured(self, *names: str) -> Any:
-        """The value that the training configuration's text gives to a path of keywords, such as (bbox_coder, mean_sizes).
+        """The training configuration's value at a path of keywords, such as bbox_coder, mean_sizes.
 
         The text is parsed and never run. None if the value is absent or is not a literal.
         """
@@ -61,8 +61,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
             content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception:  # A damaged pickle can raise almost anything.
         raise InputError(
-            f"{path} is not a checkpoint that can be loaded safely: it is cut short, is another kind of file, "
-            "or would run code. Download it again."
+            f"{path} is not a checkpoint that can be loaded safely: it is cut short, is another kind of "
+            "file, or would run code. Download it again."
         ) from None
     state = content.get("state_dict", content) if isinstance(content, dict) else None
     if not isinstance(state, dict) or not all(

@@ -51,7 +51,9 @@ class Demf(nn.Module):
             BoxEmbedding(description_width, width) for _ in range(settings.layers)
         )
         self.layers = nn.ModuleList(
-            DecoderLayer(width, settings.hidden, settings.dropout, image and self._attention(width, image))
+            DecoderLayer(
+                width, settings.hidden, settings.dropout, self._attention(width, image) if image else None
+            )
             for _ in range(settings.layers)
         )
         self.reference = ExactLinear(width, 2) if image and settings.reference == "predicted" else None

@@ -33,7 +33,7 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 def vote_targets(seeds: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
     """(B, N, 3, 3) three centres that each seed may vote for, and (B, N) whether it lies in any box.
 
-    They are those of the first, second and last box that hold it; the first stands in for any that is missing.
+    They belong to the first, second and last box that hold it; the first stands in for missing ones.
     """
     holds = ops.points_in_boxes(seeds, truth.boxes) & (truth.labels >= 0)[..., None]
     rank, count = holds.cumsum(1) * holds, holds.sum(1, keepdim=True)
@@ -43,7 +43,7 @@ def vote_targets(seeds: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
 
 
 def assign(candidates: Tensor, truth: Truth, *, must_be_inside: bool) -> Assignment:
-    """Positives are near a true centre and negatives far from all. Near but outside the box may be negative."""
+    """Positives are near a true centre and negatives far from all. Near but outside may be negative."""
     squared = (candidates.detach()[:, :, None] - truth.boxes[:, None, :, :3]).square().sum(-1)
     nearest, index = squared.masked_fill(truth.labels[:, None] < 0, torch.inf).min(dim=-1)
     distance = (nearest + 1e-6).sqrt()

@@ -46,7 +46,8 @@ class Backbone(nn.Module):
             options |= any_size if timm.models.is_model_in_modules(name, [family]) else {}
         if pretrained:
             options["pretrained_cfg_overlay"] = {"file": fetch_weights(name), "custom_load": False}
-        self.network: Any = timm.create_model(name, pretrained=pretrained, **options).eval()
+        network: Any = timm.create_model(name, pretrained=pretrained, **options)
+        self.network = network.eval()
         self.widths: list[int] = self.network.feature_info.channels()
         for statistic in ("mean", "std"):
             values = 255 * torch.tensor(self.network.pretrained_cfg[statistic])

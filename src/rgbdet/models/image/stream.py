@@ -1,4 +1,4 @@
-"""The two image streams. Each has a first part that 3D training leaves frozen, and whose output can be kept."""
+"""The two image streams. Each has a first part that is frozen in 3D training, whose output can be kept."""
 
 from abc import ABC, abstractmethod
 

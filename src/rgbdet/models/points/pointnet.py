@@ -48,9 +48,8 @@ class SetAbstraction(nn.Module):
             own_pairs = torch.arange(pairs.shape[1], device=index.device).view_as(index[0]).expand_as(index)
             features = ops.neighbour_max(pairs, own_pairs)
         else:
-            features = ops.pooled_mlp(
-                point_terms, centre_terms, index, [layer.folded() for layer in self.rest]
-            )
+            layers = [layer.folded() for layer in self.rest if isinstance(layer, NormedLinear)]
+            features = ops.pooled_mlp(point_terms, centre_terms, index, layers)
         return PointSet(centres, features)
 
 

@@ -19,7 +19,7 @@ class Voting(nn.Module):
         self.aggregation = SetAbstraction(settings.candidates, width)
 
     def forward(self, seeds: PointSet) -> tuple[PointSet, PointSet]:
-        """One vote for each seed, and the candidates that pool them. The seeds are in furthest-point order."""
+        """The votes of seeds in furthest-point order, and the candidates that pool them."""
         hidden = self.mlp(seeds.features)
         features = functional.normalize(seeds.features + self.residual(hidden), dim=-1)
         votes = PointSet(seeds.positions + self.offset(hidden), features)

@@ -1,0 +1,20 @@
+"""Overrides that narrow the recipes until a test can train them."""
+
+from tests.scenes import NARROW
+
+DETR = [
+    "model.image={backbone: test_resnet, width: 32, encoder_layers: 1, hidden: 64, heads: 4}",
+    "model.inputs.image_limits=[96,64]",
+    "model.detr={queries: 10, layers: 2, dropout: 0}",
+    "resources.device_batch=4",
+]
+FUSED = [*NARROW, "model.fusion.hidden=64"]
+PUBLIC = [*FUSED, "model.image={backbone: test_resnet, stages: [1, 2], width: 16, encoder_layers: 0}"]
+
+MEMORISE = [
+    "augment={mirror: false, turn: 0, scale: 0, rescale_photo: false}",
+    "schedule={warm_up: 0.03, drops: [], decay_from: 0.4}",
+    "validations=1",
+    "resources.precision=float32",
+]
+"""No augmentation, and a schedule that suits a few hundred steps."""

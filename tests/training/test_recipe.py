@@ -1,0 +1,60 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rgbdet import InputError
+from rgbdet.cluster import Shard
+from rgbdet.training.batching import Plan
+from rgbdet.training.recipe import Recipe, Resources, load_recipe
+
+
+def test_the_papers_schedule_and_settings():
+    recipe = load_recipe("demf-votenet")
+    assert (recipe.epochs, recipe.batch_size, recipe.learning_rate, recipe.clip_norm) == (180, 128, 0.008, 10)
+    assert (recipe.rate_factors, recipe.model.fusion.dropout) == ({"fusion": 1 / 20}, 0.4)
+    factors = [recipe.schedule.factor(epoch, 180) for epoch in (0, 119, 120, 159, 160, 179)]
+    assert factors == pytest.approx([1, 1, 0.1, 0.1, 0.01, 0.01])
+
+
+def test_a_file_as_windows_saves_it(tmp_path):
+    (tmp_path / "mine.yaml").write_bytes(
+        "learning_rate: 1e-3\r\nmodel:\r\n  head: {width: 64}\r\n".encode("utf-8-sig")
+    )
+    recipe = load_recipe(tmp_path / "mine.yaml", ["model.points.levels.0.radius=0.1"])
+    assert (recipe.learning_rate, recipe.model.head.width, recipe.model.points.levels[0].radius) == (
+        0.001,
+        64,
+        0.1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "override", "message"),
+    [
+        ("votnet", "seed=1", "one of: bundled"),
+        ("votenet", "learning_rat=1", "learning_rat"),
+        ("votenet", "epochs=many", "epochs"),
+        ("votenet", "epochs=0", "above 0"),
+        ("votenet", "model.head.coding=round", "coding"),
+        ("votenet", "model.points.levels.9.radius=1", "levels"),
+        ("votenet", "model.points.levels.x.radius=1", "levels"),
+        ("votenet", "seed=[1", "not valid YAML"),
+        ("votenet", "epochs", "not an override"),
+    ],
+)
+def test_mistakes_are_named(name, override, message):
+    with pytest.raises(InputError, match=message):
+        load_recipe(name, [override])
+
+
+@given(st.integers(1, 200), st.integers(1, 20), st.integers(1, 8), st.integers(1, 300))
+def test_processes_take_each_position_once(batch_size, device_batch, processes, frames):
+    recipe = Recipe(batch_size=batch_size, epochs=3, resources=Resources(device_batch=device_batch))
+    plans = [
+        Plan.make(recipe, frames, Shard(torch.device("cpu"), rank, processes)) for rank in range(processes)
+    ]
+    size, step = plans[0].pass_size, plans[0].batch_size
+    taken = [start + n for plan in plans for start in plan.first_positions(2) for n in range(size)]
+    assert sorted(taken) == list(range(2 * step, 3 * step))
+    assert size <= device_batch and step >= min(batch_size, frames) and plans[0].steps * step >= 3 * frames
