@@ -33,6 +33,8 @@ from rgbdet.io.reading import blaming
 
 Up = ArrayLike | Literal["auto"] | None
 
+_MOST_TILED_POINTS = 20_000_000
+
 
 class Frame:
     """Depth or a cloud, its photo if it has one, and the direction of gravity. It copies what it is given.
@@ -233,12 +235,14 @@ class Frame:
         is_a_view = self._source.view is not None and self.floor < -0.1
         if not isinstance(self._source, Cloud) or is_a_view or self.color is not None:
             return [Tile(self)]
-        points = self._source.xyz[self._kept] @ self.upright_from_camera.T.astype(self._source.xyz.dtype)
+        kept = self._kept[:: 1 + self.point_count // _MOST_TILED_POINTS]
+        colors = self._source.colors
+        points = self._source.xyz[kept] @ self.upright_from_camera.T.astype(self._source.xyz.dtype)
         tiles = []
         for indices, offset, share in cut_tiles(points, self.floor):
             piece = Frame.from_points(
                 (points[indices] - offset) @ np.linalg.inv(self.upright_from_camera).T,
-                point_colors=None if self.point_colors is None else self.point_colors[indices],
+                point_colors=None if colors is None else colors[kept[indices]],
                 depth_unit="m",
                 upright_from_camera=self.upright_from_camera,
                 camera_height=offset[2] - self.floor,

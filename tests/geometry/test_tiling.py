@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rgbdet import Boxes, Frame
-from rgbdet.geometry.tiling import CEILING, SPACING, TILE, merge_tiles
+from rgbdet.geometry.tiling import CEILING, TILE, merge_tiles
 from tests.rooms import CAMERA, render_depth, scan
 
 CRATES = np.array([(x, y) for x in np.arange(1, 12, 1.45) for y in (1, 2.6, 4, 5.5, 7)])
@@ -42,7 +42,7 @@ def test_a_dense_spot_is_thinned():
     dense = scan([((-1, 0, 0.5), (-0.5, 0.5, 1))], 0.003)
     tiles = Frame.from_points(np.concatenate([scan(), dense]), up=(0, 0, 1)).tiles()
     assert len(dense) > 150_000
-    assert max(tile.frame.point_count for tile in tiles) < len(scan()) + 3 * 1.5 / SPACING**2
+    assert max(tile.frame.point_count for tile in tiles) < len(scan())
 
 
 def test_a_usual_frame_is_its_own_tile():

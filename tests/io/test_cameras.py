@@ -104,7 +104,7 @@ FILES = {
     "matrix.json": json.dumps(EXPECTED.matrix.tolist()),
     "four.txt": "900; 905; 640.5; 360",
     "named.txt": "fx=900\nfy = 905\ncx 640.5\ncy\t360",
-    "header.csv": "cx,cy,fx,fy\n640.5,360,900,905\n",
+    "header.csv": "cx,cy,fx,fy,remark\npx,px,px,px,\n640.5,360,900,905,front\n",
     "frame.pincam": "1280 720 900 905 640.5 360",
 }
 
@@ -157,6 +157,10 @@ def test_our_own_file_keeps_everything(tmp_path):
 )
 def test_a_depth_scale_is_read_either_way_up(read, stated):
     assert read("camera.json", {**REALSENSE, **stated}).depth_units_per_metre == 4000
+
+
+def test_a_depth_unit_may_be_named(read):
+    assert read("camera.json", {**REALSENSE, "depth_unit": "cm"}).depth_units_per_metre == 100
 
 
 def test_distortion(read):
@@ -262,6 +266,7 @@ def test_sun_rgbd_counts_pixels_from_one(read, tmp_path):
         ("a.json", {"boxes": []}, "no intrinsics"),
         ("a.yaml", MESSAGE.replace(str(BY_ROWS), str([0] * 9)), "not calibrated"),
         ("a.txt", "900,5 900,5 640,0 360,0", "not a comma"),
+        ("a.csv", "fx;fy;cx;cy\n900,5;900;640;360", "not a comma"),
         ("a.txt", "", "no intrinsics"),
     ],
 )

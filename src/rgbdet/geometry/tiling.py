@@ -10,16 +10,18 @@ import numpy as np
 from rgbdet.geometry.boxes import Boxes, box_iou
 from rgbdet.geometry.cloud import voxel_ids
 
-TILE = 5.0
+TILE = 4.0
 """Metres along a side."""
 OVERLAP = 2.0
 """Tiles share this much, so that a bed is whole, or all but whole, in one of them."""
 CEILING = 2.2
 """Metres above the floor. Cameras seldom see higher, so models have not learnt ceilings."""
-SPACING = 0.025
+_CELL = 0.1
+_CAP_QUANTILE = 0.8
+"""No cell keeps more points than this share of the cells have."""
 _VIEW_CENTRE = np.array([0, 3.0, -1.2])
 """Where the middle of the floor is in a usual frame."""
-_FEWEST_POINTS = 200
+_FEWEST_POINTS, _MOST_POINTS = 200, 200_000
 _EDGE = 0.3
 """A tile keeps boxes this far beyond its own share, lest two tiles each leave an object to the other."""
 
@@ -38,9 +40,9 @@ class Tile(Generic[FrameType]):
 def cut_tiles(points: np.ndarray, floor: float) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each tile of a scan's upright points: indices of an even spread of them, offset and share."""
     low = np.flatnonzero(points[:, 2] < floor + CEILING)
-    kept = low[np.unique(voxel_ids(points[low], SPACING), return_index=True)[1]]
-    if not len(kept):
+    if not len(low):
         return
+    kept = low[_evened(voxel_ids(points, _CELL)[low])]
     xy = points[kept, :2]
     spans = [_spans(*np.quantile(xy[:, axis], (0.002, 0.998))) for axis in range(2)]
     for x, x_share in spans[0]:
@@ -48,7 +50,18 @@ def cut_tiles(points: np.ndarray, floor: float) -> Iterator[tuple[np.ndarray, np
         for y, y_share in spans[1]:
             inside = kept[strip[np.abs(xy[strip, 1] - y) <= TILE / 2]]
             if len(inside) >= min(_FEWEST_POINTS, len(kept)):
+                inside = inside[:: 1 + len(inside) // _MOST_POINTS]
                 yield inside, np.array([x, y, floor]) - _VIEW_CENTRE, np.array([x_share, y_share]).T
+
+
+def _evened(cells: np.ndarray) -> np.ndarray:
+    """A mask that thins crowded cells. One point a cell would make stray points as dense as surfaces."""
+    _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    cap = max(16, np.quantile(counts, _CAP_QUANTILE))
+    return (
+        np.random.default_rng(0).random(len(cells), dtype=np.float32)
+        < (cap / counts).astype(np.float32)[cell]
+    )
 
 
 def _spans(low: float, high: float) -> list[tuple[float, tuple[float, float]]]:

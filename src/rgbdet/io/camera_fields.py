@@ -14,6 +14,7 @@ from rgbdet.geometry.calibration import as_camera
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.lens import Lens, LensModel
 from rgbdet.geometry.levelling import upright_from_up
+from rgbdet.geometry.units import stated_units
 from rgbdet.io.azure_kinect import azure_kinect_camera
 
 _SPELLINGS = {
@@ -28,7 +29,7 @@ _SPELLINGS = {
     "distortion": "d d1 distortion distortioncoefficients distortioncoeffs distcoeffs dist coeffs",
     "lens": "distortionmodel distorsion distortiontype",
     "model": "model type",
-    "scale": "scale units mapfactor shift factor",
+    "scale": "scale unit units mapfactor shift factor",
     "rotation": "rotation r",
     "translation": "translation t",
     "transform": "transform extrinsic extrinsics",
@@ -219,6 +220,8 @@ def _transform(fields: Fields) -> np.ndarray | None:
 
 def _depth_units(groups: dict[str, Fields]) -> float | None:
     fields = groups[""] | groups["depth"]
+    if (word := str(groups["depth"].get("scale", [0])[0])) in ("mm", "cm", "m"):
+        return stated_units(word)
     for name in ("unitspermetre", "unitspermeter", "scale"):
         if (value := _get(fields if name != "scale" else groups["depth"], name, 1)) is not None:
             if not value[0] > 0:

@@ -82,19 +82,21 @@ def _parse(path: Path) -> Camera:
 def _parse_text(text: str) -> Any:
     """Bare numbers, a table of names and values, JSON or YAML."""
     if text.lstrip().startswith("{"):
-        return _parse_yaml(text.replace("\t", " "))
+        return json.loads(text)
     lines = [line for raw in text.splitlines() if (line := raw.partition("#")[0].strip())]
     if numbers := _plain_numbers(" ".join(lines)):
         return numbers
     if re.search(r"^[\w. -]+:\s", text, re.MULTILINE) and not re.search(r"^Fx\b.*,", text, re.MULTILINE):
         return _parse_yaml(text)
-    rows = [row for line in lines if (row := _SEPARATORS.sub(" ", line).split())]
-    if (
-        len(rows) >= 2
-        and len(rows[-2]) == len(_plain_numbers(" ".join(rows[-1])))
-        and "fx" in map(str.lower, rows[-2])
-    ):
-        return dict(zip(rows[-2], rows[-1], strict=True))
+    cells = [re.split(r"\s*[,;\t]\s*| +", line.replace('"', "")) for line in lines]
+    for index, names in enumerate(cells):
+        if {"fx", "fy"} <= set(map(str.lower, names)):
+            rows = [row for row in cells[index + 1 :] if any(map(_plain_numbers, row))]
+            if any(len(row) != len(names) or row != rows[0] for row in rows):
+                raise InputError(
+                    "Give one row of numbers under its header. Decimals take a point, not a comma."
+                )
+            return dict(zip(names, rows[0], strict=True)) if rows else {}
     pairs = (
         re.match(r"([^\W\d][\w. ]*?)(?:\s*[=:,;\t]\s*|\s+(?=[-\d]))(.+)", line.replace('"', ""))
         for line in lines
@@ -108,7 +110,7 @@ def _parse_yaml(text: str) -> Any:
     if len(text) > _MOST_YAML_BYTES:
         raise InputError("It is over 1 MB of YAML. Keep only the first message.")
     # The base loader builds only strings, lists and maps, so it passes over OpenCV's tags.
-    documents = yaml.load_all(re.sub(r"^%YAML.*", "", text, flags=re.MULTILINE), yaml.BaseLoader)
+    documents = yaml.load_all(re.sub(r"^%YAML.*", "", text.expandtabs(), flags=re.MULTILINE), yaml.BaseLoader)
     return next((document for document in documents if isinstance(document, dict)), {})
 
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, ImageOps
 
-from rgbdet.geometry.calibration import Size, same_shape
+from rgbdet.geometry.calibration import Size
 from rgbdet.io.images import open_image
 from rgbdet.io.reading import blaming
 
@@ -27,7 +27,11 @@ def read_photo(file: str | Path | BinaryIO, depth_size: Size | None = None) -> t
     ):
         image.load()
         degrees = _EXIF_DEGREES.get(image.getexif().get(ExifTags.Base.Orientation, 1), 0)
-        if degrees % 180 and depth_size and not same_shape(image.size, depth_size):
+        if (
+            degrees % 180
+            and depth_size
+            and (image.width - image.height) * (depth_size[0] - depth_size[1]) < 0
+        ):
             image, degrees = ImageOps.exif_transpose(image), 0
         # Converting 16-bit grey would clip it.
         keep = image.mode == "RGB" or image.mode.startswith("I")

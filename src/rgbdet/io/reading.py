@@ -30,6 +30,7 @@ def decoding(kind: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, InputError | MemoryError) or (isinstance(error, OSError) and error.filename):
             raise
+        detail = " ".join(str(error).split())[:300]
         raise InputError(
-            f"It is cut short, damaged or not {kind} ({error}). Copy or export it again."
+            f"It is cut short, damaged or not {kind} ({detail}). Correct it, or export it again."
         ) from error
