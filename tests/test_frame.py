@@ -93,6 +93,18 @@ def test_drawn_points_are_the_frames_own_and_repeat_only_when_they_must(count):
     )
 
 
+def test_drawn_colours_go_with_the_same_draw():
+    coloured_cloud = Frame.from_points(view_cloud(), point_colors=PHOTO.reshape(-1, 3))
+    for frame in (Frame(DEPTH, PHOTO, CAMERA), coloured_cloud):
+        points, colors = frame.draw_colored_points(500, np.random.default_rng(1))
+        np.testing.assert_array_equal(points, frame.draw_points(500, np.random.default_rng(1)))
+        np.testing.assert_allclose(
+            CAMERA.project(points @ frame.upright_from_camera), colors[:, :2], atol=0.01
+        )
+    with pytest.raises(InputError, match="no colours"):
+        Frame(DEPTH, None, CAMERA).draw_colored_points(500, np.random.default_rng(1))
+
+
 def test_the_order_of_a_file_does_not_reach_the_model():
     cloud = view_cloud()
     frame = Frame.from_points(cloud[np.argsort(cloud[:, 0])])

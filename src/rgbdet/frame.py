@@ -211,24 +211,38 @@ class Frame:
         """(N, 3) float32: every reading that is not under the floor, in the upright frame."""
         return self._source.points(self._kept, self.upright_from_camera)
 
+    @property
+    def has_point_colors(self) -> bool:
+        return self.color is not None or (isinstance(self._source, Cloud) and self._source.colors is not None)
+
     @cached_property
     def point_colors(self) -> np.ndarray | None:
         """(N, 3) uint8 RGB of `points`: a cloud's own, or else the photo's, with grey outside it."""
-        if isinstance(self._source, Cloud) and self._source.colors is not None:
-            return self._source.colors[self._kept]
-        if self.color is None or self.projection is None:
-            return None
-        return colors_at(self.color, project(self.projection, self.points))
+        return self._colors(self._kept, self.points) if self.has_point_colors else None
 
     def draw_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(count, 3) float32 of `points` in random order, with repeats only if there are too few."""
+        return self._source.points(self._draw(count, rng), self.upright_from_camera)
+
+    def draw_colored_points(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The same points as `draw_points`, and their `point_colors`."""
+        indices = self._draw(count, rng)
+        points = self._source.points(indices, self.upright_from_camera)
+        return points, self._colors(indices, points)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if not self.point_count:
             raise InputError(f"{self.name}: {self.notes[-1]}")
         if count <= self.point_count:
-            drawn = rng.choice(self.point_count, count, replace=False)
-        else:
-            drawn = rng.permutation(np.resize(rng.permutation(self.point_count), count))
-        return self._source.points(self._kept[drawn], self.upright_from_camera)
+            return self._kept[rng.choice(self.point_count, count, replace=False)]
+        return self._kept[rng.permutation(np.resize(rng.permutation(self.point_count), count))]
+
+    def _colors(self, indices: np.ndarray, points: np.ndarray) -> np.ndarray:
+        if isinstance(self._source, Cloud) and self._source.colors is not None:
+            return self._source.colors[indices]
+        if self.color is None or self.projection is None:
+            raise InputError(f"{self.name} has no colours. Give a photo with --color, or a coloured cloud.")
+        return colors_at(self.color, project(self.projection, points))
 
     def tiles(self) -> list[Tile["Frame"]]:
         """What to run a model on: this frame, or a scan's pieces. `merge_tiles` joins their boxes."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rgbdet import Boxes, Frame
-from rgbdet.geometry.tiling import CEILING, TILE, merge_tiles
+from rgbdet.geometry.tiling import CEILING, TILE, Tile, merge_tiles
 from tests.rooms import CAMERA, render_depth, scan
 
 CRATES = np.array([(x, y) for x in np.arange(1, 12, 1.45) for y in (1, 2.6, 4, 5.5, 7)])
@@ -49,3 +49,11 @@ def test_a_usual_frame_is_its_own_tile():
     frame, boxes = Frame(render_depth(), None, CAMERA), Boxes.from_labels()
     assert [tile.frame for tile in frame.tiles()] == [frame]
     assert merge_tiles(frame.tiles(), [boxes]) is boxes
+
+
+def test_an_object_cut_short_by_a_tile_is_not_a_second_one():
+    left, right = np.array([[-np.inf, -np.inf], [0, np.inf]]), np.array([[0, -np.inf], [np.inf, np.inf]])
+    tiles = [Tile(None, share=left), Tile(None, share=right)]
+    whole = Boxes.from_labels([(-0.1, 0, 0, 3, 1, 0.7, 0)], ["desk"], [0.9])
+    piece = Boxes.from_labels([(1, 0, 0, 0.6, 1, 0.7, 0)], ["desk"], [0.6])
+    assert list(merge_tiles(tiles, [whole, piece])) == list(whole)

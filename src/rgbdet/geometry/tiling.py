@@ -108,6 +108,8 @@ def _twins(a: Boxes, b: Boxes, origin: np.ndarray) -> np.ndarray:
     if not (len(a) and len(b)):
         return np.zeros((len(a), len(b)), dtype=bool)
     shift = np.r_[origin, np.zeros(4)]
-    return box_iou(a.array - shift, b.array - shift) > np.where(
-        a.class_ids[:, None] == b.class_ids, 0.25, 0.5
-    )
+    iou = box_iou(a.array - shift, b.array - shift)
+    # A tile's edge may cut an object short, so overlap is measured against the smaller box.
+    first, second = a.sizes.prod(axis=1)[:, None], b.sizes.prod(axis=1)
+    shared = iou * (first + second) / (1 + iou)
+    return np.where(a.class_ids[:, None] == b.class_ids, shared > np.minimum(first, second) / 3, iou > 0.5)
