@@ -14,6 +14,7 @@ from rgbdet.models.heads.codings import SizeBins
 from rgbdet.models.heads.selection import select
 from rgbdet.models.heads.targets import assign, masked_mean, vote_targets
 from rgbdet.models.image.stream import frozen_stream
+from rgbdet.models.points.directions import SurfaceDirections
 from rgbdet.models.points.pointnet import PointNet, PointSet
 from rgbdet.models.points.voting import Voting
 from rgbdet.models.settings import ModelSettings
@@ -39,6 +40,8 @@ class VoteNet(System):
             self.vote_mapping = VoteMapping(self.backbone.width, settings.image.width)
         self.voting = Voting(settings.points, self.backbone.width)
         width = settings.points.candidates.widths[-1]
+        # What this gives is in the form of the solid coding's angles.
+        self.directions = SurfaceDirections(width) if settings.head.coding == "solid" else None
         self.fusion = settings.fusion and Demf(settings.fusion, width, settings.image)
         head_count = 1 + (settings.fusion.layers if settings.fusion else 0)
         self.heads = nn.ModuleList(BoxHead(settings.head, width, len(classes)) for _ in range(head_count))
@@ -54,6 +57,8 @@ class VoteNet(System):
         votes, candidates = self.voting(
             self.vote_mapping(seeds, image, batch) if self.vote_mapping else seeds
         )
+        if self.directions:
+            candidates = self.directions(candidates, seeds.positions, batch.points[..., :3])
         if self.fusion:
             predictions = self.fusion(candidates.features, candidates.positions, self.heads, image, batch)
         else:

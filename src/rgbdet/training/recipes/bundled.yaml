@@ -14,7 +14,7 @@ model:
   image: {backbone: vit_small_patch14_dinov2.lvd142m, stages: [7, 11], width: 128, encoder_layers: 0}
   vote_mapping: true
   fusion: {layers: 1, heads: 8, samples: 4, hidden: 512, dropout: 0.0, outside: ignore}
-  selection: {min_objectness: 0.01}
+  selection: {min_objectness: 0.01, merge: true}
 augment:
   photo_variants: 4
   degrade:
@@ -27,10 +27,10 @@ augment:
     wrong_floor: 0.15
     wrong_tilt: 0.3
     no_photo: 0.2
-epochs: 120
+epochs: 110
 batch_size: 8
-learning_rate: 0.004
+learning_rate: 0.003
 rate_factors: {fusion: 0.2, projections: 0.2}
-schedule: {warm_up: 0.01, drops: [], decay_from: 0.4}
+schedule: {warm_up: 0.01, drops: [], decay_from: 0.2}
 weight_decay: 0.05
-validations: 6
+validations: 4
