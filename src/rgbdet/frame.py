@@ -234,7 +234,9 @@ class Frame:
         if not self.point_count:
             raise InputError(f"{self.name}: {self.notes[-1]}")
         if count <= self.point_count:
-            return self._kept[rng.choice(self.point_count, count, replace=False)]
+            # One from each of `count` equal runs, so that chance cannot thin out a part of the view.
+            starts = np.arange(count + 1) * self.point_count // count
+            return self._kept[rng.permutation(rng.integers(starts[:-1], starts[1:]))]
         return self._kept[rng.permutation(np.resize(rng.permutation(self.point_count), count))]
 
     def _colors(self, indices: np.ndarray, points: np.ndarray) -> np.ndarray:
