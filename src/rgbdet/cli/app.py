@@ -1,5 +1,7 @@
 """The `rgbdet` command. Its files import the library inside their functions, to keep --help quick."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -37,6 +39,9 @@ class _ConsoleHandler(logging.Handler):
 
 
 def main() -> None:
+    # Searching PyTorch's modules for garbage, during import and at exit, is much of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("rgbdet")
     logger.handlers = [_ConsoleHandler()]
     logger.setLevel(logging.INFO)

@@ -1,0 +1,64 @@
+"""Each system from arrays to boxes, warm, beside the yardstick and beside itself on plain PyTorch ops.
+
+python benchmarks/inference.py DATASET [MODEL ...]
+
+Without models it times the bundled one and every other recipe with untrained weights.
+"""
+
+import sys
+from dataclasses import replace
+from itertools import cycle
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from timing import median_seconds, yardstick_seconds
+
+from rgbdet import Detector, Frame
+from rgbdet.cluster import choose_device
+from rgbdet.data.datasets import open_dataset
+from rgbdet.models.build import build_model
+from rgbdet.ops.dispatch import Op
+from rgbdet.training.recipe import load_recipe
+
+RECIPES = ("votenet", "demf-votenet")
+# Frames are cropped to the shape of the papers', which DeMF enlarges and pads to 800 x 1120.
+ASPECT = 530 / 730
+
+
+def detectors(models: list[str], classes: tuple[str, ...]):
+    for model in models or ["bundled", *RECIPES]:
+        if model in RECIPES:
+            untrained = build_model(load_recipe(model).model, classes).eval().to(choose_device())
+            yield Detector(untrained, f"{model}, untrained")
+        else:
+            yield Detector.load(model)
+
+
+def as_arrays(frame: Frame):
+    rows = min(frame.camera.height, round(frame.camera.width * ASPECT))
+    millimetres = (1000 * frame.depth[:rows]).round().astype(np.uint16)
+    return millimetres, frame.color[:rows], replace(frame.camera, height=rows, depth_units_per_metre=1000)
+
+
+def main(root: str, *models: str) -> None:
+    dataset = open_dataset(root)
+    frames = [dataset.frame(index) for index in range(0, len(dataset), max(1, len(dataset) // 20))]
+    arrays = list(map(as_arrays, frames))
+    print(f"{torch.get_num_threads()} threads, {choose_device()}")
+    print(f"{'model':40} {'seconds':>8} {'yardsticks':>11} {'plain ops, s':>13}")
+    for detector in detectors(list(models), dataset.classes):
+        inputs = cycle(arrays)
+
+        def detect(detector=detector, inputs=inputs):
+            return detector(Frame(*next(inputs)))
+
+        repeats = 20 if median_seconds(detect, 1) < 1 else 5
+        yardstick, seconds = yardstick_seconds(), median_seconds(detect, repeats)
+        with patch.object(Op, "__call__", lambda op, *args, **options: op.definition(*args, **options)):
+            plain = median_seconds(detect, 2)
+        print(f"{detector.name[-40:]:40} {seconds:8.3f} {seconds / yardstick:11.1f} {plain:13.2f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
