@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INPUT ?= examples/room
+MODEL ?= bundled
 
 .PHONY: test lint demo
 
@@ -15,7 +17,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 demo: .venv/installed
 	$(BIN)/rgbdet detect "$(INPUT)" --model "$(MODEL)" --out out/demo
