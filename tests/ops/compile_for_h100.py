@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from rgbdet import ops
-from rgbdet.ops import dispatch
+from rgbdet.ops import dispatch, indexed
 
 
 def call_every_op(frames, points, centres, levels):
@@ -43,6 +43,12 @@ def call_every_op(frames, points, centres, levels):
     values = empty(frames, sum(height * width for height, width in levels), 8, 32, dtype=torch.half)
     places, weights = empty(frames, centres, 8, 4, 4, 2), empty(frames, centres, 8, 4, 4)
     ops.deformable_attention(values.requires_grad_(), levels, places, weights).sum().backward()
+
+    table = empty(27, points, dtype=torch.int32)
+    for depth, width, dtype in ((3, 64, torch.half), (64, 128, torch.float32), (512, 512, torch.bfloat16)):
+        rows = empty(centres, depth, dtype=dtype)
+        sums = indexed.gathered_product(rows, empty(27, depth, width, dtype=dtype), table)
+        indexed.gathered_outer_product(rows, sums, table)
 
 
 def describe(compiled):

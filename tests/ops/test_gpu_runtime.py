@@ -12,6 +12,7 @@ from tests.ops.inputs import cloud, random_boxes
 
 SELECTING = {"_sample", "_first_hits", "_three_nearest", "_count"}
 OTHERS = {"_morton_codes", "_fill", "_suppress", "_pooled_mlp", "_find_maxima", "_forward", "_backward"}
+SPARSE = {"_gathered_product", "_gathered_outer"}
 
 
 def test_every_kernel_compiles_once_for_all_sizes():
@@ -21,7 +22,7 @@ def test_every_kernel_compiles_once_for_all_sizes():
         [sys.executable, Path(__file__).with_name("compile_for_h100.py")], text=True
     )
     kernels = [json.loads(line) for line in lines.splitlines()]
-    assert {kernel["name"] for kernel in kernels} == SELECTING | OTHERS
+    assert {kernel["name"] for kernel in kernels} == SELECTING | OTHERS | SPARSE
     for kernel in kernels:
         assert not kernel["recompiled"], kernel
         assert not (kernel["fused"] and kernel["name"] in SELECTING), kernel

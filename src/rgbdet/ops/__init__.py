@@ -1,5 +1,6 @@
 """Operations on points, boxes and feature maps: each a plain PyTorch definition with kernels beside it."""
 
+from rgbdet.ops import sparse
 from rgbdet.ops.containment import count_points_in_boxes, points_in_boxes
 from rgbdet.ops.deformable import deformable_attention
 from rgbdet.ops.dense import linear
@@ -22,6 +23,7 @@ __all__ = [
     "paired_iou",
     "points_in_boxes",
     "pooled_mlp",
+    "sparse",
     "suppress",
     "three_nearest",
 ]

@@ -36,12 +36,15 @@ class Kernel:
         floats = [tensor for tensor in tensors if tensor.is_floating_point()]
         if self.inference_only and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in floats):
             return False
-        has_dtypes = bool(floats) and all(tensor.dtype in self.dtypes for tensor in floats)
+        has_dtypes = bool(floats) == bool(self.dtypes) and all(each.dtype in self.dtypes for each in floats)
         return has_dtypes and all(tensor.numel() for tensor in tensors)
 
 
 def kernel(*dtypes: torch.dtype, inference_only: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
-    """Marks a kernel for non-empty tensors of these float types. `inference_only` if it drops a gradient."""
+    """Marks a kernel for non-empty tensors of these float types; with none, for integers alone.
+
+    `inference_only` if it drops a gradient.
+    """
     return lambda run: Kernel(run, dtypes, inference_only)
 
 

@@ -1,0 +1,126 @@
+"""Sparse convolution on the GPU: matrix products whose tiles are gathered as they are loaded.
+
+Work that would not fill the card is cut into parts, whose results are added in a fixed order.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from rgbdet.ops.dispatch import SINGLE_AND_HALF, kernel
+from rgbdet.ops.gpu_runtime import launch
+
+_ROWS = 64
+_ENOUGH_PROGRAMS = 256
+
+
+@kernel(*SINGLE_AND_HALF, inference_only=True)
+def gathered_product(features: Tensor, weights: Tensor, table: Tensor) -> Tensor:
+    if features.dtype != weights.dtype:
+        return NotImplemented
+    (offsets, depth, width), rows = weights.shape, table.shape[1]
+    depth_tile, width_tile = _tile(depth, features), _tile(width, features, 2)
+    grid = (triton.cdiv(rows, _ROWS), triton.cdiv(width, width_tile))
+    each = triton.cdiv(offsets, triton.cdiv(_ENOUGH_PROGRAMS, grid[0] * grid[1]))
+    parts = triton.cdiv(offsets, each)
+    out = features.new_empty(parts, rows, width, dtype=torch.float32)
+    sizes = (len(features), rows, offsets, each, depth, width, _ROWS, depth_tile, width_tile)
+    launch(_gathered_product, (*grid, parts), features, weights, table, out, *sizes, _precision())
+    return (out.sum(0) if parts > 1 else out[0]).to(features.dtype)
+
+
+@kernel(*SINGLE_AND_HALF, inference_only=True)
+def gathered_outer_product(features: Tensor, others: Tensor, table: Tensor) -> Tensor:
+    if features.dtype != others.dtype:
+        return NotImplemented
+    (offsets, rows), depth, width = table.shape, features.shape[1], others.shape[1]
+    depth_tile, width_tile = _tile(depth, features), _tile(width, features)
+    tiles = triton.cdiv(depth, depth_tile) * triton.cdiv(width, width_tile)
+    parts = min(triton.cdiv(4 * _ENOUGH_PROGRAMS, offsets * tiles), triton.cdiv(rows, 4 * _ROWS))
+    out = features.new_empty(parts, offsets, depth, width, dtype=torch.float32)
+    sizes = (len(features), rows, depth, width, _ROWS, depth_tile, width_tile)
+    launch(_gathered_outer, (tiles, offsets, parts), features, others, table, out, *sizes, _precision())
+    return out.sum(0).to(features.dtype)
+
+
+def _tile(channels: int, features: Tensor, lines: int = 1) -> int:
+    """At most so many 128-byte lines, and at least what `tl.dot` takes."""
+    return max(16, min(triton.next_power_of_2(channels), lines * 128 // features.element_size()))
+
+
+def _precision() -> str:
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
+
+
+@triton.jit
+def _load_rows(
+    matrix: tl.tensor, row: tl.tensor, rows: int, column: tl.tensor, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """Zeros wherever the row or column is outside the matrix."""
+    exists = ((row >= 0) & (row < rows))[:, None] & (column < WIDTH)[None, :]
+    return tl.load(matrix + row.to(tl.int64)[:, None] * WIDTH + column[None, :], exists, 0.0)
+
+
+@triton.jit(do_not_specialize=["inputs", "rows", "offsets", "each"])
+def _gathered_product(
+    features: tl.tensor,
+    weights: tl.tensor,
+    table: tl.tensor,
+    out: tl.tensor,
+    inputs: int,
+    rows: int,
+    offsets: int,
+    each: int,
+    DEPTH: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    DEPTH_TILE: tl.constexpr,
+    WIDTH_TILE: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    column = tl.program_id(1) * WIDTH_TILE + tl.arange(0, WIDTH_TILE)
+    part = tl.program_id(2)
+    slices: tl.constexpr = (DEPTH + DEPTH_TILE - 1) // DEPTH_TILE
+    sums = tl.zeros([ROWS, WIDTH_TILE], tl.float32)
+    # One loop over offsets and channels, with no branch, so that loads run ahead of the products.
+    for step in range(part * each * slices, tl.minimum(part * each + each, offsets) * slices):
+        k = tl.cast(step // slices, tl.int64)
+        channel = step % slices * DEPTH_TILE + tl.arange(0, DEPTH_TILE)
+        source = tl.load(table + k * rows + row, row < rows, -1)
+        gathered = _load_rows(features, source, inputs, channel, DEPTH)
+        weight = _load_rows(weights + k * DEPTH * WIDTH, channel, DEPTH, column, WIDTH)
+        sums = tl.dot(gathered, weight, sums, input_precision=PRECISION)
+    place = (part.to(tl.int64) * rows + row)[:, None] * WIDTH + column[None, :]
+    tl.store(out + place, sums, (row < rows)[:, None] & (column < WIDTH)[None, :])
+
+
+@triton.jit(do_not_specialize=["inputs", "rows"])
+def _gathered_outer(
+    features: tl.tensor,
+    others: tl.tensor,
+    table: tl.tensor,
+    out: tl.tensor,
+    inputs: int,
+    rows: int,
+    DEPTH: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    DEPTH_TILE: tl.constexpr,
+    WIDTH_TILE: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    strips: tl.constexpr = (WIDTH + WIDTH_TILE - 1) // WIDTH_TILE
+    channel = tl.program_id(0) // strips * DEPTH_TILE + tl.arange(0, DEPTH_TILE)
+    column = tl.program_id(0) % strips * WIDTH_TILE + tl.arange(0, WIDTH_TILE)
+    k, part = tl.program_id(1).to(tl.int64), tl.program_id(2)
+    sums = tl.zeros([DEPTH_TILE, WIDTH_TILE], tl.float32)
+    for top in range(part * ROWS, rows, tl.num_programs(2) * ROWS):
+        row = top + tl.arange(0, ROWS)
+        source = tl.load(table + k * rows + row, row < rows, -1)
+        gathered = _load_rows(features, source, inputs, channel, DEPTH)
+        other = _load_rows(others, row, rows, column, WIDTH)
+        sums = tl.dot(tl.trans(gathered), other, sums, input_precision=PRECISION)
+    place = ((part * tl.num_programs(1) + k) * DEPTH + channel)[:, None] * WIDTH + column[None, :]
+    tl.store(out + place, sums, (channel < DEPTH)[:, None] & (column < WIDTH)[None, :])
