@@ -13,9 +13,8 @@ from rgbdet.data.sample import Sample, collate, fit_to_model
 
 def stand_in_state(shared, name):
     make = runpy.run_path(str(shared / "models/weights.py"))["state_dict"]
-    return {
-        key: torch.from_numpy(array) for key, array in make(shared / f"models/vote/{name}.keys.json").items()
-    }
+    (keys,) = shared.glob(f"models/*/{name}.keys.json")
+    return {key: torch.from_numpy(array) for key, array in make(keys).items()}
 
 
 def import_stand_in(shared, name, folder):

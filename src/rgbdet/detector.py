@@ -74,7 +74,8 @@ class Detector:
 
     @property
     def uses_photo(self) -> bool:
-        return self.model.image is not None
+        """Whether it reads photos, as images or for the points' colours."""
+        return self.model.image is not None or self.model.settings.inputs.colors
 
     @property
     def is_2d(self) -> bool:
@@ -83,7 +84,7 @@ class Detector:
 
     def save(self, path: str | Path) -> None:
         """Writes the model as one safetensors file."""
-        if self.model.settings.image and not self.uses_photo:
+        if self.model.settings.image and self.model.image is None:
             raise InputError(f"{self.name} was loaded without its image stream, so it cannot be saved whole.")
         save_model(self.model, path)
 
@@ -148,11 +149,22 @@ class Detector:
                 f"{frame.name} has no photo, which {self.name} needs. Give one with --color, "
                 "or use a model that works from points alone: bundled or votenet."
             )
+        if self.model.settings.inputs.colors and not frame.has_point_colors:
+            raise InputError(
+                f"{frame.name} has no colour, which {self.name} needs. Give a photo with --color or a cloud "
+                "with colours, or use a model that works from points alone: bundled or votenet."
+            )
         return frame
 
     def _draw(self, frame: Frame, seed: int) -> Sample:
         inputs = self.model.settings.inputs
-        sample = Sample.draw(frame, inputs.points, np.random.default_rng(seed), with_photo=self.uses_photo)
+        sample = Sample.draw(
+            frame,
+            inputs.points,
+            np.random.default_rng(seed),
+            with_photo=self.model.image is not None,
+            with_colors=inputs.colors,
+        )
         return fit_to_model(sample, inputs)
 
     def _as_boxes(self, frame: Frame, boxes: np.ndarray, scores: np.ndarray, kept: np.ndarray) -> Boxes:
@@ -176,5 +188,7 @@ class Detector:
         return boxes[ops.suppress(conflicts[None], scores[None], scores[None] > 0)[0].numpy()]
 
     def _notes(self, frame: Frame) -> tuple[str, ...]:
-        is_blind = self.model.settings.image is not None and (frame.projection is None or not self.uses_photo)
+        is_blind = self.model.settings.image is not None and (
+            frame.projection is None or self.model.image is None
+        )
         return (*frame.notes, self._no_photo_note) if is_blind else frame.notes

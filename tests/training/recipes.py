@@ -18,3 +18,10 @@ MEMORISE = [
     "resources.precision=float32",
 ]
 """No augmentation, and a schedule that suits a few hundred steps."""
+
+SPARSE = [
+    "model.inputs={points: 3000, image_limits: [96, 64]}",
+    "model.sparse={voxel_size: 0.025, widths: [16, 16], blocks: [1, 1], level_boxes: 100}",
+    "model.head.width=16",
+]
+SPARSE_FUSED = [*SPARSE, "model.sparse={candidates: 48, fusion_width: 32}", "model.fusion.hidden=64"]

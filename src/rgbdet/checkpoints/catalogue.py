@@ -84,13 +84,12 @@ PUBLISHED = {
             "62eba6ce",
             False,
         ),
-        _openmmlab("fcaf3d", "63.8 / 47.3", "fcaf3d", "fcaf3d_8x2", "20220805_165017", "", False),
+        _openmmlab("fcaf3d", "63.8 / 47.3", "fcaf3d", "fcaf3d_8x2", "20220805_165017", "", True),
         Published(
             "demf-fcaf3d",
             "67.5 / 51.1",
             f"MIT; {_RESEARCH}",
             "https://github.com/haoy945/DeMF/tree/DeMF_fcaf",
-            is_supported=False,
         ),
     )
 }

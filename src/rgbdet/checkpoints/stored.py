@@ -10,7 +10,6 @@ from rgbdet.errors import InputError
 from rgbdet.models.build import build_model
 from rgbdet.models.settings import ModelSettings
 from rgbdet.models.system import System
-from rgbdet.models.votenet import VoteNet
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class StoredModel:
     def build_without_image(self) -> System:
         """The model less its image stream, which then takes no photo."""
         tensors = {key: tensor for key, tensor in self.tensors.items() if not key.startswith("image.")}
-        return self._filled(VoteNet(self.settings, self.classes, with_image=False), tensors)
+        return self._filled(build_model(self.settings, self.classes, with_image=False), tensors)
 
     def _filled(self, model: System, tensors: dict[str, Tensor]) -> System:
         wanted = model.own_state()

@@ -27,6 +27,17 @@ def move_scene(sample: Sample, linear: np.ndarray) -> Sample:
     )
 
 
+def shift_scene(sample: Sample, shift: np.ndarray) -> Sample:
+    turning, moving = sample.projection[:, :3], sample.projection[:, 3]
+    return replace(
+        sample,
+        points=sample.points + shift.astype(np.float32),
+        floor=sample.floor + float(shift[2]),
+        projection=np.c_[turning, moving - turning @ shift],
+        boxes=np.c_[sample.boxes[:, :3] + shift, sample.boxes[:, 3:]],
+    )
+
+
 def scene_matrix(*, mirror: bool = False, turn: float = 0, scale: float = 1) -> np.ndarray:
     """Negates x, then turns counter-clockwise about z, then scales."""
     cos, sin = np.cos(turn), np.sin(turn)

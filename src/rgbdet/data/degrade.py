@@ -148,8 +148,7 @@ def _keep(sample: Sample, is_kept: np.ndarray) -> Sample:
     holds = _holds(sample)
     is_seen = (holds & is_kept).sum(1) >= 0.1 * holds.sum(1)
     return replace(
-        sample,
-        points=sample.points[is_kept],
+        sample.with_points(is_kept),
         boxes=sample.boxes[is_seen],
         labels=sample.labels[is_seen],
         boxes_2d=sample.boxes_2d[is_seen],

@@ -24,13 +24,28 @@ class Sample:
     labels: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
     boxes_2d: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
     """In pixels of `image`."""
+    colors: np.ndarray | None = None
+    """(N, 3) RGB bytes of `points`."""
 
     @classmethod
-    def draw(cls, frame: Frame, count: int, rng: np.random.Generator, *, with_photo: bool) -> "Sample":
+    def draw(
+        cls,
+        frame: Frame,
+        count: int,
+        rng: np.random.Generator,
+        *,
+        with_photo: bool,
+        with_colors: bool = False,
+    ) -> "Sample":
         """`count` of a frame's points; all at the camera, if it has none."""
-        has_points = count > 0 and frame.point_count > 0
-        points = frame.draw_points(count, rng) if has_points else np.zeros((count, 3), dtype=np.float32)
-        sample = cls(points, frame.floor if has_points else 0.0)
+        if count == 0 or frame.point_count == 0:
+            black = np.zeros((count, 3), dtype=np.uint8) if with_colors else None
+            sample = cls(np.zeros((count, 3), dtype=np.float32), 0.0, colors=black)
+        elif with_colors:
+            points, colors = frame.draw_colored_points(count, rng)
+            sample = cls(points, frame.floor, colors=colors)
+        else:
+            sample = cls(frame.draw_points(count, rng), frame.floor)
         projection = frame.projection if with_photo else None
         return sample if projection is None else replace(sample, image=frame.color, projection=projection)
 
@@ -38,6 +53,12 @@ class Sample:
     def image_size(self) -> tuple[int, int]:
         """Width and height."""
         return (0, 0) if self.image is None else (self.image.shape[1], self.image.shape[0])
+
+    def with_points(self, chosen: np.ndarray) -> "Sample":
+        """The sample with the points at a mask or an index."""
+        return replace(
+            self, points=self.points[chosen], colors=None if self.colors is None else self.colors[chosen]
+        )
 
     def with_image(self, image: np.ndarray, new_from_old: np.ndarray) -> "Sample":
         """The sample with a changed image, given the 3 x 3 map of pixels, which keeps the axes."""
@@ -94,10 +115,12 @@ def collate(samples: Sequence[Sample], pad_to: int) -> Batch:
         if sample.image is not None:
             images[index, : sample.image.shape[0], : sample.image.shape[1]] = sample.image
             boxes_2d[index, : len(sample.boxes_2d)] = (sample.boxes_2d + 0.5) / np.tile(sample.image_size, 2)
+    colors = [sample.colors for sample in samples if sample.colors is not None]
     return Batch(
         torch.from_numpy(points),
         torch.from_numpy(images).permute(0, 3, 1, 2),
         torch.from_numpy(sizes),
         torch.from_numpy(np.stack([sample.projection for sample in samples], dtype=np.float32)),
         Truth(*map(torch.from_numpy, (boxes, labels, boxes_2d))),
+        colors=torch.from_numpy(np.stack(colors)) if colors else None,
     )

@@ -25,6 +25,8 @@ class AugmentSettings:
     """The scene is turned by up to this many radians either way,"""
     scale: float = 0.15
     """and scaled by up to this share."""
+    shift: float = 0.0
+    """The deviation in metres of a shift along each axis, which moves the scene against a voxel grid."""
     photo_variants: int = 1
     """Fixed versions of each photo: all but the first recoloured and shrunk, and every second mirrored."""
     rescale_photo: bool = False
@@ -73,17 +75,26 @@ class TrainingFrames:
         sample = self._change_photo(sample, drawn, rng)
         if is_degraded:
             sample = degrade(sample, settings.degrade, rng)
-            sample = replace(sample, points=np.resize(sample.points, (self.inputs.points, 3)))
+            sample = sample.with_points(np.arange(self.inputs.points) % len(sample.points))
 
         # Where photos are mirrored the scene follows, so that left and right mean the same in both.
         is_mirrored = drawn.variant % 2 == 1 if settings.photo_variants > 1 else rng.random() < 0.5
         turn, scale = rng.uniform(-1, 1, 2) * (settings.turn, settings.scale)
         matrix = augment.scene_matrix(mirror=settings.mirror and is_mirrored, turn=turn, scale=1 + scale)
-        return augment.move_scene(sample, matrix), drawn
+        sample = augment.move_scene(sample, matrix)
+        return augment.shift_scene(
+            sample, rng.normal(0, settings.shift, 3)
+        ) if settings.shift else sample, drawn
 
     def _read(self, index: int, count: int, rng: np.random.Generator) -> Sample:
-        frame = self.dataset.frame(index, color=self.photos != "unused")
-        sample = Sample.draw(frame, count, rng, with_photo=self.photos != "unused")
+        with_photo, with_colors = self.photos != "unused", self.inputs.colors
+        frame = self.dataset.frame(index, color=with_photo or with_colors)
+        if with_colors and not frame.has_point_colors:
+            raise InputError(
+                f"{frame.name} of {self.dataset.root} has neither a photo nor coloured points, and this "
+                "model needs colour. Add it, or train a recipe that can do without: bundled or votenet."
+            )
+        sample = Sample.draw(frame, count, rng, with_photo=with_photo, with_colors=with_colors)
         if sample.image is None and self.photos == "required":
             raise InputError(
                 f"{frame.name} of {self.dataset.root} has no photo, which this model needs. "

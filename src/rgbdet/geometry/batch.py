@@ -19,6 +19,8 @@ class InputSettings:
     """The photo's sides are padded to a multiple of this."""
     published_pixels: bool = False
     """Project as DeMF's code does, up to two pixels off, since its weights were trained so."""
+    colors: bool = False
+    """Each point comes with its colour: a cloud's own, or else the photo's."""
 
 
 class Truth(NamedTuple):
@@ -46,12 +48,15 @@ class Batch(NamedTuple):
     truth: Truth | None = None
     frozen_maps: list[Tensor] | None = None
     """The frozen image layers' output for `images`, where that is already known."""
+    colors: Tensor | None = None
+    """(B, N, 3) RGB bytes of `points`, for a model that takes them."""
 
     def to(self, device: torch.device) -> "Batch":
         points, images, sizes, projection = (part.to(device, non_blocking=True) for part in self[:4])
         truth = self.truth and Truth(*(part.to(device, non_blocking=True) for part in self.truth))
+        colors = None if self.colors is None else self.colors.to(device, non_blocking=True)
         return self._replace(
-            points=points, images=images, image_sizes=sizes, projection=projection, truth=truth
+            points=points, images=images, image_sizes=sizes, projection=projection, truth=truth, colors=colors
         )
 
     def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:

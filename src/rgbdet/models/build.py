@@ -4,19 +4,23 @@ from collections.abc import Sequence
 
 from rgbdet.errors import InputError
 from rgbdet.models.deformable_detr import DeformableDetr
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.fcaf3d import Fcaf3d
+from rgbdet.models.settings import ModelSettings, SparseSettings
 from rgbdet.models.system import System
 from rgbdet.models.votenet import VoteNet
 
 
-def build_model(settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False) -> System:
-    """An untrained model. `pretrained` starts a backbone that is to be trained from timm's weights."""
+def build_model(
+    settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False, with_image: bool = True
+) -> System:
+    """An untrained model. `pretrained` starts a backbone that is to be trained from timm's weights.
+
+    `with_image=False` leaves a 3D model's image stream out.
+    """
     _check(settings)
-    return (
-        DeformableDetr(settings, classes, pretrained=pretrained)
-        if settings.detr
-        else VoteNet(settings, classes)
-    )
+    if settings.detr:
+        return DeformableDetr(settings, classes, pretrained=pretrained)
+    return (Fcaf3d if settings.sparse else VoteNet)(settings, classes, with_image=with_image)
 
 
 def _check(settings: ModelSettings) -> None:
@@ -46,6 +50,8 @@ def _check(settings: ModelSettings) -> None:
         <= points.candidates.count
         <= max(counts[1:], default=0),
     }
+    if settings.sparse:
+        rules |= _sparse_rules(settings.sparse, settings)
     if image and image.encoder_layers:
         rules["image.width must be a multiple of 32 and of image.heads"] = _divides(
             image.width, 32, image.heads
@@ -53,13 +59,29 @@ def _check(settings: ModelSettings) -> None:
     if fusion:
         rules["fusion.layers and fusion.samples must be at least 1"] = min(fusion.layers, fusion.samples) >= 1
         rules["the candidates' last width must be a multiple of 8 and of fusion.heads"] = _divides(
-            points.candidates.widths[-1], 8, fusion.heads
+            settings.sparse.fusion_width if settings.sparse else points.candidates.widths[-1], 8, fusion.heads
         )
     if fusion and image:
         in_range = all(0 <= level < image.level_count for level in fusion.levels or ())
         rules[f"fusion.levels must be from 0 to {image.level_count - 1}"] = in_range
     if broken := [rule for rule, holds in rules.items() if not holds]:
         raise InputError(f"The model's settings do not fit together: {'; '.join(broken)}.")
+
+
+def _sparse_rules(sparse: SparseSettings, settings: ModelSettings) -> dict[str, bool]:
+    numbers = [sparse.voxel_size, sparse.color_scale, sparse.max_voxels, sparse.positives, sparse.level_boxes]
+    return {
+        "sparse needs inputs.colors": settings.inputs.colors,
+        "sparse takes neither vote_mapping nor detr": not (settings.vote_mapping or settings.detr),
+        "sparse.widths and sparse.blocks need one entry for each of 2 to 6 levels": 2
+        <= len(sparse.widths)
+        == len(sparse.blocks)
+        <= 6,
+        "sparse's sizes and counts must be above 0": all(
+            number > 0 for number in [*numbers, *sparse.widths, *sparse.blocks]
+        ),
+        "sparse.candidates must be at least 2": sparse.candidates >= 2,
+    }
 
 
 def _divides(width: int, *divisors: int) -> bool:

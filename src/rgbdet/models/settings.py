@@ -44,6 +44,34 @@ class PointSettings:
 
 
 @dataclass
+class SparseSettings:
+    """FCAF3D."""
+
+    voxel_size: float = 0.01
+    widths: list[int] = field(default_factory=lambda: [64, 128, 256, 512])
+    """Of each level. The first has cells of 8 voxels, and each later one of twice as many."""
+    blocks: list[int] = field(default_factory=lambda: [3, 4, 6, 3])
+    max_voxels: int = 100_000
+    """The neck prunes each level of a scene to this many."""
+    oriented: bool = True
+    """Otherwise every box has a yaw of 0."""
+    min_inside: int = 27
+    """A true box is learnt on the coarsest level on which it holds this many locations,"""
+    positives: int = 18
+    """by this many of the most central."""
+    level_boxes: int = 1000
+    """Without fusion, the best boxes of each level that go on to suppression."""
+    candidates: int = 256
+    """With fusion, the best locations of all levels that go through it,"""
+    fusion_width: int = 256
+    """and their width there."""
+    color_scale: float = 1.0
+    """The value of white. FCAF3D's authors trained on SUN RGB-D with 1 / 255."""
+    mirrored_overlap: bool = False
+    """Suppress with every yaw reversed, as their code does."""
+
+
+@dataclass
 class HeadSettings:
     coding: Literal["size_bins", "face_distances", "direct", "solid"] = "size_bins"
     width: int = 128
@@ -104,6 +132,7 @@ class SelectionSettings:
     min_points: int = 6
     max_overlap: float = 0.25
     min_objectness: float = 0.05
+    """For FCAF3D, which has no objectness, the least score. It has no use for `min_points` and `merge`."""
     merge: bool = False
     """Average each box with those that overlap it, by their true overlap and not by their hulls'."""
     default_min_score: float = 0.5
@@ -122,3 +151,5 @@ class ModelSettings:
     detr: DetrSettings | None = None
     """Makes the model a 2D detector on `image`, with no point stream."""
     selection: SelectionSettings = field(default_factory=SelectionSettings)
+    sparse: SparseSettings | None = None
+    """Makes the point stream FCAF3D's, in place of `points` and `head.coding`."""

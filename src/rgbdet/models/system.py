@@ -12,7 +12,7 @@ from rgbdet.models.settings import ModelSettings
 
 
 class Detections(NamedTuple):
-    """A batch's result, in shapes that do not depend on the scene."""
+    """A batch's result. Its shapes do not depend on the scene, except for a sparse model's."""
 
     boxes: Tensor
     """(B, M, 7); from a 2D detector (B, M, 4) corners, as fractions of the unpadded image."""
@@ -37,7 +37,9 @@ class System(nn.Module, ABC):
 
     @property
     def needs_photo(self) -> bool:
-        return self.image is not None
+        fusion = self.settings.fusion
+        is_clamped = fusion is not None and fusion.outside == "clamp"
+        return self.settings.image is not None and (self.is_2d or is_clamped)
 
     @abstractmethod
     def forward(self, batch: Batch) -> Any: ...

@@ -46,11 +46,6 @@ class VoteNet(System):
         head_count = 1 + (settings.fusion.layers if settings.fusion else 0)
         self.heads = nn.ModuleList(BoxHead(settings.head, width, len(classes)) for _ in range(head_count))
 
-    @property
-    def needs_photo(self) -> bool:
-        fusion = self.settings.fusion
-        return self.settings.image is not None and fusion is not None and fusion.outside == "clamp"
-
     def forward(self, batch: Batch) -> VoteOutputs:
         image = self.image and self.image(batch)
         seeds = self.backbone(batch.points)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rgbdet.checkpoints.catalogue import KNOWN_YAWS, Yaw, sha256_of
+from rgbdet.checkpoints.mmdetection.fcaf3d import convert_fcaf3d, is_fcaf3d, is_from_its_authors, reverse_turn
 from rgbdet.checkpoints.mmdetection.keys import convert, reverse_yaw
 from rgbdet.checkpoints.mmdetection.pickles import Checkpoint, read_checkpoint
 from rgbdet.checkpoints.stored import StoredModel
@@ -21,6 +22,8 @@ from rgbdet.models.settings import (
     ImageSettings,
     ModelSettings,
     PointSettings,
+    SelectionSettings,
+    SparseSettings,
 )
 
 # For files that were stripped of their metadata, as releases often are.
@@ -55,11 +58,14 @@ def read_published(path: Path, yaw: Yaw | None) -> StoredModel:
 
 
 def _import(checkpoint: Checkpoint, path: Path, yaw: Yaw | None) -> StoredModel:
+    is_sparse = is_fcaf3d(checkpoint.tensors)
     tensors = {
         ours: part
         for key, tensor in checkpoint.tensors.items()
-        for ours, part in convert(key, tensor).items()
+        for ours, part in (convert_fcaf3d if is_sparse else convert)(key, tensor).items()
     }
+    if is_sparse:
+        return _import_fcaf3d(checkpoint, path, tensors, yaw)
     if _count(tensors, "layers") and _count(tensors, "image.encoder.layers"):
         classes = _classes(checkpoint, path, len(tensors["classifier.bias"]))
         return StoredModel(path, _detr_settings(tensors), classes, tensors)
@@ -76,6 +82,55 @@ def _import(checkpoint: Checkpoint, path: Path, yaw: Yaw | None) -> StoredModel:
         regressors = [key for key in tensors if ".regressor." in key]
         tensors |= {key: reverse_yaw(tensors[key], 3 if has_size_bins else 6) for key in regressors}
     return StoredModel(path, settings, classes, tensors)
+
+
+def _import_fcaf3d(
+    checkpoint: Checkpoint, path: Path, tensors: dict[str, Tensor], yaw: Yaw | None
+) -> StoredModel:
+    levels = range(_count(tensors, "backbone.levels"))
+    sparse = SparseSettings(
+        widths=[len(tensors[f"backbone.levels.{level}.0.first.norm.bias"]) for level in levels],
+        blocks=[_count(tensors, f"backbone.levels.{level}") for level in levels],
+        oriented=len(tensors["head.regressor.weight"]) > 6,
+    )
+    # The published model of two levels has larger voxels, and the weights do not show their size.
+    voxel_size, limit = checkpoint.configured("voxel_size"), checkpoint.configured("pts_threshold")
+    if not voxel_size and len(levels) < 3:
+        raise InputError(
+            f"{path} does not state its voxel_size. Use the checkpoint that has its configuration."
+        )
+    sparse.voxel_size = float(voxel_size or sparse.voxel_size)
+    limit = int(limit or checkpoint.configured("pts_prune_threshold") or sparse.max_voxels)
+    sparse.max_voxels = limit if limit > 0 else 2**31
+    # Of their datasets only SUN RGB-D has turned boxes, and only its colours were already divided by 255.
+    if sparse.oriented and is_from_its_authors(checkpoint.tensors):
+        sparse.color_scale = 1 / 255
+    settings = ModelSettings(
+        inputs=InputSettings(points=_point_count(checkpoint, 100_000), colors=True),
+        head=HeadSettings(width=tensors["head.regressor.weight"].shape[1]),
+        selection=SelectionSettings(min_objectness=0.01, max_overlap=0.5, default_min_score=0.3),
+        sparse=sparse,
+    )
+    if _count(tensors, "fusion.layers"):
+        _add_demf(settings, tensors, FusionSettings(dropout=0.1, ensemble=False))
+    if _yaw(checkpoint, path, settings, yaw) == "cw":
+        sparse.mirrored_overlap = True
+        tensors |= {key: reverse_turn(rows) for key, rows in tensors.items() if ".regressor." in key}
+    return StoredModel(
+        path, settings, _classes(checkpoint, path, len(tensors["head.classifier.bias"])), tensors
+    )
+
+
+def _point_count(checkpoint: Checkpoint, otherwise: int) -> int:
+    return int(checkpoint.configured("test_pipeline", "num_points") or otherwise)
+
+
+def _add_demf(settings: ModelSettings, tensors: dict[str, Tensor], fusion: FusionSettings) -> None:
+    settings.inputs.published_pixels = True
+    settings.image, settings.fusion = ImageSettings(), fusion
+    samples = len(tensors["fusion.layers.0.cross_attention.weights.bias"])
+    fusion.layers = _count(tensors, "fusion.layers")
+    fusion.samples = samples // (fusion.heads * settings.image.level_count)
 
 
 def _count(keys: Collection[str], prefix: str) -> int:
@@ -95,16 +150,11 @@ def _vote_settings(
     checkpoint: Checkpoint, path: Path, tensors: dict[str, Tensor], class_count: int
 ) -> ModelSettings:
     settings = ModelSettings(points=_point_settings(checkpoint))
-    settings.inputs.points = int(
-        checkpoint.configured("test_pipeline", "num_points") or settings.inputs.points
-    )
+    settings.inputs.points = _point_count(checkpoint, settings.inputs.points)
     rows = len(tensors["heads.0.regressor.bias"])
-    if layers := _count(tensors, "fusion.layers"):
-        settings.inputs.published_pixels = True
+    if _count(tensors, "fusion.layers"):
+        _add_demf(settings, tensors, FusionSettings())
         settings.points.candidates.widths = [256] * 3
-        settings.image, settings.fusion = ImageSettings(), FusionSettings(layers=layers)
-        samples = len(tensors["fusion.layers.0.cross_attention.weights.bias"])
-        settings.fusion.samples = samples // (settings.fusion.heads * settings.image.level_count)
         settings.head = HeadSettings("direct")
     elif rows == 6 + yaw_bins.CHANNELS:
         settings.head = HeadSettings("face_distances")
@@ -169,6 +219,8 @@ def _yaw(checkpoint: Checkpoint, path: Path, settings: ModelSettings, given: Yaw
         return known
     if given:
         return given
+    if settings.sparse:
+        return "cw" if is_from_its_authors(checkpoint.tensors) else "ccw"
     # The other heads exist only in DeMF's code, which is clockwise. mmengine came after the change of sign.
     if settings.head.coding != "size_bins":
         return "cw"

@@ -1,6 +1,8 @@
 """The reference's names for tensors, and ours."""
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -63,10 +65,15 @@ _RENAMES = [
 ]
 
 
+def rename(key: str, rules: Iterable[tuple[str, Any]]) -> str:
+    for pattern, replacement in rules:
+        key = re.sub(pattern, replacement, key)
+    return key
+
+
 def convert(key: str, tensor: Tensor) -> dict[str, Tensor]:
     """Our tensors for one of the reference's, which joins some layers that we keep apart."""
-    for pattern, replacement in _RENAMES:
-        key = re.sub(pattern, replacement, key)  # type: ignore[call-overload]
+    key = rename(key, _RENAMES)
     if tensor.ndim > 2 and not key.startswith("image."):
         tensor = tensor.flatten(1)
     match key.split("."):

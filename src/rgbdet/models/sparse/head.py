@@ -1,0 +1,76 @@
+"""The anchor-free head: a box, its classes and its centreness at every location."""
+
+from collections.abc import Sequence
+from math import log
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rgbdet import ops
+from rgbdet.models.layers import ExactLinear
+
+# Distances stop at 22 km, so that no volume overflows.
+_LARGEST_EXPONENT = 10.0
+
+
+class Guesses(NamedTuple):
+    """What a head says at (B, L) locations."""
+
+    positions: Tensor
+    """(B, L, 3)"""
+    centreness_logits: Tensor
+    """(B, L, 1)"""
+    code: Tensor
+    """(B, L, 6) metres to the low and high face along x, y and z; then, for turned boxes, two for the yaw."""
+    class_logits: Tensor
+    """(B, L, classes)"""
+
+    @classmethod
+    def joined(cls, several: Sequence["Guesses"]) -> "Guesses":
+        return cls(*(torch.cat(parts, dim=1) for parts in zip(*several, strict=True)))
+
+    def at(self, index: Tensor) -> "Guesses":
+        """Those at a (B, M) index."""
+        return Guesses(*(ops.gather_rows(part, index) for part in self))
+
+    @property
+    def scores(self) -> Tensor:
+        return self.class_logits.sigmoid() * self.centreness_logits.sigmoid()
+
+    @property
+    def description(self) -> Tensor:
+        return torch.cat([self.code[..., :6], self.positions], dim=-1)
+
+
+class AnchorFreeHead(nn.Module):
+    def __init__(self, width: int, class_count: int, *, oriented: bool, bias: bool) -> None:
+        super().__init__()
+        self.centreness = ExactLinear(width, 1, bias)
+        self.regressor = ExactLinear(width, 8 if oriented else 6, bias)
+        self.classifier = ExactLinear(width, class_count)
+        for layer in (self.centreness, self.regressor, self.classifier):
+            nn.init.normal_(layer.weight, std=0.01)
+        nn.init.constant_(self.classifier.bias, -log(99))
+
+    def forward(self, features: Tensor, positions: Tensor, scale: Tensor | float = 1.0) -> Guesses:
+        raw = self.regressor(features)
+        distances = (scale * raw[..., :6]).clamp(max=_LARGEST_EXPONENT).exp()
+        code = torch.cat([distances, raw[..., 6:]], dim=-1)
+        return Guesses(positions, self.centreness(features), code, self.classifier(features))
+
+
+def decode_boxes(positions: Tensor, code: Tensor) -> Tensor:
+    """(..., 7) boxes. A turned one is never longer along its x than its y, and has no front.
+
+    Its last two numbers have the angle of twice the yaw, and the length of the log of the sides' ratio.
+    """
+    low, high, turn = code[..., 0:6:2], code[..., 1:6:2], code[..., 6:]
+    centres, sizes = positions + (high - low) / 2, low + high
+    if not turn.shape[-1]:
+        return torch.cat([centres, sizes, torch.zeros_like(sizes[..., :1])], dim=-1)
+    log_ratio, both = turn.norm(dim=-1, keepdim=True), sizes[..., :1] + sizes[..., 1:2]
+    # A square has no direction, and the angle no gradient there.
+    yaws = torch.atan2(turn[..., :1], torch.where(log_ratio < 1e-12, 1, turn[..., 1:])) / 2
+    sides = [both * (-log_ratio).sigmoid(), both * log_ratio.sigmoid(), sizes[..., 2:]]
+    return torch.cat([centres, *sides, yaws], dim=-1)

@@ -1,0 +1,47 @@
+"""The neck, which grows voxels into empty space from the coarsest level down."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from rgbdet.models.settings import SparseSettings
+from rgbdet.models.sparse.layers import Convolution, Normed
+from rgbdet.ops import sparse
+from rgbdet.ops.sparse import Sparse
+
+
+class Neck(nn.Module):
+    def __init__(self, settings: SparseSettings, width: int) -> None:
+        super().__init__()
+        self.settings, elu = settings, nn.ELU(inplace=True)
+        self.up = nn.ModuleList(
+            nn.Sequential(
+                Normed(Convolution(coarse, fine, 2, is_generative=True), elu),
+                Normed(Convolution(fine, fine), elu),
+            )
+            for fine, coarse in pairwise(settings.widths)
+        )
+        self.out = nn.ModuleList(Normed(Convolution(each, width), elu) for each in settings.widths)
+
+    def forward(self, levels: list[Sparse], classify: Callable[[Tensor], Tensor]) -> list[Sparse]:
+        """Features of each level, finest first. A level's class logits decide the next one's voxels."""
+        x, limit = levels[-1], self.settings.max_voxels
+        outputs = [self.out[-1](x)]
+        for level in reversed(range(len(levels) - 1)):
+            x = sparse.union(self.up[level](x), levels[level])
+            if len(x.voxels) > limit and max(x.voxels.counts) > limit:
+                scores = classify(outputs[0].features).detach().amax(1, keepdim=True)
+                x = keep_best(x, outputs[0].with_features(scores), limit)
+            outputs.insert(0, self.out[level](x))
+        return outputs
+
+
+def keep_best(x: Sparse, scores: Sparse, limit: int) -> Sparse:
+    """Each scene's `limit` voxels with the highest interpolated score; the first on ties."""
+    values = sparse.interpolate(scores, x.voxels.scenes, x.voxels.cells.to(scores.features.dtype))[:, 0]
+    keep = torch.zeros_like(values, dtype=torch.bool)
+    for mask, part in zip(keep.split(x.voxels.counts), values.split(x.voxels.counts), strict=True):
+        mask[part.argsort(descending=True, stable=True)[:limit]] = True
+    return sparse.prune(x, keep)

@@ -1,0 +1,74 @@
+"""Which locations answer for which true box, and the head's losses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rgbdet import ops
+from rgbdet.geometry.batch import Truth
+from rgbdet.models.settings import SparseSettings
+from rgbdet.models.sparse.head import Guesses, decode_boxes
+
+
+class Targets(NamedTuple):
+    box: Tensor
+    """(B, L) an index into the true boxes, or -1 for background."""
+    centreness: Tensor
+    """(B, L); 0 for background."""
+
+
+def assign(
+    positions: Tensor, exists: Tensor, level_sizes: Sequence[int], truth: Truth, settings: SparseSettings
+) -> Targets:
+    """Gives each box its most central locations on one level. A contested one goes to the smallest box."""
+    scenes = []
+    # A scene at a time, since every location is compared with every box.
+    for points, is_location, boxes, labels in zip(positions, exists, truth.boxes, truth.labels, strict=True):
+        centreness = _centreness(points, boxes) * (is_location & (labels >= 0)[:, None])
+        by_level = centreness.split(list(level_sizes), dim=1)
+        has_enough = torch.stack([(part > 0).sum(1) >= settings.min_inside for part in by_level])
+        # The last of the unbroken run of levels, from the finest, on which the box holds enough.
+        chosen = (has_enough.cumprod(0).sum(0) - 1).clamp(min=0)
+        centreness = torch.cat([part * (chosen == n)[:, None] for n, part in enumerate(by_level)], dim=1)
+        ranked = functional.pad(centreness, (0, settings.positives + 1)).topk(settings.positives + 1).values
+        volumes = torch.where(centreness > ranked[:, -1:], boxes[:, 3:6].prod(1, keepdim=True), torch.inf)
+        smallest, box = volumes.min(0)
+        is_positive = smallest.isfinite()
+        scenes.append((box.where(is_positive, -1), centreness.gather(0, box[None])[0] * is_positive))
+    return Targets(*(torch.stack(parts) for parts in zip(*scenes, strict=True)))
+
+
+def _centreness(points: Tensor, boxes: Tensor) -> Tensor:
+    """(T, L): 1 at a box's centre, and 0 on its faces and outside it."""
+    x, y, z = points.T[:, None] - boxes.T[:3, :, None]
+    cos, sin = boxes[:, 6:].cos(), boxes[:, 6:].sin()
+    distances = torch.stack([x * cos + y * sin, y * cos - x * sin, z]).abs()
+    halves = boxes.T[3:6, :, None] / 2
+    return ((halves - distances).clamp(min=0) / (halves + distances).clamp(min=1e-12)).prod(0).sqrt()
+
+
+def head_losses(guesses: Guesses, exists: Tensor, targets: Targets, truth: Truth) -> dict[str, Tensor]:
+    """Each term is normalised within a scene, and then averaged over the scenes."""
+    positives = scenes, _ = (targets.box >= 0).nonzero(as_tuple=True)
+    box, centreness = targets.box[positives], targets.centreness[positives]
+    counts = (targets.box >= 0).sum(1).clamp(min=1)
+
+    logits = guesses.class_logits
+    is_class = torch.zeros_like(logits, dtype=torch.bool)
+    is_class[(*positives, truth.labels[scenes, box])] = True
+    wrong = torch.where(is_class, -logits, logits)
+    focal = torch.where(is_class, 0.25, 0.75) * wrong.sigmoid().square() * functional.softplus(wrong)
+
+    central = functional.binary_cross_entropy_with_logits(
+        guesses.centreness_logits[positives][:, 0], centreness, reduction="none"
+    )
+    boxes = decode_boxes(guesses.positions[positives], guesses.code[positives])
+    weights = centreness / targets.centreness.sum(1).clamp(min=1e-6)[scenes]
+    return {
+        "class": ((focal.sum(-1) * exists).sum(1) / counts).mean(),
+        "centreness": (central / counts[scenes]).sum() / len(counts),
+        "iou": (weights * (1 - ops.paired_iou(boxes, truth.boxes[scenes, box]))).sum() / len(counts),
+    }
