@@ -41,18 +41,47 @@ def _launched_processes() -> tuple[int, int]:
 def launch_fabric(device: str | None = None) -> "Fabric":
     """Fabric for this process, joined to its peers if it has any."""
     from lightning_fabric import Fabric
-    from lightning_fabric.plugins.environments import LightningEnvironment
+    from lightning_fabric.plugins.environments import (
+        LightningEnvironment,
+        SLURMEnvironment,
+        TorchElasticEnvironment,
+    )
 
     chosen = choose_device(device)
     total, local = _launched_processes()
     # Fabric's own mixed precision would round coordinates; the models autocast their layers instead.
     if total == 1:
-        devices = [chosen.index or 0] if chosen.type == "cuda" else 1
+        devices: list[int] | int = 1
+        if chosen.type == "cuda":
+            devices = [chosen.index or 0]
+            torch.cuda.set_device(devices[0])
         return Fabric(
             accelerator=chosen.type, devices=devices, precision="32-true", plugins=[LightningEnvironment()]
         )
+    if chosen.type == "cuda" and local > torch.cuda.device_count():
+        raise InputError(
+            f"{local} processes on this machine each see {torch.cuda.device_count()} GPUs. Start one process "
+            "a GPU, and let each see them all: with SLURM, use --gres gpu:N and not --gpus-per-task."
+        )
+
+    class Srun(SLURMEnvironment):
+        """Fabric's own refuses `srun -n`, and is not chosen inside `salloc`."""
+
+        @staticmethod
+        def _validate_srun_variables() -> None:
+            pass
+
+        def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+            pass
+
+    launcher = TorchElasticEnvironment() if "LOCAL_WORLD_SIZE" in os.environ else Srun(auto_requeue=False)
     fabric = Fabric(
-        accelerator=chosen.type, strategy="ddp", devices=local, num_nodes=total // local, precision="32-true"
+        accelerator=chosen.type,
+        strategy="ddp",
+        devices=local,
+        num_nodes=total // local,
+        precision="32-true",
+        plugins=[launcher],
     )
     fabric.launch()
     return fabric

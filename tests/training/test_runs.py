@@ -107,6 +107,29 @@ def test_two_processes_have_the_gradients_of_one_that_accumulates(rooms, tmp_pat
     assert sharded == {key: alone[key] for key in sharded}
 
 
+def test_a_schedulers_signal_to_every_process_saves_the_run(rooms, tmp_path):
+    run = tmp_path / "run"
+    arguments = command("train", "votenet", rooms, "--out", run, *QUICK, "epochs=5000", "resources.workers=1")
+    with subprocess.Popen([*arguments, "validations=1000"], start_new_session=True) as process:
+        while process.poll() is None and not (run / "best.safetensors").exists():
+            time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGTERM)
+        assert process.wait(60) == 130
+    assert standing(run)["step"] >= 5
+
+
+def test_srun_inside_an_allocation_joins_its_tasks(tmp_path):
+    code = "from rgbdet.cluster import Shard; s = Shard.join('cpu'); assert s.gather([s.rank]) == [0, 1]"
+    step = {"SLURM_NTASKS": 2, "SLURM_STEP_NUM_TASKS": 2, "SLURM_JOB_NAME": "interactive", "SLURM_NODEID": 0}
+    step |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 30000 + os.getpid() % 2000}
+    ranks = [step | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in range(2)]
+    tasks = [
+        subprocess.Popen([sys.executable, "-c", code], env=os.environ | {k: str(v) for k, v in rank.items()})
+        for rank in ranks
+    ]
+    assert [task.wait(120) for task in tasks] == [0, 0]
+
+
 def test_a_run_keeps_its_recipe_and_curves_and_is_never_overwritten(rooms, tmp_path):
     run, overrides = tmp_path / "run", [*QUICK, "epochs=2"]
     weights = train("votenet", rooms, run, overrides=overrides).weights.read_bytes()

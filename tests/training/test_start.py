@@ -6,7 +6,10 @@ import pytest
 import torch
 
 from rgbdet import Boxes, Detector, InputError
+from rgbdet.checkpoints.native import save_model
 from rgbdet.data.datasets import open_dataset
+from rgbdet.models.build import build_model
+from rgbdet.training.recipe import load_recipe
 from rgbdet.training.start import resolve, starting_model
 from rgbdet.workflows.train import train
 from tests.scenes import NARROW, render_room, write_dataset
@@ -55,6 +58,19 @@ def test_an_untrained_image_stream_is_never_frozen(rooms, tmp_path):
         train("demf-votenet", rooms, tmp_path, overrides=[*FUSED, DETR[0]])
 
 
+def test_a_backbone_that_does_not_fit_is_named(rooms, tmp_path, random_backbones):
+    with pytest.raises(InputError, match=r"test_resnet cannot give the stages \[7, 11\]"):
+        train("bundled", rooms, tmp_path / "run", overrides=[*PUBLIC, "model.image.stages=[7,11]"])
+
+
+def test_a_2d_detector_is_fine_tuned_at_its_own_rates(tmp_path):
+    save_model(
+        build_model(load_recipe("deformable-detr", DETR).model, ["crate"]), tmp_path / "2d.safetensors"
+    )
+    recipe, _ = resolve("finetune", ["clip_norm=1"], tmp_path / "2d.safetensors")
+    assert (recipe.learning_rate, recipe.rate_factors["backbone"], recipe.clip_norm) == (0.0002, 0.1, 1)
+
+
 def test_frames_with_no_box_one_box_or_a_hundred_all_train(tmp_path, random_backbones):
     rooms = [render_room(seed, objects=count) for seed, count in enumerate((0, 1, 100))]
     dataset = write_dataset(tmp_path / "rooms", rooms)
@@ -76,8 +92,8 @@ def test_the_frozen_backbone_runs_once_a_photo(rooms, tmp_path, random_backbones
 
     monkeypatch.setattr(PublicStream, "frozen_maps", counted)
     train("bundled", rooms, tmp_path / "run", overrides=[*PUBLIC, "epochs=5", "augment.photo_variants=1"])
-    # Each of four photos, and one to measure whether they fit.
-    assert calls.count(False) == 5
+    # Each of four photos, one trial of the backbone, and one to measure whether they fit.
+    assert calls.count(False) == 6
 
 
 def test_a_dataset_with_no_box_is_refused(tmp_path):

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -45,10 +45,12 @@ class Plan:
 
 def load_passes(
     frames: TrainingFrames, plan: Plan, first_step: int, workers: int | None
-) -> Iterator[tuple[Batch, list[Drawn]]]:
+) -> Generator[tuple[Batch, list[Drawn]], None, None]:
     is_gpu = plan.shard.device.type == "cuda"
     if workers is None:
-        workers = min(8, (os.cpu_count() or 1) - 1) if is_gpu else 0
+        # A scheduler allots only some of the machine's cores.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = min(8, cores - 1) if is_gpu else 0
     starts = (start for step in range(first_step, plan.steps) for start in plan.first_positions(step))
     loader: DataLoader[Any] = DataLoader(
         frames,  # type: ignore[arg-type]
@@ -71,5 +73,6 @@ def _unchanged(loaded: Any) -> Any:
 
 def _set_up_worker(_: int) -> None:
     cv2.setNumThreads(0)
-    # Ctrl-C reaches every process, and the main one still wants to finish its step.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # These reach every process, and the main one still wants to finish its step.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

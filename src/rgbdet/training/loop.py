@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from math import ceil
 from pathlib import Path
 from time import monotonic
@@ -24,7 +24,7 @@ from rgbdet.training.recipe import Recipe
 from rgbdet.training.run_folder import RunFolder, Standing
 from rgbdet.training.start import starting_model
 from rgbdet.training.step import NotFiniteError, Stepper
-from rgbdet.training.validation import headline, validate
+from rgbdet.training.validation import headline, require_photos, validate
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -46,12 +46,18 @@ def fit(
     stepper = Stepper(model, recipe, Plan.make(recipe, len(training), shard), fabric)
     photos = "required" if model.needs_photo else "optional" if model.image else "unused"
     frames = TrainingFrames(training, recipe.model.inputs, recipe.augment, photos, recipe.seed)  # type: ignore[arg-type]
+    if model.needs_photo:
+        require_photos(validation)
     first = collate([frames.sample(0)[0]], frames.inputs.pad_to).to(shard.device)
     stepper.cache = FeatureCache.if_it_fits(model, frames, first, recipe.resources.feature_cache_gib)
 
     with run.claim(recipe, training, source.path if source else None) if shard.is_first else nullcontext():
         fabric.barrier()
         standing = run.restore(model, stepper.optimizer)
+        # Nothing may replace the state until every process has read it.
+        fabric.barrier()
+        standing.step = ceil(standing.step * standing.batch_size / stepper.plan.batch_size)
+        standing.batch_size = stepper.plan.batch_size
         _describe(stepper, len(training), standing)
         try:
             _run_steps(stepper, frames, validation, run, standing)
@@ -59,7 +65,8 @@ def fit(
             names = ", ".join(training.names[index] for index in error.frames)
             raise InputError(
                 f"The loss or its gradient is not finite at step {standing.step + 1}, on the frames {names} "
-                f"of {training.root}. That step was not applied. Check their labels, or lower learning_rate."
+                f"of {training.root}. That step was not applied. Check their labels or lower learning_rate, "
+                f"then start a new run{f' --from {run.last}' if run.last.exists() else ''}."
             ) from None
     return standing
 
@@ -82,6 +89,7 @@ def _run_steps(
     save()
     with (
         _interruption() as asked_to_stop,
+        closing(passes),
         monitor(run.tensorboard, standing.step, plan.steps, is_shown=shard.is_first) as shown,
     ):
         for step in range(standing.step, plan.steps):

@@ -1,7 +1,9 @@
 """A recipe: a model and how to train it, from YAML with `key=value` overrides."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +16,16 @@ from rgbdet.errors import InputError
 from rgbdet.models.settings import ModelSettings
 
 RECIPES = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
+
+# What the numbers under each key may be.
+_SIGNED = r"image\.stages$"
+_SHARES = (
+    r"^schedule\.|^augment\.(scale|degrade\.)|dropout$|selection\.(max_overlap|min_objectness|default_min)"
+)
+_POSITIVE = (
+    r"^(epochs|batch_size|learning_rate|clip_norm|validation)|photo_variants|device_batch"
+    r"|^model\..*(widths?|hidden|heads|samples|count|radius|neighbours|queries|pad_to|\.layers)$"
+)
 
 
 @dataclass
@@ -107,23 +119,25 @@ def load_recipe(
 
 
 def _check(recipe: Recipe, name: str | Path) -> None:
-    positive = {
-        "epochs": recipe.epochs,
-        "batch_size": recipe.batch_size,
-        "learning_rate": recipe.learning_rate,
-        "clip_norm": recipe.clip_norm,
-        "validations": recipe.validations,
-        "validation_frames": recipe.validation_frames,
-        "augment.photo_variants": recipe.augment.photo_variants,
-        "resources.device_batch": recipe.resources.device_batch,
-    }
-    for key, value in positive.items():
-        if value is not None and not 0 < value < float("inf"):
-            raise InputError(f"Recipe {name}: {key} must be above 0, not {value}.")
-    if (
-        min(recipe.seed, recipe.weight_decay, recipe.resources.workers or 0, *recipe.rate_factors.values())
-        < 0
-    ):
-        raise InputError(
-            f"Recipe {name}: seed, weight_decay, rate_factors and resources.workers cannot be negative."
-        )
+    for key, value in _numbers(asdict(recipe)):
+        allowed, holds = "a number that is not negative", 0 <= value < inf
+        if re.search(_SIGNED, key):
+            continue
+        if re.search(_SHARES, key):
+            allowed, holds = "a share from 0 to 1", 0 <= value <= 1
+        elif re.search(_POSITIVE, key):
+            allowed, holds = "above 0", 0 < value < inf
+        if not holds:
+            raise InputError(f"Recipe {name}: {key} must be {allowed}, not {value}.")
+
+
+def _numbers(value: Any, key: str = "") -> Iterator[tuple[str, float]]:
+    """Every number in a recipe, with its dotted key. An empty list of widths counts as a width of 0."""
+    if isinstance(value, dict):
+        for inner, item in value.items():
+            yield from _numbers(item, f"{key}.{inner}".lstrip("."))
+    elif isinstance(value, list):
+        for item in value or ([0] if key.endswith("widths") else []):
+            yield from _numbers(item, key)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        yield key, value

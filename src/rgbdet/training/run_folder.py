@@ -27,6 +27,8 @@ FORMAT_VERSION = 1
 @dataclass
 class Standing:
     step: int = 0
+    batch_size: int = 1
+    """Of those steps. It may be rounded otherwise when the run resumes on other devices."""
     best_score: float = -1.0
     best_summary: dict[str, Any] | None = None
 
@@ -51,11 +53,9 @@ class RunFolder:
             "training frames": _fingerprint(dataset),
             "starting model": start and sha256_of(start),
         }
-        is_in_use = self.path.exists() and any(
-            not entry.name.startswith(".") for entry in self.path.iterdir()
-        )
+        is_in_use = self.path.is_file() or any(self.path.glob("[!.]*"))
         if is_in_use and not self._origin.exists():
-            raise InputError(f"{self.path} is not empty and is not a run. Choose a new folder for --out.")
+            raise InputError(f"{self.path} is in use and is not a run. Choose a new folder for --out.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
@@ -64,8 +64,11 @@ class RunFolder:
                 f"Another process is training in {self.path}. Stop it, or choose a new --out."
             ) from None
         with lock:
-            if any(path.exists() for path in (self._state, self.best, self.last)):
+            # A run that failed before it had any weights may be replaced.
+            if self.best.exists() or self.last.exists():
                 self._refuse_another(recipe, origin)
+            else:
+                self._state.unlink(missing_ok=True)
             for leftover in self.path.glob(".partial-*"):
                 leftover.unlink()
             write_text(self._origin, json.dumps(origin, indent=1))

@@ -12,6 +12,7 @@ from rgbdet.checkpoints.catalogue import Yaw
 from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.data.datasets.base import Dataset
+from rgbdet.data.sample import padded_size
 from rgbdet.errors import InputError
 from rgbdet.models.build import build_model
 from rgbdet.models.settings import ModelSettings
@@ -31,6 +32,15 @@ def resolve(
     source, model = read_model(start, yaw=yaw), stated.model
     if stated.model_from_start:
         model = source.settings
+        if model.detr and name == "finetune":
+            # The rates that suit a point stream would wreck a backbone that is being trained.
+            own = load_recipe("deformable-detr")
+            keys = ("learning_rate", "rate_factors", "clip_norm", "weight_decay")
+            overrides = [
+                *(f"{key}={getattr(own, key)}" for key in keys),
+                "resources.device_batch=2",
+                *overrides,
+            ]
     elif _has_encoder(model) and _has_encoder(source.settings):
         model = replace(model, image=source.settings.image)
     return load_recipe(name, overrides, model), source
@@ -38,8 +48,8 @@ def resolve(
 
 def starting_model(recipe: Recipe, dataset: Dataset, source: StoredModel | None) -> System:
     torch.manual_seed(recipe.seed)
-    model = build_model(
-        recipe.model, dataset.classes, pretrained=source is None or not _has_encoder(source.settings)
+    model = _built_and_tried(
+        recipe, dataset.classes, pretrained=source is None or not _has_encoder(source.settings)
     )
     copied = _copy_weights(source.build(), model, source.path) if source else set()
     if (
@@ -52,6 +62,28 @@ def starting_model(recipe: Recipe, dataset: Dataset, source: StoredModel | None)
             "pass its run with --from, or use a pre-trained backbone with model.image.encoder_layers=0."
         )
     model.set_mean_sizes(_mean_sizes(dataset))
+    return model
+
+
+def _built_and_tried(recipe: Recipe, classes: Sequence[str], *, pretrained: bool) -> System:
+    """Many timm models take only one size of image, or have fewer stages, and fail in ways of their own."""
+    image, pad_to = recipe.model.image, recipe.model.inputs.pad_to
+    try:
+        model = build_model(recipe.model, classes, pretrained=pretrained)
+        if model.image:
+            width, height = padded_size((160, 130), pad_to)
+            with torch.no_grad():
+                model.image.frozen_maps(
+                    torch.zeros(1, 3, height, width + pad_to), torch.tensor([[width, height]])
+                )
+    except (AssertionError, IndexError, RuntimeError) as error:
+        if image is None:
+            raise
+        raise InputError(
+            f"{image.backbone} cannot give the stages {image.stages} at a padding of {pad_to} ({error}). "
+            "Check model.image.stages, make model.inputs.pad_to its patch size, or choose a backbone that "
+            "takes images of any size."
+        ) from None
     return model
 
 

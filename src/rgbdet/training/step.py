@@ -1,5 +1,6 @@
 """One update of the weights."""
 
+import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ from rgbdet.training.recipe import Recipe
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
+
+logger = logging.getLogger(__name__)
 
 
 class NotFiniteError(ArithmeticError):
@@ -38,6 +41,10 @@ class Stepper:
             )
             if parameter.requires_grad:
                 groups.setdefault(factor, []).append(parameter)
+        parts = {part for name, _ in model.named_parameters() for part in name.split(".")}
+        # A recipe that takes its model from elsewhere cannot know which parts that has.
+        if (unknown := recipe.rate_factors.keys() - parts) and not recipe.model_from_start:
+            logger.warning("rate_factors names no part of this model: %s.", ", ".join(sorted(unknown)))
         self.optimizer = torch.optim.AdamW(
             [{"params": parameters, "factor": factor} for factor, parameters in groups.items()],
             weight_decay=recipe.weight_decay,

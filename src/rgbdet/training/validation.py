@@ -9,6 +9,7 @@ from rgbdet.cluster import Shard
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.detector import Detector
+from rgbdet.errors import InputError
 from rgbdet.evaluation.scores import score_boxes, score_boxes_2d
 from rgbdet.models.system import System
 
@@ -35,6 +36,15 @@ def validate(model: System, dataset: Dataset, limit: int | None, shard: Shard) -
     predictions = list(detector.stream(map(read, indices), min_score=0))
     score = score_boxes_2d if model.is_2d else score_boxes
     return score(shard.gather(predictions), shard.gather(truths), dataset.classes).summary()
+
+
+def require_photos(dataset: Dataset) -> None:
+    """Looks at a few frames now, so that a split with no photos does not stop the run hours later."""
+    for index in range(0, len(dataset), -(-len(dataset) // 50)):
+        if dataset.frame(index).color is None:
+            raise InputError(
+                f"{dataset.names[index]} of {dataset.root} has no photo, which this model needs. Add it."
+            )
 
 
 def headline(summary: dict[str, Any]) -> dict[str, float]:
