@@ -10,8 +10,21 @@ if TYPE_CHECKING:
     from rgbdet.geometry.boxes import Box, Boxes, box_iou
     from rgbdet.geometry.camera import Camera
     from rgbdet.io.cameras import read_camera
+    from rgbdet.workflows.recording import Recording
+    from rgbdet.workflows.room import Room
 
-__all__ = ["Box", "Boxes", "Camera", "Detector", "Frame", "InputError", "box_iou", "read_camera"]
+__all__ = [
+    "Box",
+    "Boxes",
+    "Camera",
+    "Detector",
+    "Frame",
+    "InputError",
+    "Recording",
+    "Room",
+    "box_iou",
+    "read_camera",
+]
 
 # Imported on first use, so that `rgbdet --help` needs no torch.
 _MODULES = {
@@ -21,6 +34,8 @@ _MODULES = {
     "Detector": "detector",
     "Frame": "frame",
     "InputError": "errors",
+    "Recording": "workflows.recording",
+    "Room": "workflows.room",
     "box_iou": "geometry.boxes",
     "read_camera": "io.cameras",
 }

@@ -25,6 +25,7 @@ from rgbdet.geometry.photo import (
 )
 from rgbdet.geometry.tiling import Tile, cut_tiles
 from rgbdet.geometry.units import check_floor, depth_in_metres
+from rgbdet.geometry.world import Survey, World
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.clouds import is_cloud, read_cloud
 from rgbdet.io.color import read_photo
@@ -50,6 +51,7 @@ class Frame:
         rotate: the degrees clockwise that stand the images upright: 0, 90, 180 or 270.
         camera_height: metres above the floor. By default the floor is found.
         pose: 4 x 4, camera to world. The world's z is taken as up only if the surfaces agree.
+        world: the pose's world, if its up and its floor are known. `up` and `camera_height` win over it.
     """
 
     name: str
@@ -67,6 +69,7 @@ class Frame:
     timestamp: float | None = None
     _source: DepthMap | Cloud
     _turns = 0
+    _world: World | None = None
 
     def __init__(
         self,
@@ -80,6 +83,7 @@ class Frame:
         camera_height: float | None = None,
         pose: ArrayLike | None = None,
         timestamp: float | None = None,
+        world: World | None = None,
         name: str = "frame",
     ) -> None:
         camera, turns = as_camera(camera), quarter_turns(rotate or 0)
@@ -88,7 +92,11 @@ class Frame:
         self.camera = fit_camera(camera, _size(self.depth), _size(photo))
         self.pose, self.timestamp = None if pose is None else as_pose(pose, "pose"), timestamp
         source = DepthMap(self.depth, self.camera, unit)
-        self._settle(name, source, level_depth(source, up, turns, self.pose), camera_height)
+        if world is not None and self.pose is not None and up is None:
+            self._world, gravity = world, world.gravity_at(self.pose)
+        else:
+            gravity = level_depth(source, up, turns, self.pose)
+        self._settle(name, source, gravity, camera_height)
         self._take_photo(photo, self.upright_from_camera, turns)
         if unit.is_suspect:
             check_floor(unit, self.floor)
@@ -191,7 +199,8 @@ class Frame:
         if self.camera_height is not None:
             return Floor(-self.camera_height, -self.camera_height - MARGIN, "camera_height")
         points, solid = self._source.sample()
-        return find_floor(points @ self.upright_from_camera.T, solid, one_view=self._source.view is not None)
+        own = find_floor(points @ self.upright_from_camera.T, solid, one_view=self._source.view is not None)
+        return own if self._world is None or self.pose is None else self._world.floor_at(self.pose, own)
 
     @cached_property
     def _kept(self) -> np.ndarray:
@@ -283,10 +292,20 @@ class Frame:
             )
         return tuple(notes)
 
+    def survey(self) -> Survey:
+        """What a depth image with a pose shows of its world."""
+        assert isinstance(self._source, DepthMap) and self.pose is not None
+        return Survey.of(self._source, self.pose, self._gravity)
+
     def report(self) -> dict[str, Any]:
         """What was assumed or estimated, ready for JSON."""
         unit, distance = self._source.unit, self._source.median_distance()
+        known = {
+            "timestamp": None if self.timestamp is None else float(self.timestamp),
+            "pose": None if self.pose is None else (self.pose.round(9) + 0.0).tolist(),
+        }
         return {
+            **{key: value for key, value in known.items() if value is not None},
             "depth_unit": {"metres": 1 / unit.per_metre, "source": unit.source, "median_distance": distance},
             "up": {
                 "direction": (self._gravity.up.round(6) + 0.0).tolist(),

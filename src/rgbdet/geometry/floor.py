@@ -30,7 +30,7 @@ class Floor:
     cut: float
     """Points under this level, less `SLOPE` times their range, are dropped."""
     source: str
-    """`camera_height`, `plane`, or `lowest points` where no floor is in view."""
+    """`camera_height`, `recording`, `plane`, or `lowest points` where no floor is in view."""
 
 
 def check_camera_height(height: float | None, *, is_cloud: bool) -> None:

@@ -11,7 +11,7 @@ from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.levelling import LEVEL_CAMERA, degrees_between, upright_from_up
 from rgbdet.geometry.photo import IMAGE_UPS
 
-_FEWEST_NORMALS = 60
+FEWEST_NORMALS = 60
 _USUAL_PITCH = np.radians(12)
 """Cameras look down far more often than up."""
 
@@ -20,7 +20,7 @@ _USUAL_PITCH = np.radians(12)
 class Gravity:
     upright_from_camera: np.ndarray
     source: str
-    """`option`, `camera`, `pose` or `estimated`."""
+    """`option`, `camera`, `pose`, `recording` or `estimated`."""
     doubt: str | None = None
     """Why an estimate may be wrong."""
 
@@ -65,7 +65,7 @@ def gravity_of_view(
     normals: np.ndarray, image_up: np.ndarray, forward: np.ndarray, pose: np.ndarray | None = None
 ) -> Gravity:
     """The estimate for one camera's view, from (N, 3) normals that face it."""
-    if len(normals) < _FEWEST_NORMALS:
+    if len(normals) < FEWEST_NORMALS:
         return Gravity(upright_from_up(image_up, forward), "estimated", "too few flat surfaces are in view")
     expected = np.cos(_USUAL_PITCH) * image_up - np.sin(_USUAL_PITCH) * forward
     axes = room_axes(normals, expected)

@@ -25,6 +25,7 @@ _CAMERA = re.compile(
 )
 _ROLE = re.compile("|".join((_DEPTH.pattern, _PHOTO.pattern, _CAMERA.pattern, "frame|image|img")))
 _DIGITS = re.compile(r"[0-9]+")
+_POSE = re.compile(r"(?<![a-z])pose(?![a-z])")
 _OTHER = re.compile(r"(?<![a-z])(?:conf|confidence|mask|labels?|pose|extrinsics?|trajectory)(?![a-z])")
 
 
@@ -61,6 +62,22 @@ def find_frames(path: str | Path) -> list[FrameFiles]:
         photos = _in_folder(entries, _PHOTO_FOLDERS, PHOTO_SUFFIXES) or _photos_among(beside, depths)
         cameras = _in_folder(entries, _CAMERA_FOLDERS, _CAMERA_SUFFIXES)
         return _pair(depths, photos, cameras, _ending(beside, _CAMERA_SUFFIXES))
+
+
+def find_poses(folder: Path, frames: list[FrameFiles]) -> list[Path | None]:
+    """Each frame's pose file, such as `1.pose.txt` or `pose/1.txt`."""
+    entries = _listing(folder)
+    beside = [each for each in _ending(entries, (".txt",)) if _POSE.search(each.stem.lower())]
+    files = _in_folder(entries, ("pose", "poses"), (".txt",)) or beside
+    by_key = {file._replace(stem=_POSE.sub(" ", file.stem.lower())).key: file.path for file in files}
+    return [by_key.get(_File(folder, frame.name, "").key) for frame in frames]
+
+
+def find_common_camera(folder: Path) -> Path | None:
+    """The camera file that lies in the folder itself, for all its frames."""
+    texts = _ending(_listing(folder), _CAMERA_SUFFIXES)
+    names = ((each, each.stem.lower()) for each in texts)
+    return _best_camera([each for each, name in names if _CAMERA.search(name) and "trajectory" not in name])
 
 
 class _File(NamedTuple):

@@ -58,12 +58,14 @@ def boxes_to_json(
     corners: bool = True,
     poses: bool = False,
     target_from_camera: ArrayLike | None = None,
+    box_details: Mapping[str, list[Any]] | None = None,
 ) -> dict[str, Any]:
     """One frame's record, ready for `json.dumps`. `details` are further keys to put before the boxes.
 
-    With `target_from_camera`, each box also has its corners and pose in that frame.
+    With `target_from_camera`, each box also has its corners and pose in that frame. `box_details` are
+    further keys of the boxes, with a value for each.
     """
-    columns: dict[str, list[Any]] = {"label": boxes.labels}
+    columns: dict[str, list[Any]] = {**(box_details or {}), "label": boxes.labels}
     if scores:
         # Significant digits rather than decimals, so that the smallest scores keep their order.
         columns["score"] = [float(f"{score:.8g}") for score in boxes.scores.tolist()]

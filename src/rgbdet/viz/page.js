@@ -73,11 +73,11 @@ function drawPoints({ right, down, forward, eye, focal }) {
 }
 
 // Gives the pixels of the ends that were drawn.
-function drawBox(box, { right, down, forward, eye, focal }) {
-  const corners = box.corners.map((corner) => [right, down, forward].map((axis) => dot(along(corner, eye, -1), axis)));
+function drawLines(vertices, edges, color, { right, down, forward, eye, focal }) {
+  const corners = vertices.map((corner) => [right, down, forward].map((axis) => dot(along(corner, eye, -1), axis)));
   const ends = [];
   context.beginPath();
-  for (const edge of scene.edges) {
+  for (const edge of edges) {
     let [far, near] = edge.map((index) => corners[index]).sort((a, b) => b[2] - a[2]);
     if (far[2] <= NEAREST) continue;
     if (near[2] < NEAREST) near = along(far, along(near, far, -1), (far[2] - NEAREST) / (far[2] - near[2]));
@@ -86,7 +86,7 @@ function drawBox(box, { right, down, forward, eye, focal }) {
     context.lineTo(...to);
     ends.push(from, to);
   }
-  Object.assign(context, { strokeStyle: box.color, lineWidth: 2 });
+  Object.assign(context, { strokeStyle: color, lineWidth: 2 });
   context.stroke();
   return ends;
 }
@@ -119,7 +119,9 @@ function draw() {
   const lens = camera();
   drawPoints(lens);
   const taken = [];
-  shown.map((box) => drawBox(box, lens)).forEach((ends, index) => drawCaption(shown[index], ends, taken));
+  drawLines(scene.path, scene.path.slice(1).map((_, index) => [index, index + 1]), "white", lens);
+  const outlines = shown.map((box) => drawLines(box.corners, scene.edges, box.color, lens));
+  outlines.forEach((ends, index) => drawCaption(shown[index], ends, taken));
 }
 
 function redraw() {
@@ -173,5 +175,5 @@ canvas.onkeydown = (event) => {
 element("#front").onclick = () => lookDown(0.35);
 element("#above").onclick = () => lookDown(Math.PI / 2);
 element("#threshold").oninput = window.onresize = redraw;
-lookDown(0.35);
+lookDown(scene.path.length ? 1 : 0.35);
 draw();

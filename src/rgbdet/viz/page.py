@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64encode
+from collections.abc import Sequence
 from importlib.resources import files
 
 import numpy as np
@@ -21,24 +22,38 @@ def frame_page(frame: Frame, boxes: Boxes) -> str:
     return render_page(frame.name, points, lightened(colors), boxes.relevelled(frame.upright_from_camera))
 
 
-def render_page(title: str, points: np.ndarray, colors: np.ndarray, boxes: Boxes) -> str:
-    """The page for (N, 3) points in the boxes' upright frame, and their (N, 3) byte colours."""
+def render_page(
+    title: str,
+    points: np.ndarray,
+    colors: np.ndarray,
+    boxes: Boxes,
+    ids: Sequence[int] = (),
+    path: np.ndarray | None = None,
+) -> str:
+    """The page for (N, 3) points in the boxes' upright frame, and their (N, 3) byte colours.
+
+    A room's page has an id for each box, and the (M, 3) positions along the camera's path.
+    """
     palette = class_colors([boxes.classes])
+    # A map's origin can be too far away for single precision.
+    origin = points[0] if len(points) else np.zeros(3)
+    names = [f"#{number} {label}" for number, label in zip(ids, boxes.labels, strict=False)] or boxes.labels
     scene = {
         "title": title,
         "notes": boxes.notes,
-        "points": b64encode(points.astype("<f4").tobytes()).decode(),
+        "points": b64encode((points - origin).astype("<f4").tobytes()).decode(),
         "colors": b64encode(colors.astype(np.uint8).tobytes()).decode(),
         "edges": EDGES,
+        "path": [] if path is None else (path - origin).round(3).tolist(),
         "boxes": [
             {
-                "label": box.label,
+                "label": name,
                 "score": box.score,
                 "size": box.size,
                 "color": f"rgb{palette[box.label]}",
-                "corners": corners,
+                "corners": corners.round(4).tolist(),
             }
-            for box, corners in zip(boxes, boxes.upright_corners().round(4).tolist(), strict=True)
+            for box, name, corners in zip(boxes, names, boxes.upright_corners() - origin, strict=True)
         ],
     }
     # With no "<" in it, no name can end the script element that holds the scene.

@@ -36,10 +36,12 @@ def thinned_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
             int
         )
         points, colors = points.take(chosen, axis=0), None if colors is None else colors.take(chosen, axis=0)
-    if colors is None:
-        height = ((points[:, 2:] - (frame.floor if len(points) else 0)) / _CEILING).clip(0, 1)
-        colors = ((50, 70, 100) + np.sqrt(height) * (175, 150, 105)).astype(np.uint8)
-    return points, colors
+    return points, height_colors(frame, points) if colors is None else colors
+
+
+def height_colors(frame: Frame, points: np.ndarray) -> np.ndarray:
+    height = ((points[:, 2:] - (frame.floor if len(points) else 0)) / _CEILING).clip(0, 1)
+    return ((50, 70, 100) + np.sqrt(height) * (175, 150, 105)).astype(np.uint8)
 
 
 def lightened(colors: np.ndarray) -> np.ndarray:

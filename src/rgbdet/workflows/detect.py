@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.photo import quarter_turns
 from rgbdet.geometry.units import stated_units
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.folders import find_frames
 from rgbdet.workflows.export import Exporter
+from rgbdet.workflows.room import Glimpse
 
 if TYPE_CHECKING:
     from rgbdet.cluster import Shard
@@ -45,25 +47,33 @@ class Outcome:
     name: str
     record: dict[str, Any] | None = None
     error: str | None = None
+    glimpse: Glimpse | None = None
 
 
 def find_sources(
-    path: str | Path, color: str | Path | None = None, camera: str | Path | None = None, **options: Any
+    path: str | Path,
+    color: str | Path | None = None,
+    camera: str | Path | Camera | None = None,
+    **options: Any,
 ) -> list[Source]:
     """The frames of a file or a folder. The other arguments are `Frame.read`'s."""
     found = find_frames(path)
     if color is not None and len(found) > 1:
         raise InputError(f"--color is one photo, but {path} holds {len(found)} frames. Name one depth file.")
-    # A fault in any of these would otherwise be reported once for every frame.
-    quarter_turns(options.get("rotate") or 0)
-    stated_units(options.get("depth_unit") or "m")
-    common = None if camera is None else read_camera(camera)
+    check_frame_options(options)
+    common = read_camera(camera) if isinstance(camera, str | Path) else camera
     sources = []
     for files in found:
         photo = Path(color) if color else files.color
         read = partial(Frame.read, files.depth, photo, common or files.camera, name=files.name, **options)
         sources.append(Source(files.name, read, (files.depth, photo) if photo else (files.depth,)))
     return sources
+
+
+def check_frame_options(options: dict[str, Any]) -> None:
+    """A fault in any of these would otherwise be reported once for every frame."""
+    quarter_turns(options.get("rotate") or 0)
+    stated_units(options.get("depth_unit") or "m")
 
 
 def detect_sources(
@@ -73,13 +83,17 @@ def detect_sources(
     *,
     min_score: float | None = None,
     threads: int = 2,
+    glimpse: Callable[[Frame, Boxes], Glimpse] | None = None,
 ) -> Iterator[Outcome]:
-    """An outcome for each source, in order. The detector is not loaded until a frame has been read well."""
+    """An outcome for each source, in order. The detector is not loaded until a frame has been read well.
+
+    `glimpse` makes what the outcomes carry for a `Room` or a viewer.
+    """
     frames = _map_ahead(_read, sources, threads)
     for first in frames:
         if isinstance(first, Frame):
             detections = _detect(load_detector(), chain([first], frames), min_score)
-            yield from _map_ahead(partial(_export, exporter), detections, threads)
+            yield from _map_ahead(partial(_export, exporter, glimpse), detections, threads)
         else:
             yield first
 
@@ -134,16 +148,22 @@ def _detect(
                 yield Outcome(item.name, error=str(error))
 
 
-def _export(exporter: Exporter, detection: tuple[Frame, Boxes] | Outcome) -> Outcome:
+def _export(
+    exporter: Exporter,
+    glimpse: Callable[[Frame, Boxes], Glimpse] | None,
+    detection: tuple[Frame, Boxes] | Outcome,
+) -> Outcome:
     if isinstance(detection, Outcome):
         return detection
     frame, boxes = detection
-    record = exporter.record(frame, boxes)
+    outcome = Outcome(
+        frame.name, exporter.record(frame, boxes), None, glimpse(frame, boxes) if glimpse else None
+    )
     try:
         exporter.save(frame, boxes)
     except InputError as error:
-        return Outcome(frame.name, record, str(error))
-    return Outcome(frame.name, record)
+        return replace(outcome, error=str(error))
+    return outcome
 
 
 def _map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

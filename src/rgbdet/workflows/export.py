@@ -14,15 +14,18 @@ from rgbdet.io.box_table import encode_csv
 from rgbdet.io.labels import boxes_to_json, format_labels
 from rgbdet.io.output_folder import OutputFolder
 from rgbdet.io.ply_writer import encode_box_mesh
-from rgbdet.viz.page import frame_page
+from rgbdet.viz.page import frame_page, render_page
 from rgbdet.viz.palette import class_colors
 from rgbdet.viz.pictures import encode_png, render_boxes
+from rgbdet.viz.views import lightened
 from rgbdet.workflows.labelling import project_files
+from rgbdet.workflows.room import Room
 
 FORMATS = ("json", "png", "csv", "ply", "html", "labelcloud")
 DEFAULT_FORMATS = ("json", "png")
 
 _PROJECT = "labelcloud"
+_ROOM = "room/objects"
 
 
 class Exporter:
@@ -46,7 +49,7 @@ class Exporter:
         self.folder = None if out is None else OutputFolder(Path(out), process)
         self.formats, self.poses, self.target_from_camera = formats, poses, target_from_camera
 
-    def check(self, inputs: Iterable[Path]) -> None:
+    def check(self, inputs: Iterable[Path], *, with_room: bool = False) -> None:
         """Refuses an output folder that cannot be used with these input files and folders."""
         if self.folder is None:
             return
@@ -65,6 +68,12 @@ class Exporter:
                 f"{out / _PROJECT} is set to the format {stated}, and would misread new files in "
                 f"{labelcloud.DEGREES}. Choose another --out."
             )
+        for name in (_ROOM + suffix for suffix in (".json", ".html", ".csv", ".boxes.ply") if with_room):
+            # The room is saved last, which is too late to find this out.
+            if not self.folder.may_write(name):
+                raise InputError(
+                    f"{out / name} was edited or is not rgbdet's. Move it, or choose another --out."
+                )
         self.folder.create()
 
     def record(self, frame: Frame, boxes: Boxes) -> dict[str, Any]:
@@ -97,6 +106,24 @@ class Exporter:
             settings = f"{_PROJECT}/labels/{labelcloud.CLASSES_FILE}"
             if self.folder.may_write(settings):
                 self.folder.write({settings: _encode(labelcloud.format_labelcloud_classes(colors))})
+        self.folder.write(files)
+
+    def save_room(self, room: Room, name: str) -> None:
+        """Writes the room's list and its page, and the list as CSV and PLY if those are among the formats."""
+        if self.folder is None:
+            return
+        objects, (points, colors) = room.objects(), room.cloud()
+        page = render_page(name, points, lightened(colors), objects.boxes, objects.ids.tolist(), room.path())
+        files = {
+            f"{_ROOM}.json": _encode(format_labels(room.record(name, poses=self.poses))),
+            f"{_ROOM}.html": _encode(page),
+        }
+        if "csv" in self.formats:
+            files[f"{_ROOM}.csv"] = encode_csv(objects.boxes, name)
+        if "ply" in self.formats:
+            files[f"{_ROOM}.boxes.ply"] = encode_box_mesh(
+                objects.boxes, class_colors([objects.boxes.classes])
+            )
         self.folder.write(files)
 
 

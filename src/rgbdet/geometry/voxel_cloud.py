@@ -1,0 +1,29 @@
+"""A coloured cloud that grows frame by frame, and gets coarser rather than larger."""
+
+import numpy as np
+
+from rgbdet.geometry.cloud import voxel_ids
+
+
+class VoxelCloud:
+    def __init__(self, most_points: int, voxel: float = 0.02) -> None:
+        self._most_points, self._voxel = most_points, voxel
+        self._parts = [(np.empty((0, 3)), np.empty((0, 3), np.uint8))]
+        self._unsorted = 0
+
+    def add(self, points: np.ndarray, colors: np.ndarray) -> None:
+        self._parts.append((points, colors))
+        self._unsorted += len(points)
+        if self._unsorted > self._most_points / 2:
+            self.arrays()
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first point of each voxel, and its colour."""
+        points, colors = map(np.concatenate, zip(*self._parts, strict=True))
+        while (
+            len(kept := np.unique(voxel_ids(points, self._voxel), return_index=True)[1]) > self._most_points
+        ):
+            self._voxel *= 1.2
+        kept.sort()
+        self._parts, self._unsorted = [(points[kept], colors[kept])], 0
+        return self._parts[0]

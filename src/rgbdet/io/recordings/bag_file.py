@@ -1,0 +1,83 @@
+"""The messages of a ROS 1 or ROS 2 bag, through rosbags."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rgbdet.errors import InputError
+
+
+class Message(NamedTuple):
+    topic: str
+    recorded: int
+    """When the recorder received it, in nanoseconds."""
+    content: Any
+
+
+class BagFile:
+    """An open bag."""
+
+    def __init__(self, reader: Any, is_ros1: bool) -> None:
+        from rosbags.typesys import Stores, get_typestore
+
+        self._reader, self._is_ros1 = reader, is_ros1
+        self._types = get_typestore(Stores.EMPTY if is_ros1 else Stores.ROS2_HUMBLE)
+        self.kind = "ROS 1 bag" if is_ros1 else "ROS 2 bag"
+        self.topics: dict[str, str] = {
+            each.topic: each.msgtype.rpartition("/")[2] for each in reader.connections if each.msgcount
+        }
+        """The message type of each that has any."""
+
+    def count(self, topics: Collection[str]) -> int:
+        return sum(each.msgcount for each in self._reader.connections if each.topic in topics)
+
+    def messages(self, topics: Collection[str], start: int | None = None) -> Iterator[Message]:
+        from rosbags.typesys import get_types_from_msg
+
+        connections = [each for each in self._reader.connections if each.topic in topics]
+        deserialize = self._types.deserialize_ros1 if self._is_ros1 else self._types.deserialize_cdr
+        with _reading():
+            for each in connections:
+                # RealSense Viewer has images of its own under the standard name.
+                if self._is_ros1 and each.msgtype not in self._types.fielddefs:
+                    self._types.register(get_types_from_msg(each.msgdef.data, each.msgtype))
+            for connection, recorded, data in (
+                self._reader.messages(connections, start) if connections else ()
+            ):
+                yield Message(connection.topic, recorded, deserialize(data, connection.msgtype))
+
+    def first(self, topic: str) -> Any:
+        """The content of the topic's first message, or None."""
+        return next((message.content for message in self.messages([topic])), None)
+
+
+@contextmanager
+def open_bag_file(path: Path) -> Iterator[BagFile]:
+    try:
+        from rosbags import rosbag1, rosbag2
+    except ImportError as error:
+        raise InputError('Reading bags needs an extra. In rgbdet\'s folder: pip install ".[ros]"') from error
+    is_ros1 = not path.is_dir() and path.suffix.lower() in (".bag", ".active")
+    with _reading():
+        reader = (rosbag1.Reader if is_ros1 else rosbag2.Reader)(path)
+        reader.open()
+    try:
+        yield BagFile(reader, is_ros1)
+    finally:
+        reader.close()
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """rosbags passes on whatever its decompressors and SQLite raise."""
+    try:
+        yield
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        detail = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"The bag is cut short or damaged ({detail}). Copy it again, or repair it with `rosbag reindex`, "
+            "`ros2 bag reindex` or `mcap recover`."
+        ) from error

@@ -1,0 +1,172 @@
+"""ROS 1 and ROS 2 bags as recordings. One pass indexes their times and poses; images are fetched later."""
+
+import logging
+from array import array
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rgbdet.errors import InputError
+from rgbdet.geometry.camera import Camera
+from rgbdet.geometry.trajectory import nearest_in_time, poses_from_rows
+from rgbdet.io.recordings.bag_file import BagFile, Message, open_bag_file
+from rgbdet.io.recordings.bag_topics import camera_beside, choose_images, is_registered, viewer_stream
+from rgbdet.io.recordings.footage import UNPAIRED, Decoder, Footage, Images, Topics, no_poses, with_units
+from rgbdet.io.recordings.ros_messages import color_of, depth_of, row_of, stamp_of
+from rgbdet.io.recordings.tf_tree import TfTree, frame_name
+from rgbdet.progress import track
+
+log = logging.getLogger(__name__)
+
+_WORTH_A_SEEK = 2 * 10**9
+"""Nanoseconds of recording."""
+_RECENT_MESSAGES = 8
+
+
+class _Stream(NamedTuple):
+    """The times of one topic's images."""
+
+    topic: str
+    recorded: "array[int]"
+    taken: "array[float]"
+
+
+def open_bag(path: Path, given: Camera | None, wanted: Topics) -> Footage:
+    with open_bag_file(path) as bag:
+        firsts = choose_images(bag, wanted)
+        topics, frames = list(firsts), [frame_name(first.header.frame_id) for first in firsts.values()]
+        tree = TfTree(frames)
+        streams, fault = _index(bag, topics, tree)
+        times = np.array(streams[0].taken)
+        camera, has_photos = _rig(bag, topics, frames, tree, times, given)
+    streams = streams[: 1 + has_photos]
+    partners = nearest_in_time(np.array(streams[1].taken if has_photos else ()), times)
+    world = tree.world_of(frames[0], wanted.world_frame)
+    if world is None:
+        poses, reason = (
+            no_poses(len(times)),
+            f"/tf does not link {frames[0] or 'the camera'} to a world frame",
+        )
+    else:
+        poses, reason = tree.poses(world, frames[0], times), f"/tf has none in {world} near its time"
+    log.info(
+        "Depth from %s, photos from %s, poses in %s.",
+        topics[0],
+        topics[1] if has_photos else "no topic",
+        world or "no frame",
+    )
+
+    def decode(messages: list[Any]) -> Images:
+        depth, photo = depth_of(messages[0]), color_of(messages[1]) if messages[1:] else None
+        return Images(depth, photo, camera, notes=(UNPAIRED,) * (has_photos and photo is None))
+
+    def decoders(indices: Sequence[int], _photos: bool) -> Iterator[Decoder]:
+        with open_bag_file(path) as bag:
+            cursor = _Cursor(bag, [stream.topic for stream in streams])
+            for index in indices:
+                places = [index, int(partners[index])] if partners[index] >= 0 else [index]
+                yield partial(decode, cursor.fetch(list(zip(streams, places, strict=False))))
+
+    names = [f"{index:06}" for index in range(len(times))]
+    return Footage(bag.kind, names, decoders, poses, lambda _: reason, times, fault=fault)
+
+
+def _index(bag: BagFile, topics: list[str], tree: TfTree) -> tuple[list[_Stream], str | None]:
+    streams = {topic: _Stream(topic, array("q"), array("d")) for topic in topics}
+    links = [topic for topic, kind in bag.topics.items() if kind.lower() == "tfmessage"]
+    # Several robots in one bag each have a tree in their own namespace, with the same names in it.
+    own = [link for link in links if topics[0].lstrip("/").startswith(link.lstrip("/").rpartition("tf")[0])]
+    read, fault = [*topics, *(own or links)], None
+    try:
+        for message in track(bag.messages(read), "Indexing", bag.count(read)):
+            if stream := streams.get(message.topic):
+                stream.recorded.append(message.recorded)
+                stream.taken.append(_taken(message))
+            else:
+                tree.add(message.content, static=message.topic.endswith("static"))
+    except InputError as error:
+        if not streams[topics[0]].taken:
+            raise
+        fault = str(error)
+    return list(streams.values()), fault
+
+
+def _taken(message: Message) -> float:
+    """Some publishers leave the header's time at zero."""
+    return stamp_of(message.content) or message.recorded * 1e-9
+
+
+def _rig(
+    bag: BagFile, topics: list[str], frames: list[str], tree: TfTree, times: np.ndarray, given: Camera | None
+) -> tuple[Camera, bool]:
+    """The depth camera, with the colour camera if that differs, and whether the photos can be placed."""
+    viewer = [stream for topic in topics if (stream := viewer_stream(topic))]
+    is_one_view = not viewer and (len(set(frames)) == 1 or is_registered(topics[0]))
+    second = camera_beside(bag, topics[1]) if topics[1:] and not (given and is_one_view) else None
+    camera = given or camera_beside(bag, topics[0]) or (second if is_one_view else None)
+    if camera is None:
+        raise InputError(f"It has no camera_info beside {topics[0]}. Give --camera FILE or fx,fy,cx,cy.")
+    unit = bag.first(f"{viewer[0].rpartition('/')[0]}/option/Depth_Units/value") if viewer else None
+    camera = with_units(camera, float(f"{1 / unit.data:.6g}") if unit and unit.data > 0 else 1000)
+    if not topics[1:] or camera.color_camera is not None:
+        return camera, len(topics) > 1
+    if is_one_view:
+        is_same = second is None or replace(camera, depth_units_per_metre=None) == second
+        return camera if is_same else replace(camera, color_camera=second, color_from_depth=np.eye(4)), True
+
+    color_from_depth = no_poses(1)
+    if len(viewer) == 2:
+        # Each stream has the transform to it from a reference that they share.
+        links = [bag.first(f"{stream}/tf/0") for stream in viewer]
+        if all(links):
+            to_depth, to_color = poses_from_rows(np.array([row_of(link) for link in links]))
+            color_from_depth[0] = to_color @ np.linalg.inv(to_depth)
+    elif tree.are_linked(*frames):
+        color_from_depth = tree.poses(frames[1], frames[0], times[:: 1 + len(times) // 10])
+    known = color_from_depth[np.isfinite(color_from_depth).all(axis=(1, 2))]
+    if second is None or not len(known):
+        log.warning(
+            "The photos on %s are left out: they are another camera's than the depth, and the bag lacks "
+            "its %s. Record that too, or depth that is aligned to colour.",
+            topics[1],
+            "camera_info" if second is None else "transform",
+        )
+        return camera, False
+    return replace(camera, color_camera=second, color_from_depth=known[0]), True
+
+
+class _Cursor:
+    """Fetches images by reading on, and seeks only when that would be long or they lie behind."""
+
+    def __init__(self, bag: BagFile, topics: list[str]) -> None:
+        self._bag, self._topics = bag, topics
+        self._ahead: Iterator[Message] = iter(())
+        self._recent: deque[Message] = deque(maxlen=_RECENT_MESSAGES)
+
+    def fetch(self, places: list[tuple[_Stream, int]]) -> list[Any]:
+        keys = [(stream.recorded[index], stream.topic, stream.taken[index]) for stream, index in places]
+        found = {key: self._find(key) for key in sorted(keys)}
+        return [found[key] for key in keys]
+
+    def _find(self, key: tuple[int, str, float]) -> Any:
+        def fits(message: Message) -> bool:
+            return (message.recorded, message.topic, _taken(message)) == key
+
+        if found := next(filter(fits, self._recent), None):
+            return found.content
+        is_near = bool(self._recent) and 0 <= key[0] - self._recent[-1].recorded < _WORTH_A_SEEK
+        for seek in (False, True) if is_near else (True,):
+            if seek:
+                self._ahead = self._bag.messages(self._topics, start=key[0])
+            for message in self._ahead:
+                self._recent.append(message)
+                if fits(message):
+                    return message.content
+                if message.recorded > key[0] + _WORTH_A_SEEK:
+                    break
+        raise InputError("The bag changed while it was being read. Run this again when recording has ended.")

@@ -1,0 +1,175 @@
+"""The recordings of two iPhone apps, Stray Scanner and Record3D. Their world is ARKit's, which has y up."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from rgbdet.errors import InputError
+from rgbdet.geometry.calibration import as_camera
+from rgbdet.geometry.camera import Camera
+from rgbdet.geometry.trajectory import poses_from_rows
+from rgbdet.io.archives import Location, members
+from rgbdet.io.camera_fields import as_iphone_camera
+from rgbdet.io.cameras import read_camera
+from rgbdet.io.color import read_photo
+from rgbdet.io.depth import read_depth
+from rgbdet.io.images import open_image
+from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.recordings.footage import Decoder, Footage, Images, with_units
+
+_UP = np.array([0.0, 1, 0])
+_ARKIT_FROM_OPTICAL = np.diag([1.0, -1, -1, 1])
+_ODOMETRY = ("timestamp", "x", "y", "z", "qx", "qy", "qz", "qw", "fx", "fy", "cx", "cy")
+
+
+def open_stray_scanner(folder: Path, given: Camera | None) -> Footage:
+    depths = sorted(
+        (int(file.stem), file) for file in (folder / "depth").glob("*.png") if file.stem.isdigit()
+    )
+    if not depths:
+        raise InputError("Its depth folder holds no PNG. Record with depth, on a device that has LiDAR.")
+    table = _read_odometry(folder / "odometry.csv", [number for number, _ in depths])
+    video, size = folder / "rgb.mp4", (0, 0)
+    if video.exists():
+        with _open_video(video) as capture:
+            size = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+
+    def decode(index: int, photo: np.ndarray | None, notes: tuple[str, ...] = ()) -> Images:
+        file, intrinsics = depths[index][1], table[index, 8:]
+        depth = read_depth(file)
+        if (confidence := folder / "confidence" / file.name).exists():
+            with blaming(confidence), open_image(confidence) as image:
+                depth = _confident(depth, np.asarray(image))
+        has_own = np.isfinite(intrinsics).all()
+        camera = given or (as_camera(intrinsics) if has_own else read_camera(folder / "camera_matrix.csv"))
+        camera = as_iphone_camera(camera)
+        if not camera.width and abs(2 * camera.cx - size[0]) < 0.2 * size[0]:
+            camera = replace(camera, width=size[0], height=size[1])
+        photo = None if photo is None else cv2.cvtColor(photo, cv2.COLOR_BGR2RGB)
+        return Images(depth, photo, with_units(camera, 1000), notes=notes)
+
+    def decoders(indices: Sequence[int], photos: bool) -> Iterator[Decoder]:
+        if not (photos and video.exists()):
+            yield from (partial(decode, index, None) for index in indices)
+            return
+        with _open_video(video) as capture:
+            position = -1
+            for index in indices:
+                # Seeking is not exact in a video whose rate varies, so every frame is stepped through.
+                while position < depths[index][0] and capture.grab():
+                    position += 1
+                photo = capture.retrieve()[1] if position == depths[index][0] else None
+                yield partial(decode, index, photo, ("rgb.mp4 ends before this frame.",) * (photo is None))
+
+    return Footage(
+        "Stray Scanner",
+        [file.stem for _, file in depths],
+        decoders,
+        poses_from_rows(table[:, 1:8]),
+        lambda _: "odometry.csv has no numbers for it",
+        table[:, 0],
+        _UP,
+        [folder / "depth", folder / "confidence"],
+    )
+
+
+def open_record3d(path: Path, given: Camera | None) -> Footage:
+    """An .r3d file, or the folder that unzipping it gives."""
+    try:
+        import lzfse
+    except ImportError as error:
+        raise InputError(
+            'Reading Record3D needs an extra. In rgbdet\'s folder: pip install ".[record3d]"'
+        ) from error
+    root = Location(path) if path.is_dir() else Location(path, "")
+    names = [f"rgbd/{file.name}" for file in (path / "rgbd").iterdir()] if path.is_dir() else members(path)
+    numbers = sorted(int(found[1]) for name in names if (found := re.fullmatch(r"rgbd/(\d+)\.depth", name)))
+    with decoding("a Record3D recording"):
+        metadata = json.loads((root / "metadata").open().getvalue())
+        size = int(metadata["w"]), int(metadata["h"])
+        depth_size = (int(metadata["dw"]), int(metadata["dh"])) if "dw" in metadata else None
+        common = given or replace(as_camera(metadata["K"]), width=size[0], height=size[1])
+        rows = _per_frame(metadata.get("poses"), numbers, 7)
+        intrinsics = _per_frame(metadata.get("perFrameIntrinsicCoeffs"), numbers, 4)
+        times = _per_frame(metadata.get("frameTimestamps"), numbers, 1)[:, 0]
+        if np.isnan(times).all() and metadata.get("fps"):
+            times = np.array(numbers) / float(metadata["fps"])
+
+    def unpack(file: Location, dtype: str) -> np.ndarray:
+        with blaming(str(file)), decoding("LZFSE-compressed depth"):
+            values = np.frombuffer(lzfse.decompress(file.open().getvalue()), dtype)
+            # Older versions do not state the depth's size, but it has the photo's shape.
+            width = depth_size[0] if depth_size else round((len(values) * size[0] / size[1]) ** 0.5)
+            return values.reshape(depth_size[1] if depth_size else -1, width)
+
+    def decode(index: int) -> Images:
+        file, confidence, photo = (root / f"rgbd/{numbers[index]}.{end}" for end in ("depth", "conf", "jpg"))
+        depth = unpack(file, "<f4")
+        if confidence.is_file():
+            depth = _confident(depth, unpack(confidence, "u1"))
+        has_own = given is None and np.isfinite(intrinsics[index]).all()
+        camera = Camera(*size, *intrinsics[index].tolist()) if has_own else common
+        return Images(depth, read_photo(photo.open())[0] if photo.is_file() else None, camera)
+
+    # The front camera does not track, and its recordings repeat one pose, which says nothing of gravity.
+    if len(rows) and (rows == (0, 0, 0, 1, 0, 0, 0)).all():
+        rows[:] = np.nan
+    return Footage(
+        "Record3D",
+        list(map(str, numbers)),
+        lambda indices, _: (partial(decode, index) for index in indices),
+        poses_from_rows(np.roll(rows, 3, axis=1)) @ _ARKIT_FROM_OPTICAL,
+        lambda _: "its metadata has none",
+        times,
+        _UP,
+        [path / "rgbd"] if path.is_dir() else [],
+    )
+
+
+def _confident(depth: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    """Without the readings of ARKit's lowest confidence, which it made up from their surroundings."""
+    if confidence.shape != depth.shape:
+        raise InputError("The confidence and the depth differ in size. Export the recording again.")
+    return np.where(confidence > 0, depth, 0)
+
+
+def _per_frame(values: Any, numbers: list[int], width: int) -> np.ndarray:
+    """The rows for these frames, with NaN past the list's end."""
+    rows = np.array([*(values or ())], dtype=np.float64).reshape(-1, width)
+    return np.r_[rows, np.full((1, width), np.nan)][np.minimum(np.array(numbers, dtype=int), len(rows))]
+
+
+def _read_odometry(file: Path, numbers: list[int]) -> np.ndarray:
+    """The columns `_ODOMETRY` for these frames, with NaN for what is not there."""
+    table = np.full((len(numbers), len(_ODOMETRY)), np.nan)
+    places = {number: index for index, number in enumerate(numbers)}
+    with blaming(file), decoding("Stray Scanner's odometry"), file.open(encoding="utf-8-sig") as lines:
+        for row in csv.DictReader(lines, skipinitialspace=True):
+            # The last line is cut short if the app was closed while recording.
+            if row["qw"] and (index := places.get(int(row["frame"]))) is not None:
+                table[index] = [float(row.get(name) or "nan") for name in _ODOMETRY]
+    return table
+
+
+@contextmanager
+def _open_video(file: Path) -> Iterator[cv2.VideoCapture]:
+    capture = cv2.VideoCapture(str(file.resolve()), cv2.CAP_FFMPEG)
+    try:
+        if not capture.isOpened():
+            raise InputError(
+                f"{file}: It is cut short or not a video. Copy it again, or remove it to use the depth alone."
+            )
+        # Depth is stored as the sensor lies, whichever way the phone was held.
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)
+        yield capture
+    finally:
+        capture.release()

@@ -1,0 +1,90 @@
+"""Frames, their boxes and a room's objects over time, in Rerun. Everything is shown with z up."""
+
+from pathlib import Path
+
+import numpy as np
+import rerun as rr
+
+from rgbdet.errors import InputError
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.camera import Camera
+from rgbdet.geometry.merging import Objects, in_world
+from rgbdet.geometry.world import World
+from rgbdet.viz.palette import class_colors
+
+
+class RerunView:
+    """Writes to an .rrd file, or without one starts the viewer."""
+
+    def __init__(self, name: str, world: World | None, file: Path | None = None) -> None:
+        self._stream = rr.RecordingStream("rgbdet")
+        self._upright_from_world = np.eye(3) if world is None else world.upright_from_world
+        self._start: float | None = None
+        try:
+            self._stream.spawn() if file is None else self._stream.save(file)
+        except (RuntimeError, OSError) as error:
+            raise InputError(
+                f"Rerun cannot start ({error}). Give --rerun a file that can be written."
+            ) from error
+        self._stream.send_recording_name(name.encode(errors="replace").decode())
+        self._stream.log("room", rr.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
+
+    def set_time(self, index: int, timestamp: float | None) -> None:
+        self._stream.set_time("frame", sequence=index)
+        if timestamp is not None:
+            self._start = timestamp if self._start is None else self._start
+            self._stream.set_time("time", duration=timestamp - self._start)
+
+    def show_photo(self, photo: np.ndarray | None) -> None:
+        if photo is not None:
+            self._stream.log("photo", rr.Image(photo).compress(jpeg_quality=80))
+
+    def show_frame(
+        self,
+        points: np.ndarray,
+        colors: np.ndarray,
+        boxes: Boxes,
+        camera: Camera | None,
+        pose: np.ndarray | None,
+    ) -> None:
+        """Points in the camera's frame, and boxes in the frame's upright one."""
+        rotation, position = boxes.upright_from_camera, np.zeros(3)
+        if pose is not None:
+            rotation, position = (
+                self._upright_from_world @ pose[:3, :3],
+                self._upright_from_world @ pose[:3, 3],
+            )
+            boxes = in_world(boxes, pose, self._upright_from_world)
+        self._stream.log("room/frame/points", rr.Points3D(points @ rotation.T + position, colors=colors))
+        self._stream.log("room/frame/boxes", _outlines(boxes, boxes.labels, 0.004, labelled=pose is None))
+        if camera is not None and camera.width:
+            lens = rr.Pinhole(
+                image_from_camera=camera.matrix, resolution=camera.size, image_plane_distance=0.3
+            )
+            self._stream.log("room/frame/camera", rr.Transform3D(translation=position, mat3x3=rotation), lens)
+
+    def show_objects(self, objects: Objects) -> None:
+        names = [
+            f"#{number} {label}" for number, label in zip(objects.ids, objects.boxes.labels, strict=True)
+        ]
+        self._stream.log("room/objects", _outlines(objects.boxes, names, 0.012, labelled=True))
+
+    def show_cloud(self, points: np.ndarray, colors: np.ndarray, path: np.ndarray) -> None:
+        self._stream.log("room/cloud", rr.Points3D(points, colors=colors))
+        self._stream.log("room/path", rr.LineStrips3D([path], colors=(255, 255, 255)))
+
+    def close(self) -> None:
+        self._stream.disconnect()
+
+
+def _outlines(boxes: Boxes, names: list[str], radius: float, *, labelled: bool) -> rr.Boxes3D:
+    palette, halves = class_colors([boxes.classes]), boxes.yaws / 2
+    return rr.Boxes3D(
+        centers=boxes.centers,
+        sizes=boxes.sizes,
+        quaternions=np.c_[np.zeros((len(boxes), 2)), np.sin(halves), np.cos(halves)],
+        colors=np.array([palette[label] for label in boxes.labels], np.uint8).reshape(-1, 3),
+        radii=radius,
+        labels=[f"{name} {score:.2f}" for name, score in zip(names, boxes.scores, strict=True)],
+        show_labels=labelled,
+    )

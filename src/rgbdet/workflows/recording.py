@@ -1,0 +1,180 @@
+"""The frames of anything that `detect` reads, one at a time."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rgbdet.errors import InputError
+from rgbdet.frame import Frame, Up
+from rgbdet.geometry.calibration import as_camera
+from rgbdet.geometry.floor import check_camera_height
+from rgbdet.geometry.gravity import stated_up
+from rgbdet.geometry.world import World, estimate_world
+from rgbdet.io.cameras import read_camera
+from rgbdet.io.reading import blaming
+from rgbdet.io.recordings import open_footage
+from rgbdet.io.recordings.footage import Decoder, Footage, Topics
+from rgbdet.workflows.detect import Source, check_frame_options, find_sources
+
+log = logging.getLogger(__name__)
+
+_SURVEYED_FRAMES = 24
+
+
+class Recording:
+    """Iterates over the `Frame`s of a recording, a folder or a file, holding only one at a time.
+
+    A frame that cannot be read is logged, added to `skipped` and passed over.
+
+    Args:
+        every: take one frame in this many.
+        up: for frames with poses, against gravity in the poses' world; otherwise as for `Frame`.
+        depth_topic, color_topic, world_frame: for a bag. By default they are found.
+
+    The other arguments are `Frame.read`'s.
+    """
+
+    world: World | None = None
+    """The up and the floor that the frames share, for `Room`. None without poses."""
+    fault: str | None = None
+    """Why the frames stop before the end of a damaged recording."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        every: int = 1,
+        camera: Any = None,
+        color: str | Path | None = None,
+        depth_unit: str | float | None = None,
+        up: Up = None,
+        rotate: int | None = None,
+        camera_height: float | None = None,
+        depth_topic: str | None = None,
+        color_topic: str | None = None,
+        world_frame: str | None = None,
+    ) -> None:
+        if every < 1:
+            raise InputError(f"--every {every} is not a number of frames. Give 1 or more.")
+        path = Path(path)
+        self.name, self.inputs = path.resolve().name, [path]
+        self.skipped: dict[str, str] = {}
+        self._options: dict[str, Any] = {"depth_unit": depth_unit, "rotate": rotate}
+        self._options |= {"up": up, "camera_height": camera_height}
+        check_frame_options(self._options)
+        if camera is not None:
+            camera = read_camera(camera) if isinstance(camera, str | Path) else as_camera(camera)
+        self._footage = footage = open_footage(path, camera, Topics(depth_topic, color_topic, world_frame))
+        if footage is None:
+            self._files = find_sources(path, color, camera, **self._options)
+            self._indices = range(0, len(self._files), every)
+            self.inputs += [file for source in self._files for file in source.images]
+            return
+        if color is not None:
+            raise InputError(f"--color is one photo, but {path} is a recording. Leave it out.")
+        if not footage.names:
+            raise InputError(f"{path}: It has no depth images. Record it again, with depth.")
+        check_camera_height(camera_height, is_cloud=False)
+        self._indices = range(0, len(footage.names), every)
+        self._has_pose = np.isfinite(footage.poses).all(axis=(1, 2))
+        # No result can be mistaken for a bag's frames, so they may lie beside it.
+        self.inputs = [path, *footage.folders] if path.is_dir() else []
+        if footage.fault is not None:
+            self.fault = f"{path}: Only its first {len(footage.names)} frames can be read. {footage.fault}"
+            log.warning("%s", self.fault)
+        with blaming(path):
+            self.world = self._find_world(footage)
+
+    def __len__(self) -> int:
+        """With those that will be skipped."""
+        return len(self._indices)
+
+    def __iter__(self) -> Iterator[Frame]:
+        for source in self.sources():
+            try:
+                frame = source.read()
+            except (InputError, OSError) as error:
+                if len(self) == 1:
+                    raise
+                self.skipped[source.name] = str(error)
+                log.warning("Skipped %s: %s", source.name, error)
+            else:
+                yield frame
+
+    def sources(self, positions: Sequence[int] | None = None) -> Iterator[Source]:
+        """The frames, or those at these rising positions, for other threads to read."""
+        indices = self._indices if positions is None else [self._indices[each] for each in positions]
+        if (footage := self._footage) is None:
+            yield from (self._files[index] for index in indices)
+            return
+        for index, decode in zip(indices, footage.decoders(indices, True), strict=True):
+            yield Source(footage.names[index], partial(self._frame, footage, index, decode))
+
+    def _frame(self, footage: Footage, index: int, decode: Decoder) -> Frame:
+        images = decode()
+        time = np.nan if footage.timestamps is None else float(footage.timestamps[index])
+        rotate = images.rotate if self._options["rotate"] is None else self._options["rotate"]
+        frame = Frame(
+            images.depth,
+            images.color,
+            images.camera,
+            pose=footage.poses[index] if self._has_pose[index] else None,
+            timestamp=time if np.isfinite(time) else None,
+            world=self.world,
+            name=footage.names[index],
+            **(self._options | {"rotate": rotate}),
+        )
+        notes = images.notes
+        if self.world is not None and frame.pose is None:
+            notes += (f"It has no pose, so it is left out of the room: {footage.why_no_pose(index)}.",)
+        if notes:
+            frame.notes = (*notes, *frame.notes)
+        return frame
+
+    def _find_world(self, footage: Footage) -> World | None:
+        """From frames all along the recording, whichever are taken, so that `every` does not move it."""
+        posed, count = np.flatnonzero(self._has_pose), len(footage.names)
+        if not len(posed):
+            # What is wrong with every frame is better said once.
+            next(self._sample(footage, np.arange(count)))
+            log.warning("There are no poses, so frames are not merged: %s.", footage.why_no_pose(0))
+            return None
+        if len(posed) < count:
+            first = int(self._has_pose.argmin())
+            log.warning(
+                "%d of %d frames have no pose, and are left out of the room. The first is %s: %s.",
+                *(count - len(posed), count, footage.names[first], footage.why_no_pose(first)),
+            )
+        given, height = self._options["up"], self._options["camera_height"]
+        up, source = (footage.up, "format") if given is None else (stated_up(given), "option")
+        self._options["up"] = "auto" if given is not None and up is None else None
+        surveys = [frame.survey() for frame in self._sample(footage, posed)]
+        world = estimate_world(surveys, up[2] if up is not None and up.ndim == 2 else up, source)
+        if world is None:
+            log.warning(
+                "The poses contradict the surfaces in view, so frames are not merged. A pose must take the "
+                "camera's optical frame to the world, in metres. If these do, give the world's up with "
+                "--up x,y,z."
+            )
+            return None
+        self._options["up"] = None
+        if height is not None:
+            return replace(world, floor=float(np.median(footage.poses[posed, :3, 3] @ world.up)) - height)
+        return world
+
+    def _sample(self, footage: Footage, among: np.ndarray) -> Iterator[Frame]:
+        """A few frames, evenly spread. If none can be read, it raises the reason."""
+        places = np.linspace(0, len(among) - 1, _SURVEYED_FRAMES).round().astype(int)
+        indices, faults = np.unique(among[places]).tolist(), []
+        for index, decode in zip(indices, footage.decoders(indices, False), strict=True):
+            try:
+                yield self._frame(footage, index, decode)
+            except (InputError, OSError) as error:
+                faults.append(str(error))
+        if len(faults) == len(indices):
+            raise InputError(faults[0])
