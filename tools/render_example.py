@@ -256,13 +256,14 @@ def build_room(libraries: Path) -> Room:
     return Room(scene, boxes)
 
 
-def render_color(room: Room, pose: Pose, samples: int) -> np.ndarray:
+def render_color(room: Room, pose: Pose, samples: int, shrink: int = 1) -> np.ndarray:
+    width, height = WIDTH // shrink, HEIGHT // shrink
     _, down, forward = (pose.room_from_upright @ pose.upright_from_camera).T
     sensor = {
         "type": "perspective",
         "fov": np.degrees(2 * np.arctan(WIDTH / 2 / FOCAL_LENGTH)),
         "to_world": mi.ScalarTransform4f().look_at(pose.position, pose.position + forward, -down),
-        "film": {"type": "hdrfilm", "width": WIDTH, "height": HEIGHT, "rfilter": {"type": "box"}},
+        "film": {"type": "hdrfilm", "width": width, "height": height, "rfilter": {"type": "box"}},
     }
     # The denoiser keeps the detail that it sees in the albedo and the normals.
     integrator = {"type": "aov", "aovs": "a:albedo,n:sh_normal", "light": {"type": "path", "max_depth": 6}}
@@ -274,14 +275,15 @@ def render_color(room: Room, pose: Pose, samples: int) -> np.ndarray:
     return (255 * np.tanh(1.6 * light.clip(0)) ** (1 / 2.2)).round().astype(np.uint8)
 
 
-def render_depth(room: Room, pose: Pose) -> np.ndarray:
+def render_depth(room: Room, pose: Pose, shrink: int = 1) -> np.ndarray:
     """Millimetres along the optical axis, from one ray a pixel so that edges stay sharp."""
-    rows, columns = np.mgrid[:HEIGHT, :WIDTH].reshape(2, -1)
+    shape = HEIGHT // shrink, WIDTH // shrink
+    rows, columns = (np.indices(shape).reshape(2, -1) + 0.5) * shrink - 0.5
     rays = np.c_[(columns - CX) / FOCAL_LENGTH, (rows - CY) / FOCAL_LENGTH, np.ones(len(rows))]
     rays = rays @ (pose.room_from_upright @ pose.upright_from_camera).T
     origin = mi.Point3f(pose.position)
     metres = [room.scene.ray_intersect_preliminary(mi.Ray3f(origin, ray)).t for ray in rays.tolist()]
-    return (1000 * np.nan_to_num(metres, posinf=0)).round().astype(np.uint16).reshape(HEIGHT, WIDTH)
+    return (1000 * np.nan_to_num(metres, posinf=0)).round().astype(np.uint16).reshape(shape)
 
 
 def true_boxes(room: Room, pose: Pose) -> list[dict]:
