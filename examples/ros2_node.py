@@ -1,0 +1,74 @@
+"""A ROS 2 node (Humble or later) that publishes a room's objects. Not run on hardware, or under ROS.
+
+    python examples/ros2_node.py --ros-args -p world_frame:=map \\
+        -r depth:=/camera/camera/aligned_depth_to_color/image_raw \\
+        -r color:=/camera/camera/color/image_raw -r camera_info:=/camera/camera/color/camera_info
+
+Depth must be aligned to colour, and the world frame must have z up. The topic `objects` is a
+vision_msgs/Detection3DArray in that frame, in which an object keeps its id.
+"""
+
+import numpy as np
+import rclpy
+from message_filters import ApproximateTimeSynchronizer, Subscriber
+from rclpy.duration import Duration
+from rclpy.node import Node
+from rclpy.qos import qos_profile_sensor_data
+from rclpy.time import Time
+from sensor_msgs.msg import CameraInfo, Image
+from tf2_ros import Buffer, TransformException, TransformListener
+from vision_msgs.msg import Detection3D, Detection3DArray, ObjectHypothesisWithPose
+
+from rgbdet import Detector, Frame, InputError, Room
+from rgbdet.geometry.trajectory import poses_from_rows
+from rgbdet.io.recordings.ros_messages import camera_of, color_of, depth_of, row_of
+
+
+class RoomNode(Node):
+    def __init__(self) -> None:
+        super().__init__("rgbdet")
+        self.world_frame = self.declare_parameter("world_frame", "map").value
+        self.detector, self.room = Detector.load(), Room(up=(0, 0, 1))
+        self.publisher = self.create_publisher(Detection3DArray, "objects", 1)
+        self.transforms = Buffer()
+        # On a node and a thread of its own, it keeps up while a frame is being detected.
+        self.listener = TransformListener(self.transforms, Node("rgbdet_tf"), spin_thread=True)
+        topics = {"depth": Image, "color": Image, "camera_info": CameraInfo}
+        inputs = [
+            Subscriber(self, kind, name, qos_profile=qos_profile_sensor_data) for name, kind in topics.items()
+        ]
+        self.synchronizer = ApproximateTimeSynchronizer(inputs, queue_size=5, slop=0.02)
+        self.synchronizer.registerCallback(self.detect)
+
+    def detect(self, depth: Image, color: Image, info: CameraInfo) -> None:
+        try:
+            taken, patience = Time.from_msg(depth.header.stamp), Duration(seconds=0.2)
+            link = self.transforms.lookup_transform(self.world_frame, depth.header.frame_id, taken, patience)
+            (pose,) = poses_from_rows(np.array([row_of(link.transform)]))
+            frame = Frame(depth_of(depth), color_of(color), camera_of(info), pose=pose, world=self.room.world)
+        except (TransformException, InputError) as error:
+            self.get_logger().warning(str(error), throttle_duration_sec=5)
+            return
+        self.room.add(frame, self.detector(frame))
+
+        message, objects = Detection3DArray(), self.room.objects()
+        message.header.stamp, message.header.frame_id = depth.header.stamp, self.world_frame
+        for number, box in zip(objects.ids, objects.boxes, strict=True):
+            result = ObjectHypothesisWithPose()
+            result.hypothesis.class_id, result.hypothesis.score = box.label, box.score
+            detection = Detection3D(header=message.header, id=str(number), results=[result])
+            center, size = detection.bbox.center, detection.bbox.size
+            center.position.x, center.position.y, center.position.z = box.center
+            center.orientation.z, center.orientation.w = (
+                float(np.sin(box.yaw / 2)),
+                float(np.cos(box.yaw / 2)),
+            )
+            size.x, size.y, size.z = box.size
+            result.pose.pose = center
+            message.detections.append(detection)
+        self.publisher.publish(message)
+
+
+if __name__ == "__main__":
+    rclpy.init()
+    rclpy.spin(RoomNode())
