@@ -8,17 +8,15 @@ Without models it times the bundled one and every other recipe with untrained we
 import sys
 from dataclasses import replace
 from itertools import cycle
-from unittest.mock import patch
 
 import numpy as np
 import torch
-from timing import median_seconds, yardstick_seconds
+from timing import median_seconds, plain_ops, yardstick_seconds
 
 from rgbdet import Detector, Frame
 from rgbdet.cluster import choose_device
 from rgbdet.data.datasets import open_dataset
 from rgbdet.models.build import build_model
-from rgbdet.ops.dispatch import Op
 from rgbdet.training.recipe import load_recipe
 
 RECIPES = ("votenet", "demf-votenet")
@@ -55,7 +53,7 @@ def main(root: str, *models: str) -> None:
 
         repeats = 20 if median_seconds(detect, 1) < 1 else 5
         yardstick, seconds = yardstick_seconds(), median_seconds(detect, repeats)
-        with patch.object(Op, "__call__", lambda op, *args, **options: op.definition(*args, **options)):
+        with plain_ops():
             plain = median_seconds(detect, 2)
         print(f"{detector.name[-40:]:40} {seconds:8.3f} {seconds / yardstick:11.1f} {plain:13.2f}")
 

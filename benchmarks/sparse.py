@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from timing import median_seconds, yardstick_seconds
+from timing import median_seconds, plain_ops, yardstick_seconds
 
 from rgbdet import Detector
 from rgbdet.data.datasets import open_dataset
@@ -69,7 +69,7 @@ def compare_layers(model: System, batch: Batch, repeats: int) -> None:
             layer.register_forward_pre_hook(lambda layer, given: calls.append((layer, given[0])))
     model(batch)
     totals = np.zeros(2)
-    print(f"\n{'voxels':>8}{'in':>5}{'out':>5}{'rgbdet ms':>11}{'peer ms':>9}{'difference':>12}")
+    print(f"\n{'voxels':>8}{'in':>5}{'out':>5}{'rgbdet ms':>11}{'peer ms':>9}{'error':>8}{'peer':>8}")
     for layer, (voxels, features) in list(calls):
         x, widths = Sparse(voxels, features.to(dtype)), layer.to(dtype).kernel.shape[1:]
         cells = (voxels.cells - voxels.cells.amin(0)).flip(1) // voxels.stride
@@ -77,11 +77,14 @@ def compare_layers(model: System, batch: Batch, repeats: int) -> None:
         theirs = peer.SubMConv3d(*widths, 3, padding=1, bias=False, indice_key="kept").to(x.features).eval()
         theirs.weight.copy_(layer.kernel.unflatten(0, (3, 3, 3)).movedim(-1, 0))
         result = theirs(peer.SparseConvTensor(x.features, indices, (cells.amax(0) + 1).tolist(), 1))
-        difference = (result.features - layer(x).features).float().norm() / result.features.float().norm()
+        with plain_ops():
+            defined = layer(x).features.float()
+        errors = [(each.features - defined).norm() / defined.norm() for each in (layer(x), result)]
         works = partial(layer, x), partial(theirs, result.replace_feature(x.features))
         times = [1000 * median_seconds(work, repeats) for work in works]
         totals += times
-        print(f"{len(voxels):8}{widths[0]:5}{widths[1]:5}{times[0]:11.2f}{times[1]:9.2f}{difference:12.0e}")
+        sizes = f"{len(voxels):8}{widths[0]:5}{widths[1]:5}"
+        print(f"{sizes}{times[0]:11.2f}{times[1]:9.2f}{errors[0]:8.0e}{errors[1]:8.0e}")
     print(f"{'all':>18}{totals[0]:11.1f}{totals[1]:9.1f}   {totals[1] / totals[0]:.2f} times as fast")
 
 

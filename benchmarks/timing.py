@@ -1,10 +1,13 @@
-"""What every benchmark uses: a median timer, and a yardstick of the machine's speed."""
+"""What every benchmark uses: a median timer, and two baselines."""
 
 from collections.abc import Callable
 from statistics import median
 from time import perf_counter
+from unittest.mock import patch
 
 import torch
+
+from rgbdet.ops.dispatch import Op
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 20) -> float:
@@ -17,6 +20,11 @@ def median_seconds(work: Callable[[], object], repeats: int = 20) -> float:
             torch.cuda.synchronize()
         times.append(perf_counter() - start)
     return median(times[1:])
+
+
+def plain_ops():
+    """A context in which every op is its plain PyTorch definition."""
+    return patch.object(Op, "__call__", lambda op, *args, **options: op.definition(*args, **options))
 
 
 def yardstick_seconds() -> float:
