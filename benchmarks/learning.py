@@ -44,8 +44,23 @@ NARROWED = {
     ],
     "demf-votenet": [*VOTING, "model.fusion.hidden=128"],
     "bundled": [*VOTING, "model.fusion.hidden=128", "model.image.width=32"],
+    "faster-rcnn": [
+        "model.image={backbone: resnet18.a1_in1k, width: 32}",
+        "model.rcnn={anchor_size: 4, proposals: 64, examples: 32, hidden: 128}",
+        "resources.device_batch=6",
+        "epochs=200",
+        "learning_rate=0.002",
+    ],
+    "tsff": VOTING,
+    "imvotenet": VOTING,
+    "imvotenet-improved": VOTING,
+    "imvotenet-detr": VOTING,
+    "imvotenet-demf": [*VOTING, "model.fusion.hidden=128"],
 }
-STARTS_FROM = {"demf-votenet": "deformable-detr"}
+STARTS_FROM = {
+    **dict.fromkeys(["demf-votenet", "imvotenet-detr", "imvotenet-demf"], "deformable-detr"),
+    **dict.fromkeys(["tsff", "imvotenet", "imvotenet-improved"], "faster-rcnn"),
+}
 
 
 def copy_a_few(root: Path, folder: Path) -> Path:

@@ -1,5 +1,7 @@
 import pickle
+from collections import defaultdict
 
+import numpy as np
 import pytest
 import torch
 
@@ -94,6 +96,28 @@ def test_an_mmengine_file_loads_without_its_objects_and_is_counter_clockwise(wri
     assert torch.equal(
         stored.tensors["heads.0.regressor.bias"], mmdetection3d_state()["bbox_head.conv_pred.conv_reg.bias"]
     )
+
+
+class ConfigDict(dict):
+    def __getstate__(self):
+        return dict(self)
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_kinds_of_dict_and_numpy_values_load_in_both_formats(tmp_path, is_zip):
+    coder = ConfigDict(mean_sizes=[[0.4, 0.3, 0.2], [1.0, 2.0, 3.0]])
+    meta = ConfigDict(
+        CLASSES=("crate", "lamp"),
+        config=ConfigDict(model=ConfigDict(bbox_coder=coder, rate=np.float32(1)), **{"not a name": 1}),
+        best=np.float64(0.5),
+        history=defaultdict(list, {np.int64(1): [np.arange(3)]}),
+    )
+    content = {"state_dict": mmdetection3d_state(), "meta": meta, "extra": MakesAFile(tmp_path / "marker")}
+    torch.save(content, tmp_path / "model.pth", _use_new_zipfile_serialization=is_zip)
+    model = read_model(tmp_path / "model.pth", yaw="ccw").build()
+    assert model.classes == ("crate", "lamp")
+    assert model.heads[0].coding.mean_sizes[1].tolist() == [1, 2, 3]
+    assert not (tmp_path / "marker").exists()
 
 
 def test_a_known_file_refuses_the_wrong_yaw(shared):

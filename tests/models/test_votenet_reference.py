@@ -8,31 +8,21 @@ import torch
 
 from rgbdet import ops
 from rgbdet.checkpoints.load import read_model
-from rgbdet.checkpoints.mmdetection.keys import reverse_yaw
 from rgbdet.geometry.batch import Batch
-from rgbdet.models.heads import yaw_bins
-from rgbdet.models.heads.targets import assign, vote_targets
+from tests.models.vote_reference import (
+    assert_same_detection,
+    assert_same_heads,
+    assert_same_losses,
+    assert_same_targets,
+    in_training,
+)
 from tests.reference import (
     assert_close,
-    assert_same_boxes,
     assert_same_gradient_norms,
-    counter_clockwise,
     import_stand_in,
     record,
     reference_batch,
 )
-
-LOSS_NAMES = {
-    "vote": "vote_loss",
-    "objectness": "objectness_loss",
-    "class": "semantic_loss",
-    "center": "center_loss",
-    "yaw_bin": "dir_class_loss",
-    "yaw_residual": "dir_res_loss",
-    "size_bin": "size_class_loss",
-    "size": "size_res_loss",
-    "iou": "iou_loss",
-}
 
 
 @pytest.fixture(scope="module")
@@ -44,44 +34,6 @@ def imported(request, shared, tmp_path_factory):
 
 def of_systems(*names):
     return pytest.mark.parametrize("imported", names, indirect=True)
-
-
-def assert_same_heads(model, outputs, values, prefix="", tolerance=2e-4, clockwise=True):
-    for index, predicted in enumerate(outputs.predictions):
-        head = f"{prefix}head{index if model.fusion else ''}"
-        code = predicted.code.movedim(-1, 0)
-        code = reverse_yaw(code, 3 if model.settings.head.coding == "size_bins" else 6) if clockwise else code
-        assert_close(torch.cat(predicted[:2], dim=-1), values[f"{head}.cls"], tolerance)
-        assert_close(code.movedim(0, -1), values[f"{head}.reg"], tolerance)
-
-
-def assert_same_detection(model, batch, values, yaw):
-    with torch.inference_mode():
-        outputs = model(batch)
-        found = model.decode(outputs, batch)
-    as_ours = counter_clockwise if yaw == "cw" else np.asarray
-    cloud = batch.points[..., :3]
-    assert torch.equal(
-        outputs.seeds.positions, ops.gather_rows(cloud, torch.tensor(values["seed.index"]).long())
-    )
-    assert_close(outputs.seeds.features[:, ::16], values["seed.features"])
-    assert_close(outputs.votes.positions, values["vote.xyz"])
-    proposals = ops.gather_rows(outputs.votes.positions, torch.tensor(values["proposal.index"]).long())
-    assert torch.equal(outputs.candidates.positions, proposals)
-    assert_same_heads(model, outputs, values, clockwise=yaw == "cw")
-    assert_same_boxes(found.boxes, as_ours(values[f"decoded.boxes_{yaw}"]))
-    assert_close(found.scores.sum(-1), values["decoded.objectness"])
-    assert (
-        np.abs(ops.count_points_in_boxes(cloud, found.boxes).numpy() - values["decoded.points_inside"]).max()
-        <= 2
-    )
-    for b, (boxes, scores, kept) in enumerate(zip(*found, strict=True)):
-        labels, rows = kept.T.nonzero().T
-        assert np.array_equal(rows.unique(), values[f"final.kept.{b}"])
-        assert np.array_equal(labels, values[f"final.labels.{b}"])
-        assert_close(scores[rows, labels], values[f"final.scores.{b}"])
-        assert_same_boxes(boxes[rows], as_ours(values[f"final.boxes_{yaw}.{b}"]))
-    return outputs
 
 
 @of_systems("votenet", "votenet_improved", "demf_votenet")
@@ -177,12 +129,9 @@ def test_image_stream_and_fusion(imported):
 @of_systems("votenet", "votenet_improved", "demf_votenet")
 def test_training_pass(imported, shared):
     name, model, batch, values = imported
-    # In float32, batch norm over so many rows is inexact enough to flip which votes are sampled.
-    model = copy.deepcopy(model).double().train()
+    model, batch = in_training(model, batch)
     for layer in model.fusion.layers if model.fusion else ():
         layer.eval()
-    truth = batch.truth._replace(boxes=batch.truth.boxes.double())
-    batch = batch._replace(points=batch.points.double(), projection=batch.projection.double(), truth=truth)
     outputs = model(batch)
     positions = outputs.candidates.positions
     assert_close(outputs.votes.positions, values["train.vote.xyz"], 1e-4)
@@ -192,28 +141,6 @@ def test_training_pass(imported, shared):
     )
     assert_same_heads(model, outputs, values, "train.", 1e-3)
 
-    centres, is_on_object = vote_targets(outputs.seeds.positions, truth)
-    assert np.array_equal(is_on_object, values["train.target.vote_mask"])
-    offsets = (centres - outputs.seeds.positions[:, :, None]) * is_on_object[..., None, None]
-    assert_close(offsets, values["train.target.vote"], 1e-4)
-    assigned = assign(positions, truth, must_be_inside=name != "votenet")
-    assert np.array_equal(assigned.is_positive, values["train.target.objectness"])
-    assert np.array_equal(
-        assigned.is_positive | assigned.is_negative, values["train.target.objectness_weight"] > 0
-    )
-    assert np.array_equal(assigned.labels, values["train.target.label"])
-    yaw_bin, residual = yaw_bins.encode(-assigned.boxes[..., 6])
-    assert np.array_equal(yaw_bin, values["train.target.dir_class"])
-    assert_close(residual, values["train.target.dir_res"], 1e-4)
-
-    terms = model.losses(outputs, batch)
-    expected = {
-        key.removeprefix("train.loss."): value
-        for key, value in values.items()
-        if key.startswith("train.loss.")
-    }
-    ours = {LOSS_NAMES[key]: term for key, term in terms.items()} | {"total": sum(terms.values())}
-    assert ours.keys() == expected.keys()
-    assert_close(torch.stack([ours[key] for key in expected]), np.array(list(expected.values())), 1e-4)
-    ours["total"].backward()
+    assert_same_targets(outputs, batch.truth, values, "train.", must_be_inside=name != "votenet")
+    assert_same_losses(model.losses(outputs, batch), values, "train.").backward()
     assert_same_gradient_norms(model, values, shared, name)

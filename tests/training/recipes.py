@@ -25,3 +25,15 @@ SPARSE = [
     "model.head.width=16",
 ]
 SPARSE_FUSED = [*SPARSE, "model.sparse={candidates: 48, fusion_width: 32}", "model.fusion.hidden=64"]
+
+RCNN = [
+    "model.image={backbone: test_resnet, stages: [1, 2, 3], width: 16, encoder_layers: 0}",
+    "model.inputs.image_limits=[96,64]",
+    "model.rcnn={anchor_size: 4, proposals: 24, examples: 16, hidden: 64}",
+]
+GUIDED = {
+    "tsff": [*NARROW, *RCNN],
+    "imvotenet": [*NARROW, *RCNN],
+    "imvotenet-demf": [*FUSED, *DETR],
+}
+"""With an untrained 2D detector."""

@@ -30,7 +30,6 @@ class Published:
     """The file, or else the page that links to it."""
     sha256: str = ""
     """The hash, or as much of its start as is published."""
-    is_supported: bool = True
 
     @property
     def is_direct(self) -> bool:
@@ -45,11 +44,9 @@ BUNDLED = Published(
 )
 
 
-def _openmmlab(
-    name: str, score: str, folder: str, config: str, stamp: str, sha256: str, supported: bool
-) -> Published:
+def _openmmlab(name: str, score: str, folder: str, config: str, stamp: str, sha256: str) -> Published:
     address = f"{_OPENMMLAB}/{folder}/{config}_sunrgbd-3d-10class/{config}_sunrgbd-3d-10class_{stamp}.pth"
-    return Published(name, score, f"Apache-2.0; {_RESEARCH}", address, sha256, supported)
+    return Published(name, score, f"Apache-2.0; {_RESEARCH}", address, sha256)
 
 
 PUBLISHED = {
@@ -62,7 +59,6 @@ PUBLISHED = {
             "votenet_16x8",
             "20210820_162823-bf11f014",
             "bf11f0144c0cc1af590089aa93807bc69478175896179a554ade1f0522c15265",
-            True,
         ),
         Published("demf-votenet", "65.5 / 46.1", f"MIT; {_RESEARCH}", "https://github.com/haoy945/DeMF"),
         Published("deformable-detr", "none given", f"MIT; {_RESEARCH}", "https://github.com/haoy945/DeMF"),
@@ -73,7 +69,6 @@ PUBLISHED = {
             "imvotenet_stage2_16x8",
             "20210819_192851-1bcd1b97",
             "1bcd1b97",
-            False,
         ),
         _openmmlab(
             "faster-rcnn",
@@ -82,9 +77,8 @@ PUBLISHED = {
             "imvotenet_faster_rcnn_r50_fpn_2x4",
             "20210819_225618-62eba6ce",
             "62eba6ce",
-            False,
         ),
-        _openmmlab("fcaf3d", "63.8 / 47.3", "fcaf3d", "fcaf3d_8x2", "20220805_165017", "", True),
+        _openmmlab("fcaf3d", "63.8 / 47.3", "fcaf3d", "fcaf3d_8x2", "20220805_165017", ""),
         Published(
             "demf-fcaf3d",
             "67.5 / 51.1",
@@ -122,10 +116,6 @@ def fetch(model: Published) -> Path:
 
     from rgbdet.io.atomic import atomic_path
 
-    if not model.is_supported:
-        raise InputError(
-            f"This version of rgbdet cannot run {model.name}. `rgbdet models` marks those that it can."
-        )
     if not model.is_direct:
         raise InputError(
             f"{model.name} has no direct address. Download it from the link at {model.address}, "

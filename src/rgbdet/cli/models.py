@@ -17,5 +17,5 @@ def models(as_json: JsonOption = False) -> None:
     print("Published checkpoints. Scores are their publishers' mAP@0.25 / mAP@0.5 on all of SUN RGB-D.")
     for model in PUBLISHED.values():
         use = "downloaded when named" if model.is_direct else "download it from the link on its page"
-        print(f"\n{model.name} ({use if model.is_supported else 'this version cannot run it'})")
+        print(f"\n{model.name} ({use})")
         print(f"  score  {model.score}\n  terms  {model.terms}\n  from   {model.address}")

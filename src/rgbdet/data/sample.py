@@ -26,6 +26,8 @@ class Sample:
     """In pixels of `image`."""
     colors: np.ndarray | None = None
     """(N, 3) RGB bytes of `points`."""
+    photo_size: tuple[int, int] | None = None
+    """Width and height before `image` was first changed."""
 
     @classmethod
     def draw(
@@ -65,7 +67,11 @@ class Sample:
         corners = self.boxes_2d.reshape(-1, 2, 2) * np.diag(new_from_old)[:2] + new_from_old[:2, 2]
         corners = np.sort(corners, axis=1).clip(-0.5, np.array(image.shape[1::-1]) - 0.5)
         return replace(
-            self, image=image, projection=new_from_old @ self.projection, boxes_2d=corners.reshape(-1, 4)
+            self,
+            image=image,
+            projection=new_from_old @ self.projection,
+            boxes_2d=corners.reshape(-1, 4),
+            photo_size=self.photo_size or self.image_size,
         )
 
     def fitted(self, long_side: float, short_side: float, *, published_pixels: bool = False) -> "Sample":
@@ -123,4 +129,5 @@ def collate(samples: Sequence[Sample], pad_to: int) -> Batch:
         torch.from_numpy(np.stack([sample.projection for sample in samples], dtype=np.float32)),
         Truth(*map(torch.from_numpy, (boxes, labels, boxes_2d))),
         colors=torch.from_numpy(np.stack(colors)) if colors else None,
+        photo_sizes=torch.tensor([sample.photo_size or sample.image_size for sample in samples]),
     )

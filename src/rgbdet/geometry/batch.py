@@ -33,6 +33,11 @@ class Truth(NamedTuple):
     boxes_2d: Tensor
     """(B, T, 4) left, top, right and bottom as fractions of the unpadded image."""
 
+    @property
+    def is_in_photo(self) -> Tensor:
+        """(B, T): which are objects with a 2D box that is not empty."""
+        return (self.labels >= 0) & (self.boxes_2d[..., 2:] > self.boxes_2d[..., :2]).all(-1)
+
 
 class Batch(NamedTuple):
     """Frames of equal shapes. Whatever moved the points or the images has also updated `projection`."""
@@ -50,25 +55,32 @@ class Batch(NamedTuple):
     """The frozen image layers' output for `images`, where that is already known."""
     colors: Tensor | None = None
     """(B, N, 3) RGB bytes of `points`, for a model that takes them."""
+    photo_sizes: Tensor | None = None
+    """(B, 2) width and height before resizing."""
+    found_2d: Tensor | None = None
+    """(B, K, 6) a frozen 2D detector's boxes, best first, where they are already known.
+
+    Each is its corners as in `Truth`, its score, which is 0 for padding, and its class.
+    """
 
     def to(self, device: torch.device) -> "Batch":
-        points, images, sizes, projection = (part.to(device, non_blocking=True) for part in self[:4])
         truth = self.truth and Truth(*(part.to(device, non_blocking=True) for part in self.truth))
-        colors = None if self.colors is None else self.colors.to(device, non_blocking=True)
-        return self._replace(
-            points=points, images=images, image_sizes=sizes, projection=projection, truth=truth, colors=colors
-        )
+        parts = (part.to(device, non_blocking=True) if isinstance(part, Tensor) else part for part in self)
+        return Batch._make(parts)._replace(truth=truth)
 
     def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Where (B, M, 3) positions fall in their unpadded images, and whether the photo shows them.
 
         The places are (B, M, 2) fractions of the width and height, clamped to the image's edges.
         """
+        places, _, is_ahead = self.project_unclamped(positions)
+        return places.clamp(0, 1), ((places >= 0) & (places <= 1)).all(-1) & is_ahead
+
+    def project_unclamped(self, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Those places, their (B, M, 1) depths, and (B, M) whether they are in front of the camera."""
         # Not a matrix product, which autocast and TF32 would round.
-        scaled = (positions[:, :, None] * self.projection[:, None, :, :3]).sum(-1) + self.projection[
-            :, None, :, 3
-        ]
+        turning, moving = self.projection[:, None, :, :3], self.projection[:, None, :, 3]
+        scaled = (positions[:, :, None] * turning).sum(-1) + moving
         depth = scaled[..., 2:]
         places = (scaled[..., :2] / depth.clamp(min=1e-3) + 0.5) / self.image_sizes[:, None].clamp(min=1)
-        is_seen = ((places >= 0) & (places <= 1) & (depth > 1e-3)).all(-1)
-        return places.clamp(0, 1), is_seen
+        return places, depth, depth[..., 0] > 1e-3

@@ -13,9 +13,7 @@ from rgbdet.models.heads.set_loss import corners, set_losses
 from rgbdet.models.image.stream import EncodedStream
 from rgbdet.models.layers import ExactLinear, Linear
 from rgbdet.models.settings import ModelSettings
-from rgbdet.models.system import Detections, System
-
-DETECTIONS = 100
+from rgbdet.models.system import DETECTIONS_2D, Detections, System
 
 
 class DetrOutputs(NamedTuple):
@@ -79,7 +77,7 @@ class DeformableDetr(System):
 
     def decode(self, outputs: DetrOutputs, batch: Batch) -> Detections:
         scores = outputs.logits[-1].sigmoid()
-        best = scores.flatten(1).topk(min(DETECTIONS, scores[0].numel())).indices
+        best = scores.flatten(1).topk(min(DETECTIONS_2D, scores[0].numel())).indices
         kept = torch.zeros_like(scores, dtype=torch.bool).flatten(1).scatter(1, best, True)
         return Detections(corners(outputs.boxes[-1]).clamp(0, 1), scores, kept.view_as(scores))
 

@@ -85,10 +85,12 @@ class ImageSettings:
     """Which of its outputs are the levels."""
     width: int = 256
     encoder_layers: int = 6
-    """With none, the pre-trained backbone is used frozen and by name, and needs no 2D stage."""
+    """With none, the pre-trained backbone is used frozen and by name, unless it is an `rcnn`'s."""
     heads: int = 8
     samples: int = 4
     hidden: int = 1024
+    caffe: bool = False
+    """A ResNet as Caffe's: the stride on each stage's first 1 x 1 convolution, and colours not scaled."""
 
     @property
     def level_count(self) -> int:
@@ -126,6 +128,38 @@ class DetrSettings:
 
 
 @dataclass
+class RcnnSettings:
+    """Faster R-CNN."""
+
+    anchor_size: float = 8.0
+    """In cells of each level."""
+    proposals: int = 1000
+    examples: int = 512
+    """The proposals of each photo that the second stage is trained on."""
+    hidden: int = 1024
+
+
+@dataclass
+class ImageVoteSettings:
+    """ImVoteNet."""
+
+    min_score: float = 0.1
+    """Of the 2D boxes that are used."""
+    outside: Literal["clamp", "ignore"] = "ignore"
+    """The texture of a seed that the photo does not show: the image's edge, as published, or nothing."""
+
+
+@dataclass
+class ConstraintSettings:
+    """TSFF's constraint fusion."""
+
+    min_score: float = 0.2
+    """Of the 2D boxes that are used."""
+    hidden_share: float = 0.2
+    """The share of training samples whose 2D boxes are hidden, so that the model can do without them."""
+
+
+@dataclass
 class SelectionSettings:
     """From every candidate's box to detections."""
 
@@ -149,7 +183,24 @@ class ModelSettings:
     fusion: FusionSettings | None = None
     """With no `image`, its layers have self-attention only."""
     detr: DetrSettings | None = None
-    """Makes the model a 2D detector on `image`, with no point stream."""
+    """A 2D detector on `image`: the whole model if it takes no points, and otherwise frozen within it."""
     selection: SelectionSettings = field(default_factory=SelectionSettings)
     sparse: SparseSettings | None = None
     """Makes the point stream FCAF3D's, in place of `points` and `head.coding`."""
+    rcnn: RcnnSettings | None = None
+    """The other 2D detector."""
+    detector_classes: list[str] | None = None
+    """A frozen 2D detector's own, percent-encoded since recipes expand `${...}`. None for the model's."""
+    pyramid_level: int = 2
+    """The level of an `rcnn`'s pyramid that vote mapping reads."""
+    image_votes: ImageVoteSettings | None = None
+    constraint: ConstraintSettings | None = None
+
+    @property
+    def has_detector_2d(self) -> bool:
+        return bool(self.detr or self.rcnn)
+
+    @property
+    def has_own_backbone(self) -> bool:
+        """Whether its image stream comes from a 2D stage, and is stored with the model."""
+        return self.image is not None and (self.image.encoder_layers > 0 or self.rcnn is not None)

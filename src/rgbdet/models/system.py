@@ -10,6 +10,9 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.settings import ModelSettings
 
+DETECTIONS_2D = 100
+"""The most that a 2D detector gives for a photo."""
+
 
 class Detections(NamedTuple):
     """A batch's result. Its shapes do not depend on the scene, except for a sparse model's."""
@@ -39,7 +42,7 @@ class System(nn.Module, ABC):
     def needs_photo(self) -> bool:
         fusion = self.settings.fusion
         is_clamped = fusion is not None and fusion.outside == "clamp"
-        return self.settings.image is not None and (self.is_2d or is_clamped)
+        return self.settings.image is not None and (self.settings.has_detector_2d or is_clamped)
 
     @abstractmethod
     def forward(self, batch: Batch) -> Any: ...
@@ -60,7 +63,7 @@ class System(nn.Module, ABC):
 
     def own_state(self) -> dict[str, Tensor]:
         """The tensors to store: all but those of a public backbone, which is loaded by name."""
-        by_name = self.settings.image is not None and self.settings.image.encoder_layers == 0
+        by_name = self.settings.image is not None and not self.settings.has_own_backbone
         return {
             k: v for k, v in self.state_dict().items() if not (by_name and k.startswith("image.backbone."))
         }

@@ -19,39 +19,48 @@ class FeatureCache:
 
     def __init__(self, stream: ImageStream, pad_to: int) -> None:
         self._stream, self._pad_to = stream, pad_to
-        self._maps: dict[Drawn, list[Tensor]] = {}
+        self._keeps_maps = True
+        self._known: dict[Drawn, tuple[list[Tensor], Tensor | None]] = {}
 
     @classmethod
     def if_it_fits(
         cls, model: System, frames: TrainingFrames, first: Batch, gib: float
     ) -> "FeatureCache | None":
-        """A cache, if the photos repeat and all of them would fit, going by the batch `first`."""
+        """A cache, if the photos repeat and all of them would fit, going by the batch `first`.
+
+        A 2D detector's boxes always fit, and are kept even where its maps are not.
+        """
         if model.image is None or model.is_2d or frames.settings.rescale_photo:
             return None
         cache = cls(model.image, frames.inputs.pad_to)
         photos = len(frames.dataset) * frames.settings.photo_variants
-        needed = photos * sum(level.nbytes for level in cache._compute(first, 0)) / 2**30
+        maps, found = cache._compute(first, 0)
+        needed = photos * sum(level.nbytes for level in maps) / 2**30
         if needed > gib:
+            cache._keeps_maps = False
             logger.info(
                 "Image features are computed each step. To keep them, set resources.feature_cache_gib=%.0f",
                 needed + 0.5,
             )
-        return cache if needed <= gib else None
+        return cache if needed <= gib or found is not None else None
 
     def attach(self, batch: Batch, drawn: list[Drawn]) -> Batch:
         for index, photo in enumerate(drawn):
-            if photo not in self._maps:
-                self._maps[photo] = self._compute(batch, index)
-        levels = zip(*(self._maps[photo] for photo in drawn), strict=True)
-        return batch._replace(frozen_maps=[_padded_stack(level) for level in levels])
+            if photo not in self._known:
+                self._known[photo] = self._compute(batch, index)
+        maps, found = zip(*(self._known[photo] for photo in drawn), strict=True)
+        return batch._replace(
+            frozen_maps=[_padded_stack(level) for level in zip(*maps, strict=True)],
+            found_2d=None if found[0] is None else torch.cat(found),
+        )
 
     @torch.no_grad()
-    def _compute(self, batch: Batch, index: int) -> list[Tensor]:
-        """(H, W, C) maps."""
+    def _compute(self, batch: Batch, index: int) -> tuple[list[Tensor], Tensor | None]:
+        """(H, W, C) maps, and any 2D boxes."""
         size = batch.image_sizes[index]
         width, height = padded_size(size.tolist(), self._pad_to)
-        maps = self._stream.frozen_maps(batch.images[index, None, :, :height, :width], size[None])
-        return [level[0].permute(1, 2, 0).half().contiguous() for level in maps]
+        maps, found = self._stream.frozen(batch.images[index, None, :, :height, :width], size[None])
+        return [level[0].permute(1, 2, 0).half().contiguous() for level in maps if self._keeps_maps], found
 
 
 def _padded_stack(maps: tuple[Tensor, ...]) -> Tensor:

@@ -21,10 +21,11 @@ RECIPES = {path.stem: path for path in sorted(Path(__file__).with_name("recipes"
 _SIGNED = r"image\.stages$"
 _SHARES = (
     r"^schedule\.|^augment\.(scale|degrade\.)|dropout$|selection\.(max_overlap|min_objectness|default_min)"
+    r"|min_score$|hidden_share$"
 )
 _POSITIVE = (
     r"^(epochs|batch_size|learning_rate|clip_norm|validation)|photo_variants|device_batch"
-    r"|^model\..*(widths?|hidden|heads|samples|count|radius|neighbours|queries|pad_to|\.layers)$"
+    r"|^model\..*(widths?|hidden|heads|samples|count|radius|neighbours|queries|pad_to|proposals|examples|anchor_size|\.layers)$"
 )
 
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.sample import padded_size
 from rgbdet.errors import InputError
 from rgbdet.models.build import build_model
+from rgbdet.models.detector_stream import PREFIX, DetectorStream
 from rgbdet.models.settings import ModelSettings
 from rgbdet.models.system import System
 from rgbdet.training.recipe import Recipe, load_recipe
@@ -32,34 +34,70 @@ def resolve(
     source, model = read_model(start, yaw=yaw), stated.model
     if stated.model_from_start:
         model = source.settings
-        if model.detr and name == "finetune":
+        if model.sparse:
+            # Training uses the true overlap, so suppression must too.
+            model = replace(model, sparse=replace(model.sparse, mirrored_overlap=False))
+        if model.inputs.points == 0 and name == "finetune":
             # The rates that suit a point stream would wreck a backbone that is being trained.
-            own = load_recipe("deformable-detr")
+            own = load_recipe("faster-rcnn" if model.rcnn else "deformable-detr")
             keys = ("learning_rate", "rate_factors", "clip_norm", "weight_decay")
             overrides = [
                 *(f"{key}={getattr(own, key)}" for key in keys),
                 "resources.device_batch=2",
                 *overrides,
             ]
-    elif _has_encoder(model) and _has_encoder(source.settings):
-        model = replace(model, image=source.settings.image)
+    elif model.has_own_backbone and source.settings.has_own_backbone:
+        ours, theirs = model.image, source.settings.image
+        assert ours is not None and theirs is not None
+        # The two kinds of 2D detector share only a backbone.
+        is_alike = bool(model.rcnn) == bool(source.settings.rcnn)
+        image = theirs if is_alike else replace(ours, backbone=theirs.backbone, caffe=theirs.caffe)
+        model = replace(model, image=image)
+    if model.inputs.points and model.has_detector_2d and source.settings.has_detector_2d:
+        model = _with_detector_of(source, model)
     return load_recipe(name, overrides, model), source
+
+
+def _with_detector_of(source: StoredModel, model: ModelSettings) -> ModelSettings:
+    """A frozen 2D detector is taken as it is: of either kind, at its size of photo, with its own classes."""
+    theirs = source.settings
+    return replace(
+        model,
+        inputs=replace(model.inputs, image_limits=theirs.inputs.image_limits, pad_to=theirs.inputs.pad_to),
+        image=theirs.image,
+        detr=theirs.detr,
+        rcnn=theirs.rcnn,
+        detector_classes=theirs.detector_classes or [quote(name, safe=" ") for name in source.classes],
+    )
 
 
 def starting_model(recipe: Recipe, dataset: Dataset, source: StoredModel | None) -> System:
     torch.manual_seed(recipe.seed)
     model = _built_and_tried(
-        recipe, dataset.classes, pretrained=source is None or not _has_encoder(source.settings)
+        recipe, dataset.classes, pretrained=source is None or not source.settings.has_own_backbone
     )
     copied = _copy_weights(source.build(), model, source.path) if source else set()
     if (
-        _has_encoder(recipe.model)
+        recipe.model.has_own_backbone
         and not model.is_2d
         and any(key.startswith("image.") for key in model.own_state().keys() - copied)
     ):
+        if recipe.model.has_detector_2d:
+            raise InputError(
+                "This recipe freezes a 2D detector that has to be trained first. Train "
+                f"{'faster-rcnn' if recipe.model.rcnn else 'deformable-detr'} and pass its run with --from."
+            )
         raise InputError(
             "This recipe freezes an image stream that has to be trained first. Train deformable-detr and "
             "pass its run with --from, or use a pre-trained backbone with model.image.encoder_layers=0."
+        )
+    if isinstance(model.image, DetectorStream) and (
+        unknown := [name for name in model.classes if name not in model.image.classes]
+    ):
+        logger.warning(
+            "The frozen 2D detector gives no boxes for: %s. For its help with them, train it on these "
+            "frames first, as docs/training.md shows.",
+            ", ".join(unknown),
         )
     model.set_mean_sizes(_mean_sizes(dataset))
     return model
@@ -87,16 +125,17 @@ def _built_and_tried(recipe: Recipe, classes: Sequence[str], *, pretrained: bool
     return model
 
 
-def _has_encoder(settings: ModelSettings) -> bool:
-    return settings.image is not None and settings.image.encoder_layers > 0
-
-
 def _copy_weights(source: System, target: System, path: Path) -> set[str]:
     """Copies each tensor that fits, and of those that depend on the classes each row that both have."""
     theirs, ours = source.own_state(), target.own_state()
     their_rows, our_rows = source.row_names(), target.row_names()
     copied = set()
-    for key in theirs.keys() & ours.keys():
+    # A 2D detector's tensors are the same whether it stands alone or within a 3D model.
+    by_plain_name = {key.removeprefix(PREFIX): tensor for key, tensor in theirs.items()}
+    theirs = {
+        key: by_plain_name[plain] for key in ours if (plain := key.removeprefix(PREFIX)) in by_plain_name
+    }
+    for key in theirs:
         if key in our_rows and theirs[key].shape[1:] == ours[key].shape[1:]:
             for row, name in enumerate(our_rows[key]):
                 if name in their_rows.get(key, ()):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rgbdet.checkpoints.catalogue import KNOWN_YAWS, Yaw, sha256_of
 from rgbdet.checkpoints.mmdetection.fcaf3d import convert_fcaf3d, is_fcaf3d, is_from_its_authors, reverse_turn
+from rgbdet.checkpoints.mmdetection.imvotenet import add_faster_rcnn, add_image_votes
 from rgbdet.checkpoints.mmdetection.keys import convert, reverse_yaw
 from rgbdet.checkpoints.mmdetection.pickles import Checkpoint, read_checkpoint
 from rgbdet.checkpoints.stored import StoredModel
@@ -69,6 +70,12 @@ def _import(checkpoint: Checkpoint, path: Path, yaw: Yaw | None) -> StoredModel:
     if _count(tensors, "layers") and _count(tensors, "image.encoder.layers"):
         classes = _classes(checkpoint, path, len(tensors["classifier.bias"]))
         return StoredModel(path, _detr_settings(tensors), classes, tensors)
+    has_rcnn = _count(tensors, "regions.mlp") > 0
+    if has_rcnn and not _count(tensors, "backbone.down"):
+        settings = ModelSettings(inputs=InputSettings(points=0))
+        add_faster_rcnn(settings, tensors, checkpoint, path)
+        classes = _classes(checkpoint, path, len(tensors["regions.classifier.bias"]) - 1)
+        return StoredModel(path, settings, classes, tensors)
     if not (_count(tensors, "backbone.down") and _count(tensors, "heads")):
         raise InputError(
             f"{path} is not a system that this version can run. `rgbdet models` lists those that it can."
@@ -76,10 +83,13 @@ def _import(checkpoint: Checkpoint, path: Path, yaw: Yaw | None) -> StoredModel:
     classes = _classes(checkpoint, path, len(tensors["heads.0.classifier.bias"]))
     settings = _vote_settings(checkpoint, path, tensors, len(classes))
     has_size_bins = settings.head.coding == "size_bins"
-    if has_size_bins:
-        tensors["heads.0.coding.mean_sizes"] = _mean_sizes(checkpoint, path, classes)
+    regressors = [key for key in tensors if re.search(r"heads\.\d+\.regressor\.", key)]
+    for key in regressors if has_size_bins else ():
+        tensors[re.sub(r"regressor\..*", "coding.mean_sizes", key)] = _mean_sizes(checkpoint, path, classes)
+    if has_rcnn:
+        add_faster_rcnn(settings, tensors, checkpoint, path)
+        add_image_votes(settings, tensors)
     if _yaw(checkpoint, path, settings, yaw) == "cw":
-        regressors = [key for key in tensors if ".regressor." in key]
         tensors |= {key: reverse_yaw(tensors[key], 3 if has_size_bins else 6) for key in regressors}
     return StoredModel(path, settings, classes, tensors)
 

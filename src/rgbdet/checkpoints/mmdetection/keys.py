@@ -12,6 +12,8 @@ from rgbdet.models.heads.yaw_bins import BINS
 # Applied in order, each to the result of those before.
 _RENAMES = [
     (r"^pts_", ""),
+    (r"^bbox_head_joint\.", "bbox_head."),
+    (r"^img_mlp\.mlp\.layer", "image_votes.mlp."),
     # Point stream
     (r"^backbone\.SA_modules\.(\d+)\.mlps\.0\.", r"backbone.down.\1.abstraction."),
     (r"^backbone\.FP_modules\.(\d+)\.mlps\.layer", r"backbone.up.\1."),
@@ -26,8 +28,8 @@ _RENAMES = [
     (r"^(heads\.\d+)\.conv_reg\.", r"\1.regressor."),
     (r"^heads\.0\.(\d)\.", r"heads.0.mlp.\1."),
     (r"^heads\.0\.conv_out\.", "heads.0.output."),
-    (r"^((?:backbone|voting|heads)\..*)\.conv\.", r"\1.linear."),
-    (r"^((?:backbone|voting|heads)\..*)\.bn\.", r"\1.norm."),
+    (r"^((?:backbone|voting|heads|image_votes)\..*)\.conv\.", r"\1.linear."),
+    (r"^((?:backbone|voting|heads|image_votes)\..*)\.bn\.", r"\1.norm."),
     # Image stream
     (r"^img_backbone\.", "image.backbone.network."),
     (r"^img_neck\.extra_convs\.0\.", "img_neck.convs.3."),
@@ -37,6 +39,15 @@ _RENAMES = [
     (r"^(image\.encoder\.layers\.\d+)\.attentions\.0\.", r"\1.attention."),
     (r"^(image\.encoder\.layers\.\d+)\.norms\.0\.", r"\1.add.norm."),
     (r"^(image\.encoder\.layers\.\d+)\.norms\.1\.", r"\1.feed_forward.add.norm."),
+    # Faster R-CNN
+    (r"^img_neck\.lateral_convs\.(\d)\.conv\.", r"image.lateral.\1."),
+    (r"^img_neck\.fpn_convs\.(\d)\.conv\.", r"image.smooth.\1."),
+    (r"^img_rpn_head\.rpn_conv\.", "proposals.hidden."),
+    (r"^img_rpn_head\.rpn_cls\.", "proposals.objectness."),
+    (r"^img_rpn_head\.rpn_reg\.", "proposals.regressor."),
+    (r"^img_roi_head\.bbox_head\.shared_fcs\.", "regions.mlp."),
+    (r"^img_roi_head\.bbox_head\.fc_cls\.", "regions.classifier."),
+    (r"^img_roi_head\.bbox_head\.fc_reg\.", "regions.regressor."),
     # DeMF
     (r"^bbox_head\.decoder\.(\d+)\.layer\.", r"fusion.layers.\1."),
     (r"^bbox_head\.decoder\.(\d+)\.posembed\.position_embedding_head\.", r"fusion.embeddings.\1."),
@@ -73,8 +84,11 @@ def rename(key: str, rules: Iterable[tuple[str, Any]]) -> str:
 
 def convert(key: str, tensor: Tensor) -> dict[str, Tensor]:
     """Our tensors for one of the reference's, which joins some layers that we keep apart."""
+    if tower := re.match(r"pts_bbox_head_(pts|img)\.(.*)", key):
+        alone = convert(f"bbox_head.{tower[2]}", tensor)
+        return {f"towers.{int(tower[1] == 'img')}.{name}": part for name, part in alone.items()}
     key = rename(key, _RENAMES)
-    if tensor.ndim > 2 and not key.startswith("image."):
+    if tensor.ndim > 2 and not key.startswith(("image.", "proposals.")):
         tensor = tensor.flatten(1)
     match key.split("."):
         case ["voting", "output", leaf]:

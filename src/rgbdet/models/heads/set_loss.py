@@ -16,7 +16,7 @@ def corners(boxes: Tensor) -> Tensor:
 
 def set_losses(logits: Tensor, boxes: Tensor, truth: Truth) -> dict[str, Tensor]:
     """Sums over the layers of (layers, B, Q, classes) logits and (layers, B, Q, 4) centres and sizes."""
-    is_true = (truth.labels >= 0) & (truth.boxes_2d[..., 2:] > truth.boxes_2d[..., :2]).all(-1)
+    is_true = truth.is_in_photo
     true = truth.boxes_2d.nan_to_num()[None, :, None]
     true_centred = torch.cat([(true[..., :2] + true[..., 2:]) / 2, true[..., 2:] - true[..., :2]], dim=-1)
 

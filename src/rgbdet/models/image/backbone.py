@@ -49,14 +49,19 @@ class Backbone(nn.Module):
         network: Any = timm.create_model(name, pretrained=pretrained, **options)
         self.network = network.eval()
         self.widths: list[int] = self.network.feature_info.channels()
+        self.strides: list[int] = self.network.feature_info.reduction()
         for statistic in ("mean", "std"):
             values = 255 * torch.tensor(self.network.pretrained_cfg[statistic])
             self.register_buffer(statistic, values[:, None, None], persistent=False)
+        if settings.caffe:
+            self.std.fill_(1)
         for module in self.network.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.requires_grad_(False)
             elif type(module) is nn.Linear:
                 module.__class__ = Linear
+            elif settings.caffe and isinstance(module, timm.models.resnet.Bottleneck):
+                module.conv1.stride, module.conv2.stride = module.conv2.stride, module.conv1.stride
 
     def train(self, mode: bool = True) -> "Backbone":
         return super().train(False)

@@ -1,4 +1,4 @@
-"""The two image streams. Each has a first part that is frozen in 3D training, whose output can be kept."""
+"""Image streams. Each has a first part that is frozen in 3D training, whose output can be kept."""
 
 from abc import ABC, abstractmethod
 
@@ -22,12 +22,18 @@ class ImageStream(nn.Module, ABC):
     @abstractmethod
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures: ...
 
+    def frozen(self, images: Tensor, sizes: Tensor) -> tuple[list[Tensor], Tensor | None]:
+        """A `Batch`'s `frozen_maps` and, from a stream that detects, its `found_2d`."""
+        return self.frozen_maps(images, sizes), None
+
+    def maps(self, batch: Batch) -> list[Tensor]:
+        return batch.frozen_maps or self.frozen_maps(batch.images, batch.image_sizes)
+
     def forward(self, batch: Batch) -> ImageFeatures | None:
         """None if no frame has a photo."""
         if batch.images.numel() == 0:
             return None
-        maps = batch.frozen_maps or self.frozen_maps(batch.images, batch.image_sizes)
-        return self.features(maps, _photo_shares(batch.images, batch.image_sizes))
+        return self.features(self.maps(batch), _photo_shares(batch.images, batch.image_sizes))
 
 
 class EncodedStream(ImageStream):
@@ -60,9 +66,7 @@ class PublicStream(ImageStream):
         )
 
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
-        # Backbones' inner scales differ by orders of magnitude, and some overflow half precision.
-        cells = (level.permute(0, 2, 3, 1) for level in self.backbone(images, sizes))
-        return [functional.layer_norm(level, level.shape[-1:]).permute(0, 3, 1, 2) for level in cells]
+        return [unit_cells(level) for level in self.backbone(images, sizes)]
 
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
         projected = [
@@ -77,6 +81,11 @@ def frozen_stream(settings: ImageSettings) -> ImageStream:
     return (
         EncodedStream(settings).requires_grad_(False) if settings.encoder_layers else PublicStream(settings)
     )
+
+
+def unit_cells(level: Tensor) -> Tensor:
+    """Normalises each cell: networks' inner scales differ greatly, and some overflow half precision."""
+    return functional.layer_norm(level.permute(0, 2, 3, 1), level.shape[1:2]).permute(0, 3, 1, 2)
 
 
 def _photo_shares(images: Tensor, sizes: Tensor) -> Tensor:

@@ -26,9 +26,11 @@ class SetAbstraction(nn.Module):
         self.first = NormedLinear(3 + width_in, settings.widths[0])
         self.rest = normed_mlp(*settings.widths)
 
-    def forward(self, points: PointSet, centres: Tensor) -> PointSet:
+    def forward(self, points: PointSet, centres: Tensor, index: Tensor | None = None) -> PointSet:
+        """A (B, M, K) `index` names the neighbours. Otherwise they are the first within the radius."""
         radius, count = self.settings.radius, self.settings.neighbours
-        index = ops.ball_query(points.positions.detach(), centres.detach(), radius, count)
+        if index is None:
+            index = ops.ball_query(points.positions.detach(), centres.detach(), radius, count)
         weight, bias = (self.first.linear.weight, None) if self.first.norm.training else self.first.folded()
 
         # The first layer is linear, so it is applied once to each point and each centre, before pairing them.

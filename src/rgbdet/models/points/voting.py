@@ -1,6 +1,6 @@
 """Hough voting: from seeds to votes, and from votes to candidates."""
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from rgbdet import ops
@@ -10,23 +10,27 @@ from rgbdet.models.settings import PointSettings
 
 
 class Voting(nn.Module):
-    def __init__(self, settings: PointSettings, width: int) -> None:
+    def __init__(
+        self, settings: PointSettings, width: int, hidden: int, *, seeds_are_spread: bool = True
+    ) -> None:
+        """`seeds_are_spread` says that they come in furthest-point order."""
         super().__init__()
-        self.settings = settings
-        self.mlp = normed_mlp(width, width, width, bias=True)
-        self.offset = ExactLinear(width, 3)
-        self.residual = Linear(width, width)
+        self.settings, self.seeds_are_spread = settings, seeds_are_spread
+        self.mlp = normed_mlp(width, width, hidden, bias=True)
+        self.offset = ExactLinear(hidden, 3)
+        self.residual = Linear(hidden, width)
         self.aggregation = SetAbstraction(settings.candidates, width)
 
-    def forward(self, seeds: PointSet) -> tuple[PointSet, PointSet]:
-        """The votes of seeds in furthest-point order, and the candidates that pool them."""
+    def forward(self, seeds: PointSet) -> PointSet:
         hidden = self.mlp(seeds.features)
         features = functional.normalize(seeds.features + self.residual(hidden), dim=-1)
-        votes = PointSet(seeds.positions + self.offset(hidden), features)
+        return PointSet(seeds.positions + self.offset(hidden), features)
 
+    def candidates(self, seeds: Tensor, votes: PointSet) -> PointSet:
+        """Evenly spread votes, each pooling those near it."""
         count = self.settings.candidates.count
-        if self.training and self.settings.sample_in_training == "votes":
-            centres = ops.gather_rows(votes.positions, ops.furthest_points(votes.positions.detach(), count))
-        else:
-            centres = votes.positions[:, :count]
-        return votes, self.aggregation(votes, centres)
+        by_votes = self.training and self.settings.sample_in_training == "votes"
+        if self.seeds_are_spread and not by_votes:
+            return self.aggregation(votes, votes.positions[:, :count])
+        chosen = ops.furthest_points(votes.positions.detach() if by_votes else seeds, count)
+        return self.aggregation(votes, ops.gather_rows(votes.positions, chosen))

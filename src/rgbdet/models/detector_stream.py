@@ -1,0 +1,62 @@
+"""A frozen 2D detector as a 3D model's image stream. It gives boxes as well as features."""
+
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+import torch
+from torch import Tensor
+
+from rgbdet import ops
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.deformable_detr import DeformableDetr
+from rgbdet.models.faster_rcnn import FasterRcnn
+from rgbdet.models.image.features import ImageFeatures
+from rgbdet.models.image.stream import ImageStream, unit_cells
+from rgbdet.models.settings import ModelSettings
+from rgbdet.models.system import DETECTIONS_2D
+
+PREFIX = "image.detector."
+"""What stands before the 2D detector's own names for its tensors, in a 3D model."""
+
+
+class DetectorStream(ImageStream):
+    def __init__(self, settings: ModelSettings, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.settings, self.gives_maps = settings, settings.vote_mapping or settings.fusion is not None
+        self.classes = tuple(map(unquote, settings.detector_classes or ())) or tuple(classes)
+        self.detector = (FasterRcnn if settings.rcnn else DeformableDetr)(settings, self.classes)
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "DetectorStream":
+        return super().train(False)
+
+    def forward(self, batch: Batch) -> ImageFeatures | None:
+        return super().forward(batch) if self.gives_maps else None
+
+    def with_boxes(self, batch: Batch) -> Batch:
+        if batch.found_2d is not None:
+            return batch
+        maps, found = self.frozen(batch.images, batch.image_sizes)
+        return batch._replace(frozen_maps=maps, found_2d=found)
+
+    def frozen(self, images: Tensor, sizes: Tensor) -> tuple[list[Tensor], Tensor]:
+        maps = self.detector.image.frozen_maps(images, sizes)
+        photos = Batch(sizes[:, :0], images, sizes, sizes[:, :0], frozen_maps=maps)
+        boxes, scores, kept = self.detector.decode(self.detector(photos), photos)  # type: ignore[arg-type]
+        scores, pairs = (scores * kept).flatten(1).sort(descending=True, stable=True)
+        scores, pairs, class_count = scores[:, :DETECTIONS_2D], pairs[:, :DETECTIONS_2D], len(self.classes)
+        ratings = torch.stack([scores, pairs % class_count], dim=-1)
+        return self._handed_on(maps), torch.cat(
+            [ops.gather_rows(boxes, pairs // class_count), ratings], dim=-1
+        )
+
+    def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
+        return self._handed_on(self.detector.image.frozen_maps(images, sizes))
+
+    def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
+        return self.detector.image.features(maps, photo_shares)
+
+    def _handed_on(self, maps: list[Tensor]) -> list[Tensor]:
+        if not self.gives_maps:
+            return []
+        return [unit_cells(maps[self.settings.pyramid_level])] if self.settings.rcnn else maps

@@ -1,0 +1,78 @@
+"""Faster R-CNN with a feature pyramid: the 2D detector of ImVoteNet and TSFF."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rgbdet import ops
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.image.pyramid import PyramidStream
+from rgbdet.models.rcnn.boxes import Examples, best_distinct, draw_examples, moved, photo_corners
+from rgbdet.models.rcnn.proposals import AnchorGuesses, ProposalNetwork, proposal_losses, propose
+from rgbdet.models.rcnn.regions import RegionHead
+from rgbdet.models.settings import ModelSettings
+from rgbdet.models.system import DETECTIONS_2D, Detections, System
+
+_MIN_SCORE, _MAX_OVERLAP = 0.05, 0.5
+
+
+class RcnnOutputs(NamedTuple):
+    guesses: AnchorGuesses
+    regions: Tensor
+    """(B, R, 4) the proposals; in training, those drawn as `examples`."""
+    exists: Tensor
+    logits: Tensor
+    deltas: Tensor
+    examples: Examples | None
+
+
+class FasterRcnn(System):
+    image: PyramidStream
+
+    def __init__(self, settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False) -> None:
+        super().__init__(settings, classes)
+        assert settings.image is not None and settings.rcnn is not None
+        self.rcnn, self.image = settings.rcnn, PyramidStream(settings.image, pretrained=pretrained)
+        width, strides = settings.image.width, self.image.backbone.strides
+        self.proposals = ProposalNetwork(width, strides, self.rcnn.anchor_size)
+        self.regions = RegionHead(self.rcnn, width, strides, len(classes))
+
+    def forward(self, batch: Batch) -> RcnnOutputs:
+        pyramid, count = self.image.maps(batch), self.rcnn.proposals
+        guesses = self.proposals(pyramid)
+        regions, exists = propose(guesses, batch, 2 * count if self.training else count, count)
+        examples = None
+        if self.training and batch.truth is not None:
+            regions = torch.cat([regions, batch.truth.boxes_2d.nan_to_num() * photo_corners(batch)], dim=1)
+            exists, count = torch.cat([exists, batch.truth.is_in_photo], dim=1), self.rcnn.examples
+            examples = draw_examples(regions, exists, batch, (0.5, 0.5), count, max(count // 4, 1))
+            regions, exists = ops.gather_rows(regions, examples.rows), examples.exists
+        logits, deltas = self.regions(pyramid, regions.where(exists[..., None], 0))
+        return RcnnOutputs(guesses, regions, exists, logits, deltas, examples)
+
+    def losses(self, outputs: RcnnOutputs, batch: Batch) -> dict[str, Tensor]:
+        assert outputs.examples is not None
+        second = self.regions.losses(outputs.logits, outputs.deltas, outputs.examples)
+        return proposal_losses(outputs.guesses, batch) | second
+
+    def decode(self, outputs: RcnnOutputs, batch: Batch) -> Detections:
+        corners = photo_corners(batch)
+        boxes = moved(outputs.regions[:, :, None], outputs.deltas, corners[:, None]).flatten(1, 2)
+        scores = (outputs.logits.softmax(-1)[..., :-1] * outputs.exists[..., None]).flatten(1)
+        classes = torch.arange(len(self.classes), device=scores.device)
+        labels = classes.repeat(outputs.regions.shape[1])
+        rows, exists = best_distinct(boxes, scores, labels, _MIN_SCORE, _MAX_OVERLAP, DETECTIONS_2D)
+        kept = (labels[rows, None] == classes) & exists[..., None]
+        return Detections(
+            ops.gather_rows(boxes, rows) / corners, scores.gather(1, rows)[..., None] * kept, kept
+        )
+
+    def row_names(self) -> dict[str, list[str]]:
+        # No class has an empty name, so that is the background's.
+        rows = {
+            "classifier": [*self.classes, ""],
+            "regressor": [f"{part} {name}" for name in self.classes for part in "xywh"],
+        }
+        return {f"regions.{layer}.{leaf}": rows[layer] for layer in rows for leaf in ("weight", "bias")}

@@ -1,0 +1,88 @@
+"""The first stage: boxes that may hold an object, from three anchors at each cell of the pyramid."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rgbdet import ops
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.heads.targets import masked_mean
+from rgbdet.models.layers import at_least_float32
+from rgbdet.models.rcnn.boxes import best_distinct, box_loss, draw_examples, moved, photo_corners
+
+_ASPECTS = (0.5, 1.0, 2.0)
+_EXAMPLES = 256
+
+
+class AnchorGuesses(NamedTuple):
+    """For each anchor: level by level, then row by row."""
+
+    anchors: Tensor
+    """(B, A, 4)"""
+    logits: Tensor
+    deltas: Tensor
+    level_counts: list[int]
+
+
+class ProposalNetwork(nn.Module):
+    shapes: Tensor
+
+    def __init__(self, width: int, strides: Sequence[int], anchor_size: float) -> None:
+        super().__init__()
+        self.strides = [*strides, 2 * strides[-1]]
+        self.hidden = nn.Conv2d(width, width, 3, padding=1)
+        self.objectness = nn.Conv2d(width, len(_ASPECTS), 1)
+        self.regressor = nn.Conv2d(width, 4 * len(_ASPECTS), 1)
+        for layer in (self.hidden, self.objectness, self.regressor):
+            nn.init.normal_(layer.weight, std=0.01)
+        roots = torch.tensor(_ASPECTS).sqrt()
+        halves = anchor_size / 2 * torch.stack([1 / roots, roots], dim=-1)
+        self.register_buffer("shapes", torch.cat([-halves, halves], dim=-1), persistent=False)
+
+    def forward(self, pyramid: Sequence[Tensor]) -> AnchorGuesses:
+        anchors, logits, deltas = [], [], []
+        for level, stride in zip([*pyramid, pyramid[-1][..., ::2, ::2]], self.strides, strict=True):
+            rows, columns = (torch.arange(side, device=level.device) for side in level.shape[2:])
+            cells = torch.cartesian_prod(rows, columns).flip(-1).repeat(1, 2)
+            anchors.append(stride * (cells[:, None] + self.shapes).flatten(0, 1))
+            hidden = self.hidden(level).relu()
+            logits.append(self.objectness(hidden).permute(0, 2, 3, 1).flatten(1))
+            deltas.append(self.regressor(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4))
+        return AnchorGuesses(
+            torch.cat(anchors).expand(len(pyramid[0]), -1, -1),
+            at_least_float32(torch.cat(logits, dim=1)),
+            at_least_float32(torch.cat(deltas, dim=1)),
+            [len(level) for level in anchors],
+        )
+
+
+@torch.no_grad()
+def propose(guesses: AnchorGuesses, batch: Batch, per_level: int, count: int) -> tuple[Tensor, Tensor]:
+    """(B, count, 4) boxes, best first, and which of them exist."""
+    best, levels, start = [], [], 0
+    for level, logits in enumerate(guesses.logits.split(guesses.level_counts, dim=1)):
+        best.append(start + logits.topk(min(per_level, logits.shape[1])).indices)
+        levels.append(torch.full_like(best[-1][0], level))
+        start += logits.shape[1]
+    index = torch.cat(best, dim=1)
+    anchors, deltas = (ops.gather_rows(part, index) for part in (guesses.anchors, guesses.deltas))
+    boxes, scores = moved(anchors, deltas, photo_corners(batch)), guesses.logits.gather(1, index)
+    rows, exists = best_distinct(boxes, scores, torch.cat(levels), -torch.inf, 0.7, count)
+    return ops.gather_rows(boxes, rows), exists
+
+
+def proposal_losses(guesses: AnchorGuesses, batch: Batch) -> dict[str, Tensor]:
+    anchors = guesses.anchors
+    is_in_photo = (anchors[..., :2] + anchors[..., 2:] < 2 * batch.image_sizes[:, None]).all(-1)
+    examples = draw_examples(anchors, is_in_photo, batch, (0.3, 0.7), _EXAMPLES, _EXAMPLES // 2)
+    logits = guesses.logits.gather(1, examples.rows)
+    wrong = functional.binary_cross_entropy_with_logits(
+        logits, examples.is_positive.to(logits.dtype), reduction="none"
+    )
+    return {
+        "objectness": masked_mean(wrong, examples.exists),
+        "proposal": box_loss(ops.gather_rows(guesses.deltas, examples.rows), examples),
+    }

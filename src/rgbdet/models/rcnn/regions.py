@@ -1,0 +1,59 @@
+"""The second stage: a class, and a box for each class, from the features within each proposal."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.ops import roi_align
+
+from rgbdet.models.heads.targets import masked_mean
+from rgbdet.models.layers import ExactLinear, Linear, at_least_float32
+from rgbdet.models.rcnn.boxes import Examples, box_loss
+from rgbdet.models.settings import RcnnSettings
+
+_SIDE = 7
+
+
+class RegionHead(nn.Module):
+    delta_scales: Tensor
+
+    def __init__(self, settings: RcnnSettings, width: int, strides: Sequence[int], class_count: int) -> None:
+        super().__init__()
+        self.strides, self.finest_size = strides, _SIDE * settings.anchor_size
+        self.mlp = nn.ModuleList(
+            Linear(size, settings.hidden) for size in (width * _SIDE**2, settings.hidden)
+        )
+        self.classifier = ExactLinear(settings.hidden, class_count + 1)
+        self.regressor = ExactLinear(settings.hidden, 4 * class_count)
+        nn.init.normal_(self.classifier.weight, std=0.01)
+        nn.init.normal_(self.regressor.weight, std=0.001)
+        self.register_buffer("delta_scales", torch.tensor([0.1, 0.1, 0.2, 0.2]), persistent=False)
+
+    def forward(self, pyramid: Sequence[Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """For (B, R, 4) boxes, logits with the background's last, and (B, R, classes, 4) deltas."""
+        hidden = self._pooled(pyramid, boxes)
+        for layer in self.mlp:
+            hidden = layer(hidden, relu=True)
+        return self.classifier(hidden), self.regressor(hidden).unflatten(-1, (-1, 4)) * self.delta_scales
+
+    def losses(self, logits: Tensor, deltas: Tensor, examples: Examples) -> dict[str, Tensor]:
+        labels = examples.labels.where(examples.is_positive, logits.shape[-1] - 1)
+        wrong = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
+        of_true_class = deltas.take_along_dim(examples.labels[..., None, None], dim=2)[:, :, 0]
+        return {
+            "class": masked_mean(wrong, examples.exists),
+            "box": box_loss(of_true_class, examples, self.delta_scales),
+        }
+
+    def _pooled(self, pyramid: Sequence[Tensor], boxes: Tensor) -> Tensor:
+        """Each box reads the level that suits its size."""
+        sizes = (boxes[..., 2:] - boxes[..., :2]).prod(-1).sqrt()
+        levels = (sizes / self.finest_size + 1e-6).log2().floor().clamp(0, len(pyramid) - 1)
+        pooled = boxes.new_zeros(*levels.shape, pyramid[0].shape[1] * _SIDE**2)
+        for level, (features, stride) in enumerate(zip(pyramid, self.strides, strict=True)):
+            frames, rows = (levels == level).nonzero().unbind(-1)
+            regions = torch.cat([frames[:, None], boxes[frames, rows]], dim=-1)
+            cells = roi_align(at_least_float32(features), regions, _SIDE, 1 / stride, aligned=True)
+            pooled[frames, rows] = cells.flatten(1)
+        return pooled
