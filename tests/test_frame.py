@@ -229,6 +229,7 @@ def test_read_names_the_file_at_fault(tmp_path):
     for arguments, message in [
         ((None, None), "vue 1.PNG.*--camera"),
         ((None, folder / "camera.json"), "camera.json are for 1280 x 720"),
+        ((folder / "vue 1.PNG", CAMERA), "both depth and photo"),
         ((folder / "gone.jpg", CAMERA), "gone.jpg: There is no such file"),
         ((None, str(folder / "gone.json")), "gone.json: There is no such file"),
     ]:

@@ -26,7 +26,7 @@ from rgbdet.geometry.photo import (
 from rgbdet.geometry.tiling import Tile, cut_tiles
 from rgbdet.geometry.units import check_floor, depth_in_metres
 from rgbdet.geometry.world import Survey, World
-from rgbdet.io.cameras import read_camera
+from rgbdet.io.cameras import NO_CAMERA, read_camera
 from rgbdet.io.clouds import is_cloud, read_cloud
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
@@ -67,6 +67,8 @@ class Frame:
     """The 3 x 4 matrix from upright points to pixels of `color`; None without a photo."""
     pose: np.ndarray | None = None
     timestamp: float | None = None
+    origin: Path | None = None
+    """The file or recording that it was read from."""
     _source: DepthMap | Cloud
     _turns = 0
     _world: World | None = None
@@ -161,6 +163,8 @@ class Frame:
         Without `rotate`, the photo's EXIF orientation says which way up the frame is.
         """
         path = Path(depth)
+        if color is not None and Path(color).resolve() == path.resolve():
+            raise InputError(f"{path} is given as both depth and photo. Give the colour image, or none.")
         points, point_colors = read_cloud(path) if is_cloud(path) else (None, None)
         image = read_depth(path) if points is None else None
         camera = read_camera(camera) if isinstance(camera, str | Path) else camera
@@ -174,14 +178,15 @@ class Frame:
         }
         with blaming(path):
             if points is not None:
-                return cls.from_points(
+                frame = cls.from_points(
                     points, point_colors=point_colors, color=photo, camera=camera, **options
                 )
-            if image is None or camera is None:
-                raise InputError(
-                    "A depth image needs its camera. Give --camera FILE or --camera fx,fy,cx,cy."
-                )
-            return cls(image, photo, camera, **options)
+            elif image is None or camera is None:
+                raise InputError(NO_CAMERA)
+            else:
+                frame = cls(image, photo, camera, **options)
+        frame.origin = path
+        return frame
 
     def _settle(self, name: str, source: DepthMap | Cloud, gravity: Gravity, height: float | None) -> None:
         check_camera_height(height, is_cloud=isinstance(source, Cloud))
@@ -283,7 +288,9 @@ class Frame:
         if not (readings := self._source.count()):
             return ("There are no points: every value is zero, NaN, infinite or saturated.",)
         notes = list(self._source.unit.notes)
-        if self._gravity.doubt:
+        if self._gravity.doubt and self._gravity.source == "option":
+            notes.append(f"--up is doubtful: {self._gravity.doubt}. Give the opposite of gravity.")
+        elif self._gravity.doubt:
             cure = "--up x,y,z" if self.depth is None else "--up x,y,z, or --rotate for a turned frame"
             notes.append(f"The estimate of up is doubtful: {self._gravity.doubt}. Give {cure}.")
         if (dropped := 1 - self.point_count / readings) > 0.15:

@@ -10,6 +10,7 @@ from PIL import Image
 from rgbdet import Boxes, Detector, Frame
 from rgbdet.data.datasets import open_dataset
 from rgbdet.io.labels import read_labels, read_predictions
+from rgbdet.workflows.prepare import prepare
 from tests.scenes import render_room, write_dataset
 
 
@@ -140,6 +141,31 @@ def test_results_are_labels_and_corrections_outlive_another_run(detect, frames):
     assert open_dataset(frames, "all").boxes(1).labels == ["stool"]
 
 
+@pytest.mark.parametrize("formats", ["json,png", "labelcloud"])
+def test_another_inputs_frames_of_the_same_names_replace_nothing(detect, frames, tmp_path, formats):
+    options = ["--out", tmp_path / "out", "--format", formats]
+    assert detect(frames, *options)[0] == detect(frames, *options)[0] == 0
+    before = contents(tmp_path / "out")
+    status, _, errors = detect(write_dataset(tmp_path / "other", [render_room(7)]), *options)
+    assert status == 2 and "from another input" in errors
+    assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+@pytest.mark.parametrize("way", ["json", "labelcloud"])
+def test_training_reads_frames_with_the_unit_and_height_that_they_were_labelled_with(
+    detect, frames, tmp_path, way, prepared
+):
+    for seed in range(3):
+        Image.fromarray(render_room(seed).depth * 2).save(frames / f"depth/00{seed}.png")
+    root = frames if way == "json" else tmp_path / "out"
+    options = ["--out", frames / "labels" if way == "json" else root, "--format", way]
+    assert detect(frames, *options, "--depth-unit", 0.0005, "--camera-height", 1.9)[0] == 0
+    frame = open_dataset(prepare(root, tmp_path / "fast").dataset.root if prepared else root, "all").frame(0)
+    np.testing.assert_allclose(frame.depth, render_room().depth / 1000, atol=1e-5)
+    assert frame.floor == -1.9
+
+
 @pytest.mark.parametrize("out", [".", "depth", "color", "camera", "depth/../depth"])
 def test_inputs_are_never_written_over(detect, frames, out):
     before = contents(frames)
@@ -165,6 +191,9 @@ def test_a_labelling_project_is_not_exported_over_itself(detect, frames, tmp_pat
         ([".", "--color", "color/000.jpg"], "holds 3 frames"),
         ([".", "--depth-unit", "inches"], "not a unit"),
         ([".", "--rotate", "45"], "quarter turn"),
+        ([".", "--up", "0,1"], "not a direction"),
+        ([".", "--camera-height", "130"], "cannot be right"),
+        (["depth"], "no one camera file"),
         ([".", "--min-score", "50"], "from 0 to 1"),
         ([".", "--format", "csv"], "Add --out"),
         ([".", "--out", "out", "--format", "json,xlsx"], "'xlsx' is not"),

@@ -86,6 +86,14 @@ def test_a_damaged_bag_is_done_as_far_as_it_goes(detect, tmp_path):
     assert (status, len(records(output))) == (2, 2) and "Only its first" in messages.splitlines()[-1]
 
 
+def test_another_recording_does_not_replace_the_room(detect, tmp_path):
+    first, second = (write_walk("TUM", tmp_path / name, box_walk()) for name in "ab")
+    options = ["--out", tmp_path / "out", "--format", "json", "--every", 6]
+    assert detect(first, *options)[0] == detect(first, *options)[0] == 0
+    status, output, messages = detect(second, *options)
+    assert (status, output) == (2, "") and "objects.json was made from another input" in messages
+
+
 def test_lines_survive_an_interruption(detect, tmp_path, monkeypatch):
     monkeypatch.setattr(Scripted, "last", 7)
     status, output, _ = detect(write_walk("TUM", tmp_path, box_walk()), "--json")

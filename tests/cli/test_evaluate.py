@@ -4,7 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from rgbdet.data.datasets import open_dataset
+from rgbdet.io.labels import boxes_to_json
+from tests.miniature import shots, write_download, write_mmdet3d, write_trainval, write_votenet
 
 ROOM = Path(__file__).resolve().parents[2] / "examples/room"
 LABELS = json.loads((ROOM / "labels.json").read_text())
@@ -46,6 +51,47 @@ def test_predictions_that_lack_a_frame_are_refused(run_command, dataset):
     assert "found.jsonl has no line for 1 of the 3 frames to score, such as 'c'" in err
 
 
+def save_true_boxes(root, path):
+    dataset = open_dataset(root, "all")
+    lines = (boxes_to_json(dataset.boxes(index), name) for index, name in enumerate(dataset.names))
+    path.write_text("\n".join(map(json.dumps, lines)))
+    return path
+
+
+@pytest.mark.parametrize(
+    "write", [write_votenet, lambda root, frames: write_mmdet3d(root, frames, sign=1, as_dict=True)]
+)
+def test_predictions_from_depth_images_and_from_clouds_are_never_mistaken(run_command, tmp_path, write):
+    images = write_download(tmp_path / "images", shots())
+    clouds = write(write_trainval(tmp_path / "clouds", shots()).parent, shots())
+    options = ["--split", "all", "--json", "--predictions", path := tmp_path / "found.jsonl"]
+    for source in (images, clouds):
+        save_true_boxes(source, path)
+        assert json.loads(run_command("evaluate", clouds, *options)[1])["mAP@0.5"] == 100
+    status, out, err = run_command("evaluate", images, *options)
+    assert (status, out) == (2, "") and "up is far from the labels'" in err
+
+
+def test_a_frame_whose_up_went_wrong_is_scored_for_it_and_named(run_command, dataset):
+    path = write_predictions(dataset, dict.fromkeys("ab", LABELS["boxes"]))
+    tipped = LABELS | {"frame": "c", "upright_from_camera": np.eye(3).tolist()}
+    path.write_text(f"{path.read_text()}\n{json.dumps(tipped)}")
+    status, out, err = run_command("evaluate", dataset, "--predictions", path, "--json")
+    assert (status, json.loads(out)["mAR@0.25"]) == (0, pytest.approx(200 / 3))
+    assert "in 1 of 3 frames" in err
+
+
+def test_labels_and_predictions_need_only_their_few_keys(run_command, dataset):
+    keys = ("label", "center", "size", "yaw")
+    boxes = [{key: box[key] for key in keys} for box in LABELS["boxes"]]
+    bare = {"upright_from_camera": LABELS["upright_from_camera"], "boxes": boxes}
+    (dataset / "labels/a.json").write_text(json.dumps(bare))
+    (dataset / "labels/b.json").write_text(json.dumps({"boxes": boxes}))
+    found = bare | {"boxes": [box | {"score": 0.97} for box in boxes]}
+    (path := dataset / "found.jsonl").write_text("\n".join(json.dumps(found | {"frame": n}) for n in "abc"))
+    assert json.loads(run_command("evaluate", dataset, "--predictions", path, "--json")[1])["mAP@0.5"] == 100
+
+
 def test_the_table_shows_classes_without_true_boxes_and_keeps_names_as_text(run_command, dataset):
     boxes = [LABELS["boxes"][0] | {"score": 0.9}, LABELS["boxes"][1] | {"label": "[red]lamp\x1b[0m"}]
     path = write_predictions(dataset, dict.fromkeys("abc", boxes))
@@ -73,12 +119,22 @@ def test_out_holds_the_scores_plots_and_pictures_and_spares_other_files(run_comm
     assert (out / "scores.json").read_text() == "mine"
 
 
+def test_the_report_is_saved_though_the_pipe_is_closed(run_command, dataset, tmp_path, monkeypatch):
+    def closed(*_, **__):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("rgbdet.cli.evaluate.print", closed, raising=False)
+    path = write_predictions(dataset, dict.fromkeys("abc", LABELS["boxes"]))
+    run_command("evaluate", dataset, "--predictions", path, "--out", tmp_path / "report", "--pictures", 0)
+    assert json.loads((tmp_path / "report/scores.json").read_text())["mAP@0.5"] == 100
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--predictions", "found.jsonl", "--model", "bundled"], "either it or --model"),
         (["other"], "Give one dataset"),
-        (["--predictions", "absent.jsonl"], "absent.jsonl"),
+        (["--predictions", "absent.jsonl"], "absent.jsonl: There is no such file"),
         (["--seeds", 0], "--seeds"),
     ],
 )

@@ -13,8 +13,8 @@ def test_counts_pictures_and_warnings(run_command, tmp_path):
     status, out, err = run_command("prepare", tmp_path / "in", tmp_path / "out")
     assert status == 0
     assert "Labels: SUN RGB-D v2 as extracted" in out
-    assert re.search(r"^chair +1 +1 +2$", out, re.MULTILINE)
-    assert re.search(r"^frames +1 +2 +3$", out, re.MULTILINE)
+    assert re.search(r"^  chair +1 +1 +2$", out, re.MULTILINE)
+    assert re.search(r"^  frames +1 +2 +3$", out, re.MULTILINE)
     assert "A box holds no point: 000003 box 1 (chair)" in err
     assert len(list((tmp_path / "out/pictures").glob("*.png"))) == 3
 
@@ -29,11 +29,13 @@ def test_scores_name_the_label_set(run_command, tmp_path):
     records = [json.loads((tmp_path / f"v2/labels/00000{id_}.json").read_text()) for id_ in (2, 3)]
     (tmp_path / "found.jsonl").write_text("\n".join(map(json.dumps, records)))
     for labels, score in (("v1", 0), ("v2", 100)):
-        _, out, _ = run_command(
-            "evaluate", tmp_path / labels, "--predictions", tmp_path / "found.jsonl", "--json"
-        )
-        assert json.loads(out)["mAP@0.25"] == score
-        assert f"SUN RGB-D {labels}" in out
+        options = ["--predictions", tmp_path / "found.jsonl", "--labels", labels]
+        _, out, _ = run_command("evaluate", tmp_path / "in", *options, "--json")
+        assert json.loads(out)["classes"]["table"]["AP@0.25"] == score
+        _, table, _ = run_command("evaluate", tmp_path / labels, *options, "--out", tmp_path / "report")
+        saved = json.loads((tmp_path / "report/scores.json").read_text())
+        assert saved["mAP@0.25"] == score
+        assert all(f"SUN RGB-D {labels}" in text for text in (out, table, saved["label_set"]))
 
 
 def test_an_unknown_yaw_is_asked_for(run_command, tmp_path):

@@ -54,3 +54,10 @@ def test_any_up_gives_a_rotation(up, forward):
     np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-9)
     np.testing.assert_allclose(rotation @ up, (0, 0, np.linalg.norm(up)), atol=1e-9)
     assert np.linalg.det(rotation) > 0
+
+
+def test_gravity_given_for_up_is_pointed_out_but_a_camera_upside_down_is_not():
+    [note] = Frame(render_depth(), None, CAMERA, up=-tilt()[2]).notes
+    assert "opposite of gravity" in note
+    upside_down = tilt(20, 180)
+    assert Frame(render_depth(upside_down), None, CAMERA, up=upside_down[2]).notes == ()

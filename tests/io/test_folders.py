@@ -32,7 +32,16 @@ LAYOUTS = {
     ),
     "7-Scenes": (["frame-0.depth.png frame-0.color.png camera-intrinsics.txt"], "frame-0.pose.txt"),
     "unnamed": (["1.png 1.jpg K.txt", "2.png 2.jpg K.txt"], ""),
+    "cam_params": (["depth.png rgb.png cam_params.json"], ""),
     "clouds": (["a.ply - -", "b.pcd - -"], "a.png"),
+    "conf in a cloud's name": (
+        ["conf_room.ply - -", "hall.ply - -"],
+        "trajectory.ply hall_labels.ply",
+    ),
+    "conf in a frame's name": (
+        ["conf_room_depth.png conf_room_rgb.jpg K.txt", "hall_depth.png hall_rgb.jpg K.txt"],
+        "hall_depth_conf.png mask_chair.png depth_conf_7.png",
+    ),
     "two cameras": (["depth.png rgb.png -"], "camera_a.json camera_b.json"),
 }
 

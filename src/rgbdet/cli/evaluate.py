@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,29 +9,20 @@ from typing import Annotated, Any
 import typer
 
 from rgbdet.cli.options import (
+    DatasetYawOption,
     DeviceOption,
     JsonOption,
+    LabelsOption,
     ModelsOption,
     UpOption,
-    Yaw,
     YawOption,
     parse_up,
     parse_yaw,
 )
-from rgbdet.cli.prepare import LabelsOption
-from rgbdet.cli.terminal import printable
+from rgbdet.cli.terminal import printable, table
 from rgbdet.errors import InputError
 
 log = logging.getLogger(__name__)
-
-DatasetYawOption = Annotated[
-    Yaw | None,
-    typer.Option(
-        "--dataset-yaw",
-        case_sensitive=False,
-        help="Which way a dataset's angles run, where its files do not tell.",
-    ),
-]
 
 
 def evaluate(
@@ -99,10 +89,13 @@ def evaluate(
         )
     for note in summary["notes"]:
         log.warning("%s", note)
-    print(json.dumps(summary) if as_json else "\n".join(map(printable, _report(summary))), flush=True)
-    if folder:
-        write_report(evaluation, folder, pictures)
-        log.info("Saved in %s", out)
+    try:
+        print(json.dumps(summary) if as_json else "\n".join(map(printable, _report(summary))), flush=True)
+    finally:
+        # A pipe that was closed meanwhile must not cost the whole evaluation.
+        if folder:
+            write_report(evaluation, folder, pictures)
+            log.info("Saved in %s", out)
 
 
 def _dataset_and_models(paths: list[str], models: list[str]) -> tuple[str, list[str]]:
@@ -120,7 +113,8 @@ def _dataset_and_models(paths: list[str], models: list[str]) -> tuple[str, list[
 
 def _report(summary: dict[str, Any]) -> list[str]:
     trials, label_set = summary["trials"], summary["label_set"] or "the dataset's own"
-    lines = [f"{summary['dataset']}: {summary['frames']} frames. Labels: {label_set}."]
+    frames = f"{summary['frames']} frame{'' if summary['frames'] == 1 else 's'}"
+    lines = [f"{summary['dataset']}: {frames}. Labels: {label_set}."]
     means = [key for key in summary["best"] if "mAP" in key]
     for model in summary["models"]:
         seeds = len(trials) // len(summary["models"])
@@ -130,7 +124,7 @@ def _report(summary: dict[str, Any]) -> list[str]:
     if len(trials) > 1:
         rows = [[trial["model"], trial["seed"], *(trial[key] for key in means)] for trial in trials]
         rows += [[way, "", *(summary[way][key] for key in means)] for way in ("best", "mean")]
-        lines += ["", *_table([["model", "seed", *means], *rows])]
+        lines += ["", *table([["model", "seed", *means], *rows])]
     return lines
 
 
@@ -138,19 +132,4 @@ def _by_class(model: dict[str, Any]) -> list[str]:
     scored = {name: figures for name, figures in model["classes"].items() if figures["true_boxes"]}
     header = ["class", "true boxes", *list(next(iter(scored.values())))[1:]]
     rows = [[name, *figures.values()] for name, figures in scored.items()]
-    return _table([header, *rows, ["mean", "", *model["mean"].values()]])
-
-
-def _table(rows: Sequence[Sequence[object]]) -> list[str]:
-    """Names to the left and figures to the right, never wrapped or cut to fit."""
-    from rich.cells import cell_len
-
-    cells = [
-        [f"{cell:.1f}" if isinstance(cell, float) else printable(str(cell)) for cell in row] for row in rows
-    ]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for name, *figures in cells:
-        padded = "".join(figure.rjust(width + 2) for figure, width in zip(figures, widths[1:], strict=True))
-        lines.append(f"  {name}{' ' * (widths[0] - cell_len(name))}{padded}")
-    return lines
+    return table([header, *rows, ["mean", "", *model["mean"].values()]])

@@ -1,8 +1,7 @@
 """Options that several commands share. Use one as a parameter's type: `device: DeviceOption = None`."""
 
-import math
-import re
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -13,6 +12,12 @@ from rgbdet.errors import InputError
 class Yaw(str, Enum):
     cw = "cw"
     ccw = "ccw"
+
+
+class Labels(str, Enum):
+    v1 = "v1"
+    v2 = "v2"
+    v2_complete = "v2-complete"
 
 
 _MODEL_HELP = (
@@ -29,6 +34,23 @@ YawOption = Annotated[
         "--yaw", case_sensitive=False, help="Which way a .pth's angles run, where the file does not tell."
     ),
 ]
+DatasetYawOption = Annotated[
+    Yaw | None,
+    typer.Option(
+        "--dataset-yaw",
+        case_sensitive=False,
+        help="Which way a dataset's angles run, where its files do not tell.",
+    ),
+]
+LabelsOption = Annotated[
+    Labels | None,
+    typer.Option(
+        "--labels",
+        case_sensitive=False,
+        help="Which of SUN RGB-D's label sets. Default: v2, as extracted for most published scores. "
+        "The VoteNet and ImVoteNet papers use v1.",
+    ),
+]
 DeviceOption = Annotated[
     str | None,
     typer.Option("--device", metavar="D", help="cpu, cuda, cuda:1 or mps. Default: the GPU if there is one."),
@@ -42,26 +64,58 @@ UpOption = Annotated[
         "Default: the tilt that the files state, and otherwise an estimate.",
     ),
 ]
+InputArgument = Annotated[
+    Path,
+    typer.Argument(metavar="INPUT", help="A depth image, a point cloud, a folder of frames, or a recording."),
+]
+ColorOption = Annotated[Path | None, typer.Option(metavar="FILE", help="The frame's photo.")]
+CameraOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE|fx,fy,cx,cy", help="A camera file, or the depth image's intrinsics."),
+]
+DepthUnitOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="mm|m|METRES",
+        help="What a value of 1 means. Default: what the files state, and otherwise millimetres for "
+        "whole numbers and metres for floats.",
+    ),
+]
+RotateOption = Annotated[
+    int | None,
+    typer.Option(metavar="90|180|270", help="The clockwise turn, in degrees, that stands the image upright."),
+]
+CameraHeightOption = Annotated[
+    float | None, typer.Option(metavar="METRES", help="Above the floor. Default: find the floor.")
+]
+MinScoreOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="S", help="From 0 to 1; 0 gives every box that evaluate scores. Default: the model's."
+    ),
+]
+EveryOption = Annotated[int, typer.Option(metavar="N", help="Take one frame in N.")]
+DepthTopicOption = Annotated[str | None, typer.Option(metavar="TOPIC", help="A bag's depth images.")]
+ColorTopicOption = Annotated[str | None, typer.Option(metavar="TOPIC|none", help="A bag's photos.")]
+WorldFrameOption = Annotated[
+    str | None,
+    typer.Option(metavar="FRAME", help="The frame of /tf for poses. Default: map, world, odom or the root."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def check_min_score(min_score: float | None) -> None:
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise InputError(f"--min-score {min_score:g} is not a score. Give a number from 0 to 1, such as 0.5.")
 
 
 def parse_yaw(yaw: Yaw | None) -> Literal["cw", "ccw"] | None:
     return None if yaw is None else yaw.value
 
 
-def parse_up(text: str | None) -> tuple[float, float, float] | Literal["auto"] | None:
-    """`--up` as `Frame` takes it."""
-    if text is None:
-        return None
-    if text.strip().lower() == "auto":
-        return "auto"
-    try:
-        x, y, z = map(float, re.split(r"\s*[,;]\s*|\s+", text.strip("()[] ").replace("\N{MINUS SIGN}", "-")))
-    except ValueError:
-        x = y = z = 0.0
-    if not 0 < math.hypot(x, y, z) < math.inf:
-        raise InputError(
-            f"--up {text!r} is not a direction. Give auto, or three numbers like 0,-1,0 for a level camera "
-            "or 0,0,1 for a cloud with z up."
-        )
-    return x, y, z
+def parse_up(text: str | None) -> str | None:
+    """Refuses a wrong `--up` before any work is done. `Frame` takes it as typed."""
+    from rgbdet.geometry.gravity import stated_up
+
+    stated_up(text)
+    return text

@@ -1,33 +1,16 @@
 """rgbdet prepare"""
 
-from enum import Enum
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rgbdet.cli.options import Yaw, parse_yaw
-from rgbdet.cli.terminal import printable
+from rgbdet.cli.options import LabelsOption, Yaw, parse_yaw
+from rgbdet.cli.terminal import printable, table
 
 if TYPE_CHECKING:
     from rgbdet.workflows.prepare import Prepared
-
-
-class Labels(str, Enum):
-    v1 = "v1"
-    v2 = "v2"
-    v2_complete = "v2-complete"
-
-
-LabelsOption = Annotated[
-    Labels | None,
-    typer.Option(
-        "--labels",
-        case_sensitive=False,
-        help="Which of SUN RGB-D's label sets. Default: v2, as extracted for most published scores. "
-        "The VoteNet and ImVoteNet papers use v1.",
-    ),
-]
 
 
 def prepare(
@@ -69,21 +52,17 @@ def prepare(
 
 
 def _print_counts(done: "Prepared") -> None:
-    from rich.console import Console
-    from rich.table import Table
-
     from rgbdet.data.datasets.splits import SPLITS, frames_of_split
 
     dataset, report = done.dataset, done.report
     parts = [*(frames_of_split(split, dataset.names, dataset.splits) for split in SPLITS), dataset.names]
     counts = [report.counts(names) for names in parts]
-    table = Table("", box=None, pad_edge=False)
-    for title in (*SPLITS, "all"):
-        table.add_column(title, justify="right")
-    for name in dataset.classes:
-        table.add_row(printable(name), *(str(count[name]) for count in counts))
-    table.add_row()
-    table.add_row("boxes", *(str(count.total()) for count in counts))
-    table.add_row("frames", *(str(len(names)) for names in parts))
-    table.add_row("frames with no box", *(str(sum(not report.labels[n] for n in names)) for names in parts))
-    Console(markup=False, highlight=False, emoji=False).print(table)
+    rows: list[Sequence[object]] = [
+        ["", *SPLITS, "all"],
+        *([name, *(count[name] for count in counts)] for name in dataset.classes),
+        [""] * 4,
+        ["boxes", *(count.total() for count in counts)],
+        ["frames", *map(len, parts)],
+        ["frames with no box", *(sum(not report.labels[name] for name in names) for names in parts)],
+    ]
+    print("\n".join(table(rows)))

@@ -1,5 +1,6 @@
-"""Callers' arrays, tensors and lists, as checked NumPy arrays."""
+"""Callers' arrays, tensors, lists and typed numbers, as checked NumPy arrays."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,14 @@ def as_array(value: Any, what: str) -> np.ndarray:
     if array.dtype.kind not in "iuf":
         raise InputError(f"{what} must be an array of numbers; got {type(value).__name__} of {array.dtype}.")
     return array
+
+
+def parse_numbers(text: str) -> list[float]:
+    """The numbers of text such as `1, 2, 3` or a printed matrix; none if anything else is in it."""
+    try:
+        return [float(word) for word in re.findall(r"[^\s,;\[\]()\"']+", text.replace("\N{MINUS SIGN}", "-"))]
+    except ValueError:
+        return []
 
 
 def as_rotation(value: Any, what: str) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_array
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 
 _UNIT_CORNERS = (
@@ -64,8 +65,12 @@ class Boxes:
     ) -> "Boxes":
         """Boxes from rows of seven numbers and a class name for each."""
         ids = {name: index for index, name in enumerate(dict.fromkeys(labels))}
+        if len(rows := _as_rows(array)) != len(labels) or (
+            scores is not None and np.size(scores) != len(rows)
+        ):
+            raise InputError(f"Give one label, and one score if any, for each of the {len(rows)} boxes.")
         return cls(
-            _as_rows(array),
+            rows,
             np.array([ids[label] for label in labels], dtype=np.int64),
             np.ones(len(labels)) if scores is None else np.asarray(scores, dtype=np.float64),
             tuple(ids),
@@ -162,8 +167,16 @@ def box_iou(a: ArrayLike, b: ArrayLike) -> np.ndarray:
     return paired_iou(first[:, None], second[None]).numpy()
 
 
+def box_overlaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`box_iou`, and the share of the smaller box that lies in the other, which a partial view keeps high."""
+    if not (len(a) and len(b)):
+        return np.zeros((len(a), len(b))), np.zeros((len(a), len(b)))
+    iou, first, second = box_iou(a, b), a[:, 3:6].prod(axis=1)[:, None], b[:, 3:6].prod(axis=1)
+    return iou, iou * (first + second) / (1 + iou) / np.minimum(first, second).clip(1e-12)
+
+
 def _as_rows(boxes: ArrayLike) -> np.ndarray:
-    rows = np.ascontiguousarray(boxes, dtype=np.float64)
+    rows = np.ascontiguousarray(as_array(boxes, "Boxes"), dtype=np.float64)
     if rows.size and (rows.ndim > 2 or rows.shape[-1] != 7):
         raise InputError(f"Boxes are rows of centre, size and yaw, of shape (N, 7); got {rows.shape}.")
     return rows.reshape(-1, 7)

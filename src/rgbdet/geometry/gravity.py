@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from rgbdet.errors import InputError
-from rgbdet.geometry.arrays import as_array, as_rotation
+from rgbdet.geometry.arrays import as_array, as_rotation, parse_numbers
 from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.levelling import LEVEL_CAMERA, degrees_between, upright_from_up
 from rgbdet.geometry.photo import IMAGE_UPS
 
 FEWEST_NORMALS = 60
+_REVERSED = "by it, more surfaces face down than up"
 _USUAL_PITCH = np.radians(12)
 """Cameras look down far more often than up."""
 
@@ -22,7 +23,7 @@ class Gravity:
     source: str
     """`option`, `camera`, `pose`, `recording` or `estimated`."""
     doubt: str | None = None
-    """Why an estimate may be wrong."""
+    """Why it may be wrong."""
 
     @property
     def up(self) -> np.ndarray:
@@ -33,21 +34,13 @@ def stated_up(up: Any) -> np.ndarray | None:
     """A unit vector from three numbers or the text `x,y,z`, or a whole rotation; None for `auto`."""
     if up is None or (isinstance(up, str) and up.strip().lower() == "auto"):
         return None
-    try:
-        numbers = (
-            [float(part) for part in up.strip("()[] ").replace(",", " ").split()]
-            if isinstance(up, str)
-            else up
-        )
-        vector = as_array(numbers, "up").astype(np.float64).squeeze()
-    except ValueError:
-        vector = np.zeros(3)
+    vector = as_array(parse_numbers(up) if isinstance(up, str) else up, "up").astype(np.float64).squeeze()
     if vector.shape == (3, 3):
         return as_rotation(vector, "up")
     if vector.shape != (3,) or not 0 < np.linalg.norm(vector) < np.inf:
         raise InputError(
-            f"--up {up} is not a direction. Give auto, or x,y,z against gravity in the input's own axes: "
-            "0,-1,0 for a level camera, 0,0,1 for a cloud with z up."
+            f"--up {up} is not a direction. Give auto, or three numbers against gravity in the input's own "
+            "axes: 0,-1,0 for a level camera, 0,0,1 for a cloud with z up."
         )
     return vector / np.linalg.norm(vector)
 
@@ -55,7 +48,11 @@ def stated_up(up: Any) -> np.ndarray | None:
 def level_depth(depth: DepthMap, up: Any, turns: int, pose: np.ndarray | None) -> Gravity:
     """From `up`, or else the camera's tilt, or else an estimate for an image that needs these turns."""
     if (stated := stated_up(up)) is not None:
-        return Gravity(stated if stated.ndim == 2 else upright_from_up(stated), "option")
+        if stated.ndim == 2:
+            return Gravity(stated, "option")
+        # Gravity is often given for up. Only an image that seems upside down is worth the look.
+        is_reversed = stated @ IMAGE_UPS[turns] < -0.2 and _faces_down(depth.normals() @ stated)
+        return Gravity(upright_from_up(stated), "option", _REVERSED if is_reversed else None)
     if up is None and depth.camera.upright_from_camera is not None:
         return Gravity(as_rotation(depth.camera.upright_from_camera, "upright_from_camera"), "camera")
     return gravity_of_view(depth.normals(), IMAGE_UPS[turns], LEVEL_CAMERA[1], pose)
@@ -139,6 +136,12 @@ def _is_world_z_up(normals: np.ndarray, pose: np.ndarray, estimate: np.ndarray) 
     )
 
 
+def _faces_down(heights: np.ndarray) -> bool:
+    """Whether normals with these upward parts are of ceilings far more often than of floors."""
+    floors, ceilings = int(np.sum(heights > 0.97)), int(np.sum(heights < -0.97))
+    return ceilings > max(0.05 * len(heights), 4 * floors)
+
+
 def _doubt(normals: np.ndarray, up: np.ndarray, image_up: np.ndarray, forward: np.ndarray) -> str | None:
     heights = normals @ up
     floors, ceilings = np.mean(heights > 0.97), np.mean(heights < -0.97)
@@ -147,7 +150,7 @@ def _doubt(normals: np.ndarray, up: np.ndarray, image_up: np.ndarray, forward: n
         return "few surfaces are level or upright"
     if floors + ceilings < 0.02 and np.linalg.eigvalsh(walls.T @ walls)[1] < 0.1 * len(walls):
         return "one plane fills the view, and it could be a wall or a table top"
-    if ceilings > 0.05 and ceilings > 4 * floors:
+    if _faces_down(heights):
         return "more surfaces face down than up, as in a frame that is upside down or on its side"
     if degrees_between(up, image_up) > 45 or abs(up @ np.cross(forward, image_up)) > 0.4:
         return "the camera is tilted so far that a wall could be taken for the floor"

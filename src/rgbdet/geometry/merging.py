@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from rgbdet.geometry.boxes import Box, Boxes, box_iou
+from rgbdet.geometry.boxes import Box, Boxes, box_overlaps
 from rgbdet.geometry.sight import Sight, visible_shares
 
 LEAST_SHARE_SEEN = 0.25
@@ -182,13 +182,9 @@ def _turned(box: np.ndarray, turns: int) -> np.ndarray:
 
 def _likeness(first: Boxes, second: Boxes) -> np.ndarray:
     """(N, M) IoU of the pairs that are one object, and 0 for the others."""
-    if not len(first) or not len(second):
-        return np.zeros((len(first), len(second)))
-    iou = box_iou(first.array, second.array)
-    volumes = first.sizes.prod(axis=1)[:, None], second.sizes.prod(axis=1)
-    shared = iou * np.add(*volumes) / (1 + iou)
+    iou, inside = box_overlaps(first.array, second.array)
     same_class = first.ids_in(second.classes)[:, None] == second.class_ids
-    return iou * ((iou > _SAME_IOU) | (same_class & (shared > _SAME_CLASS_OVERLAP * np.minimum(*volumes))))
+    return iou * ((iou > _SAME_IOU) | (same_class & (inside > _SAME_CLASS_OVERLAP)))
 
 
 def _leaders(boxes: Boxes) -> np.ndarray:

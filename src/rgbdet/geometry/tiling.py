@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from rgbdet.geometry.boxes import Boxes, box_iou
+from rgbdet.geometry.boxes import Boxes, box_overlaps
 from rgbdet.geometry.cloud import voxel_ids
 
 TILE = 4.0
@@ -105,11 +105,6 @@ def merge_tiles(tiles: Sequence[Tile], found: Sequence[Boxes]) -> Boxes:
 
 def _twins(a: Boxes, b: Boxes, origin: np.ndarray) -> np.ndarray:
     """(N, M) whether two tiles' boxes are the same object: of one class and overlapping, or all but equal."""
-    if not (len(a) and len(b)):
-        return np.zeros((len(a), len(b)), dtype=bool)
     shift = np.r_[origin, np.zeros(4)]
-    iou = box_iou(a.array - shift, b.array - shift)
-    # A tile's edge may cut an object short, so overlap is measured against the smaller box.
-    first, second = a.sizes.prod(axis=1)[:, None], b.sizes.prod(axis=1)
-    shared = iou * (first + second) / (1 + iou)
-    return np.where(a.class_ids[:, None] == b.class_ids, shared > np.minimum(first, second) / 3, iou > 0.5)
+    iou, inside = box_overlaps(a.array - shift, b.array - shift)
+    return np.where(a.class_ids[:, None] == b.class_ids, inside > 1 / 3, iou > 0.5)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rgbdet.errors import InputError
-from rgbdet.geometry.arrays import as_pose, as_rotation
+from rgbdet.geometry.arrays import as_pose, as_rotation, parse_numbers
 from rgbdet.geometry.calibration import as_camera
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.lens import Lens, LensModel
@@ -87,7 +87,9 @@ def as_iphone_camera(camera: Camera) -> Camera:
 
 def numbers_in(value: Any, name: str) -> np.ndarray:
     """The flat, finite numbers of a number, a list, a list of rows or their text."""
-    words = re.sub(r"[,;\[\]()]", " ", value).split() if isinstance(value, str) else value
+    words = value
+    if isinstance(value, str):
+        words = parse_numbers(value) or ([value] if value.strip("[]() ") else [])
     rows = words if isinstance(words, list) and len(words) <= 100 else [words]
     try:
         numbers = np.array(

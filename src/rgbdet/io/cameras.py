@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from rgbdet.errors import InputError
-from rgbdet.geometry.arrays import as_rotation
+from rgbdet.geometry.arrays import as_rotation, parse_numbers
 from rgbdet.geometry.calibration import as_camera
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
-from rgbdet.io.atomic import write_text
+from rgbdet.io.atomic import write_bytes
 from rgbdet.io.camera_fields import as_iphone_camera, camera_from_fields, numbers_in
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import blaming, check_version, decoding
 
 FORMAT_VERSION = 1
+NO_CAMERA = "A depth image needs its camera. Give --camera FILE or --camera fx,fy,cx,cy."
 _MOST_BYTES = 32 * 2**20
 _MOST_YAML_BYTES = 2**20
-_SEPARATORS = re.compile(r"[\s,;\[\]()\"']+")
 _PLAIN_KEYS = ("width", "height", "fx", "fy", "cx", "cy")
 
 
 def read_camera(source: str | Path) -> Camera:
     """The camera in a file of any known kind, or in the text `fx,fy,cx,cy`."""
-    if isinstance(source, str) and len(typed := _plain_numbers(source)) > 1:
+    if isinstance(source, str) and len(typed := parse_numbers(source)) > 1:
         with blaming(f"--camera {source}"):
             return replace(as_camera(typed), source=f"--camera {source}")
     path = Path(source)
@@ -39,10 +39,10 @@ def read_camera(source: str | Path) -> Camera:
 
 
 def write_camera(path: str | Path, camera: Camera) -> None:
-    write_text(Path(path), json.dumps(camera_to_json(camera), indent=1) + "\n")
+    write_bytes(Path(path), encode_camera(camera))
 
 
-def camera_to_json(camera: Camera) -> dict[str, Any]:
+def encode_camera(camera: Camera) -> bytes:
     """The contents of the project's own camera file."""
     record = {"version": FORMAT_VERSION, **_intrinsics(camera)}
     if camera.depth_units_per_metre is not None:
@@ -52,7 +52,7 @@ def camera_to_json(camera: Camera) -> dict[str, Any]:
     for key in ("upright_from_camera", "color_from_depth"):
         if getattr(camera, key) is not None:
             record[key] = np.asarray(getattr(camera, key)).tolist()
-    return record
+    return (json.dumps(record, indent=1) + "\n").encode()
 
 
 def _intrinsics(camera: Camera) -> dict[str, Any]:
@@ -73,9 +73,8 @@ def _parse(path: Path) -> Camera:
             content = _parse_text(path.read_text(encoding="utf-8-sig"))
     if not isinstance(content, dict):
         return _from_numbers(numbers_in(content, "It"), path)
-    version = content.get("version", 1)
-    if "fx" in content and isinstance(version, int | float) and version > FORMAT_VERSION:
-        raise InputError(f"It is a version {version} camera file, newer than this program: upgrade rgbdet.")
+    if "fx" in content:
+        check_version(content.get("version"), FORMAT_VERSION, path)
     return camera_from_fields(content)
 
 
@@ -84,14 +83,14 @@ def _parse_text(text: str) -> Any:
     if text.lstrip().startswith("{"):
         return json.loads(text)
     lines = [line for raw in text.splitlines() if (line := raw.partition("#")[0].strip())]
-    if numbers := _plain_numbers(" ".join(lines)):
+    if numbers := parse_numbers(" ".join(lines)):
         return numbers
     if re.search(r"^[\w. -]+:\s", text, re.MULTILINE) and not re.search(r"^Fx\b.*,", text, re.MULTILINE):
         return _parse_yaml(text)
     cells = [re.split(r"\s*[,;\t]\s*| +", line.replace('"', "")) for line in lines]
     for index, names in enumerate(cells):
         if {"fx", "fy"} <= set(map(str.lower, names)):
-            rows = [row for row in cells[index + 1 :] if any(map(_plain_numbers, row))]
+            rows = [row for row in cells[index + 1 :] if any(map(parse_numbers, row))]
             if any(len(row) != len(names) or row != rows[0] for row in rows):
                 raise InputError(
                     "Give one row of numbers under its header. Decimals take a point, not a comma."
@@ -114,13 +113,6 @@ def _parse_yaml(text: str) -> Any:
     return next((document for document in documents if isinstance(document, dict)), {})
 
 
-def _plain_numbers(text: str) -> list[float]:
-    try:
-        return [float(word) for word in _SEPARATORS.sub(" ", text).split()]
-    except ValueError:
-        return []
-
-
 def _from_numbers(numbers: np.ndarray, path: Path) -> Camera:
     if len(numbers) == 6 and path.suffix.lower() == ".pincam":  # ARKitScenes
         return Camera(int(numbers[0]), int(numbers[1]), *numbers[2:].tolist())
@@ -128,7 +120,7 @@ def _from_numbers(numbers: np.ndarray, path: Path) -> Camera:
         return _sunrgbd(as_camera(numbers[9:]), numbers[:9].reshape(3, 3).T @ LEVEL_CAMERA)
     camera = as_camera(numbers)
     if path.name == "intrinsics.txt" and (tilts := sorted(path.parent.glob("extrinsics/[0-9]*.txt"))):
-        tilt = np.array(_plain_numbers(tilts[-1].read_text(encoding="utf-8-sig", errors="replace")))
+        tilt = np.array(parse_numbers(tilts[-1].read_text(encoding="utf-8-sig", errors="replace")))
         if len(tilt) == 12 and not tilt[3::4].any():  # A SUN RGB-D frame folder
             return _sunrgbd(camera, LEVEL_CAMERA @ tilt.reshape(3, 4)[:, :3])
     if path.name == "camera_matrix.csv":  # Stray Scanner

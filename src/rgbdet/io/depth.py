@@ -12,7 +12,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.units import unrotate_bits
 from rgbdet.io.images import check_pixels, open_image
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, read_packed_depth
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import blaming, decoding, missing_extra
 
 SUNRGBD_FARTHEST_MM = 8000
 
@@ -74,7 +74,7 @@ def _read_exr(path: Path) -> np.ndarray:
     try:
         import OpenEXR
     except ImportError as error:
-        raise InputError('Reading EXR needs an extra. In rgbdet\'s folder: pip install ".[exr]"') from error
+        raise missing_extra("Reading EXR", "exr") from error
     path.stat()
     with decoding("an EXR image"):
         low, high = OpenEXR.File(str(path), header_only=True).header()["dataWindow"]

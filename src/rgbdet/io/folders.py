@@ -21,7 +21,7 @@ _CAMERA_SUFFIXES = (".json", ".yaml", ".yml", ".txt", ".csv", ".pincam")
 _DEPTH = re.compile(r"(?:raw|aligned)?[_-]?depth(?:[_-]?(?:raw|aligned))?")
 _PHOTO = re.compile(r"colou?r|rgb|photo")
 _CAMERA = re.compile(
-    r"camera(?:[_-]?(?:info|matrix))?|intrinsics?|calib(?:ration)?|metadata|^k$|^cam(?:_k)?$"
+    r"camera(?:[_-]?(?:info|matrix))?|intrinsics?|calib(?:ration)?|metadata|^k$|^cam(?:_k|_params?)?$"
 )
 _ROLE = re.compile("|".join((_DEPTH.pattern, _PHOTO.pattern, _CAMERA.pattern, "frame|image|img")))
 _DIGITS = re.compile(r"[0-9]+")
@@ -52,7 +52,7 @@ def find_frames(path: str | Path) -> list[FrameFiles]:
             path.stat()
             return [FrameFiles(path.stem, path)]
         entries = _listing(path)
-        beside = [entry for entry in entries if not _OTHER.search(entry.stem.lower())]
+        beside = _without_others(entries)
         depths = _in_folder(entries, _DEPTH_FOLDERS, DEPTH_SUFFIXES + CLOUD_SUFFIXES) or _depths_among(beside)
         if not depths:
             raise InputError(
@@ -141,6 +141,21 @@ def _pair(
             matches, camera = [], None
         frames[depth.stem] = FrameFiles(depth.stem, depth.path, matches[0].path if matches else None, camera)
     return list(frames.values())
+
+
+def _without_others(entries: list[_File]) -> list[_File]:
+    """Less the masks, poses and so on. A frame may have such a word in its own name, as `conf_room` has."""
+    others = {entry for entry in entries if _OTHER.search(entry.stem.lower())}
+    keys = {entry.key for entry in entries if entry not in others} if others else set()
+
+    def is_a_frames(entry: _File) -> bool:
+        stem = entry.stem.lower()
+        rest = entry._replace(stem=_OTHER.sub(" ", stem)).key
+        has_role = entry.suffix.lower() in CLOUD_SUFFIXES or _DEPTH.search(stem) or _PHOTO.search(stem)
+        is_text = entry.suffix.lower() in _CAMERA_SUFFIXES
+        return bool(has_role and not is_text and rest not in keys and any(map(str.isalpha, rest)))
+
+    return [entry for entry in entries if entry not in others or is_a_frames(entry)]
 
 
 def _depths_among(entries: list[_File]) -> list[_File]:

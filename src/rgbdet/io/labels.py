@@ -1,6 +1,7 @@
 """The project's own JSON for one frame's boxes: a line of `detect --json`, and a label file."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_rotation
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.atomic import write_text
+from rgbdet.io.reading import blaming, check_version
 
 VERSION = 1
 UNITS = {"length": "metres", "angle": "radians"}
@@ -112,7 +114,7 @@ def boxes_from_json(record: Any, source: str | Path, upright_from_camera: ArrayL
     try:
         parsed = msgspec.convert(record, _Record, strict=False)
     except msgspec.ValidationError as error:
-        _check_version(record.get("version") if isinstance(record, dict) else None, source)
+        check_version(record.get("version") if isinstance(record, dict) else None, VERSION, source)
         raise InputError(
             f'{source}: {error}. Labels are an object with "upright_from_camera" (three rows of three '
             f'numbers) and a list "boxes" of entries like {_EXAMPLE}.'
@@ -127,12 +129,12 @@ def read_labels(path: str | Path, upright_from_camera: ArrayLike | None = None) 
 
 def read_json(path: str | Path) -> Any:
     """The contents of a label file in any JSON format."""
-    if Path(path).stat().st_size > _LARGEST_LABEL_FILE:
-        raise InputError(
-            f"{path}: over {_LARGEST_LABEL_FILE >> 20} MB. A label file holds one frame's boxes."
-        )
+    with blaming(path):
+        if Path(path).stat().st_size > _LARGEST_LABEL_FILE:
+            raise InputError(f"over {_LARGEST_LABEL_FILE >> 20} MB. A label file holds one frame's boxes.")
+        content = Path(path).read_bytes()
     try:
-        return json.loads(Path(path).read_bytes())
+        return json.loads(content)
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
@@ -143,7 +145,7 @@ def read_json(path: str | Path) -> Any:
 
 def read_predictions(path: str | Path) -> dict[str, Boxes]:
     """Each frame's boxes by its name, from the lines that `detect --json` prints."""
-    with Path(path).open("rb") as file:
+    with blaming(path), Path(path).open("rb") as file:
         # Windows PowerShell redirects output as UTF-16.
         encoding = json.detect_encoding(file.read(4))
     predictions: dict[str, Boxes] = {}
@@ -183,7 +185,7 @@ def _read_line(line: str, source: str) -> tuple[str, Boxes]:
 
 
 def _to_boxes(record: _Record, source: str | Path, upright_from_camera: ArrayLike | None) -> Boxes:
-    _check_version(record.version, source)
+    check_version(record.version, VERSION, source)
     if record.units not in (None, UNITS):
         raise InputError(f'{source}: "units" is {record.units}. Convert the boxes to {UNITS}.')
     entries = record.boxes
@@ -202,6 +204,11 @@ def _to_boxes(record: _Record, source: str | Path, upright_from_camera: ArrayLik
 def class_name(text: str) -> str:
     """A typed name in one spelling, whatever spaces surround it and however its accents are stored."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def class_letters(name: str) -> str:
+    """What `Night stand`, `nightstand` and `night_stand` have in common."""
+    return re.sub(r"[\s_-]", "", name.casefold())
 
 
 def check_boxes(boxes: Boxes, source: str | Path) -> None:
@@ -224,13 +231,6 @@ def check_boxes(boxes: Boxes, source: str | Path) -> None:
         if found.any():
             index = int(found.argmax())
             raise InputError(f"{source}: box {index + 1} of {len(boxes)} ({boxes[index].label!r}) {fault}.")
-
-
-def _check_version(version: object, source: str | Path) -> None:
-    if isinstance(version, int) and version > VERSION:
-        raise InputError(
-            f"{source}: version {version} of the label format is newer than this: upgrade rgbdet."
-        )
 
 
 def _rotation(stated: ArrayLike | None, source: str | Path) -> np.ndarray:

@@ -34,3 +34,12 @@ def decoding(kind: str) -> Iterator[None]:
         raise InputError(
             f"It is cut short, damaged or not {kind} ({detail}). Correct it, or export it again."
         ) from error
+
+
+def check_version(stated: object, newest: int, source: str | Path) -> None:
+    if isinstance(stated, int | float) and stated > newest:
+        raise InputError(f"{source}: It is of version {stated}, newer than this program: upgrade rgbdet.")
+
+
+def missing_extra(need: str, extra: str) -> InputError:
+    return InputError(f'{need} needs an extra. In rgbdet\'s folder: pip install ".[{extra}]"')

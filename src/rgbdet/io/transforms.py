@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from rgbdet.errors import InputError
-from rgbdet.geometry.arrays import as_pose
+from rgbdet.geometry.arrays import as_pose, parse_numbers
+from rgbdet.geometry.trajectory import poses_from_rows
 
 _FORMS = "Give x,y,z,qx,qy,qz,qw, or the 12 or 16 numbers of a matrix row by row, directly or in a text file"
 
@@ -18,20 +19,15 @@ def read_transform(given: str | Path) -> np.ndarray:
     if os.path.isfile(given):  # noqa: PTH113 (Path.is_file raises on text too long for a file's name)
         with Path(given).open(encoding="utf-8-sig", errors="replace") as file:
             text = re.sub("#.*", "", file.read(10_000))
-    try:
-        numbers = np.array(re.findall(r"[^\s,;\[\]()]+", text), dtype=np.float64)
-    except ValueError:
-        raise InputError(f"{given}: neither numbers nor a file of numbers. {_FORMS}.") from None
+    if not len(numbers := np.array(parse_numbers(text))):
+        raise InputError(f"{given}: neither numbers nor a file of numbers. {_FORMS}.")
     if len(numbers) not in (7, 12, 16) or not np.isfinite(numbers).all():
         raise InputError(f"{given}: {np.isfinite(numbers).sum()} numbers are not a transform. {_FORMS}.")
 
-    transform = np.eye(4)
     if len(numbers) == 7:
-        from scipy.spatial.transform import Rotation
-
-        if abs(np.linalg.norm(numbers[3:]) - 1) > 0.02:
+        if np.isnan(transform := poses_from_rows(numbers[None])[0]).any():
             raise InputError(f"{given}: the last four numbers are not a unit quaternion. {_FORMS}.")
-        transform[:3] = np.c_[Rotation.from_quat(numbers[3:]).as_matrix(), numbers[:3]]
     else:
+        transform = np.eye(4)
         transform.flat[: len(numbers)] = numbers
     return as_pose(transform, f"The transform {given}")

@@ -6,17 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.geometry.camera import Camera
-from rgbdet.geometry.photo import quarter_turns
-from rgbdet.geometry.units import stated_units
-from rgbdet.io.cameras import read_camera
-from rgbdet.io.folders import find_frames
 from rgbdet.workflows.export import Exporter
 from rgbdet.workflows.room import Glimpse
 
@@ -36,8 +30,6 @@ class Source:
 
     name: str
     read: Callable[[], Frame]
-    images: tuple[Path, ...] = ()
-    """The files of its depth or cloud and its photo."""
 
 
 @dataclass(frozen=True)
@@ -48,32 +40,6 @@ class Outcome:
     record: dict[str, Any] | None = None
     error: str | None = None
     glimpse: Glimpse | None = None
-
-
-def find_sources(
-    path: str | Path,
-    color: str | Path | None = None,
-    camera: str | Path | Camera | None = None,
-    **options: Any,
-) -> list[Source]:
-    """The frames of a file or a folder. The other arguments are `Frame.read`'s."""
-    found = find_frames(path)
-    if color is not None and len(found) > 1:
-        raise InputError(f"--color is one photo, but {path} holds {len(found)} frames. Name one depth file.")
-    check_frame_options(options)
-    common = read_camera(camera) if isinstance(camera, str | Path) else camera
-    sources = []
-    for files in found:
-        photo = Path(color) if color else files.color
-        read = partial(Frame.read, files.depth, photo, common or files.camera, name=files.name, **options)
-        sources.append(Source(files.name, read, (files.depth, photo) if photo else (files.depth,)))
-    return sources
-
-
-def check_frame_options(options: dict[str, Any]) -> None:
-    """A fault in any of these would otherwise be reported once for every frame."""
-    quarter_turns(options.get("rotate") or 0)
-    stated_units(options.get("depth_unit") or "m")
 
 
 def detect_sources(

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +24,8 @@ from rgbdet.evaluation.scores import Scores
 from rgbdet.evaluation.trials import Trial, summarise_trials
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.io.labels import read_predictions
+from rgbdet.geometry.levelling import degrees_between
+from rgbdet.io.labels import class_letters, read_predictions
 from rgbdet.io.output_folder import OutputFolder
 from rgbdet.progress import track
 
@@ -35,6 +35,7 @@ VERSION = 1
 # Frames that every model and seed see before the next are read: whole batches, and little memory.
 _FRAMES_AT_ONCE = 32
 _MOST_NOTES = 5
+_MOST_DEGREES = 45
 
 _Outcome = tuple[Matches, Boxes]
 """What is kept of one frame's detections: their matches, and the confident ones."""
@@ -113,7 +114,7 @@ def evaluate_predictions(dataset: Dataset, path: Path) -> Evaluation:
         )
     if others := len(by_name) - len(dataset):
         log.warning("%s: %d frames are not in this split, and are not scored.", path, others)
-    predictions = [by_name[name] for name in dataset.names]
+    predictions = [dataset.in_own_axes(index, by_name[name]) for index, name in enumerate(dataset.names)]
     scores = np.concatenate([boxes.scores for boxes in predictions])
     if len(scores) and 0.1 <= scores.min() < 1:
         log.warning(
@@ -123,6 +124,9 @@ def evaluate_predictions(dataset: Dataset, path: Path) -> Evaluation:
         )
     classes = list(dict.fromkeys(name for boxes in predictions for name in boxes.classes))
     scorer = _Scorer(dataset, classes, RULE_3D)
+    _check_axes(dataset, path, predictions, scorer.truths)
+    if classes and set(scorer.renamed.values()).isdisjoint(dataset.classes):
+        log.warning("%s has none of the dataset's classes, only: %s.", path, ", ".join(classes))
     return scorer.evaluation({(path.name, None): [scorer.outcome(*each) for each in enumerate(predictions)]})
 
 
@@ -162,9 +166,9 @@ class _Scorer:
                 f"{dataset.root}: none of these {len(dataset)} frames has a true {rule.prefix}box to score "
                 "against. Label some, or choose another --split."
             )
-        spellings = {_letters(name): name for name in dataset.classes}
+        spellings = {class_letters(name): name for name in dataset.classes}
         self.renamed = {
-            name: name if name in dataset.classes else spellings.get(_letters(name), name)
+            name: name if name in dataset.classes else spellings.get(class_letters(name), name)
             for name in detected_classes
         }
         self.classes = tuple(dict.fromkeys((*dataset.classes, *self.renamed.values())))
@@ -209,9 +213,25 @@ def _distinct_names(detectors: Sequence[Detector]) -> dict[str, Detector]:
     return {f"{detector.name} ({number})": detector for number, detector in enumerate(detectors, 1)}
 
 
-def _letters(name: str) -> str:
-    """What `Night stand`, `nightstand` and `night_stand` have in common."""
-    return re.sub(r"[\s_-]", "", name.casefold())
+def _check_axes(dataset: Dataset, path: Path, predictions: list[Boxes], truths: list[Boxes]) -> None:
+    """An estimate of up may fail in a few frames, and is scored for it. In most, the axes are other ones."""
+    angles = {
+        name: degrees_between(found.upright_from_camera[2], true.upright_from_camera[2])
+        for name, found, true in zip(dataset.names, predictions, truths, strict=True)
+        if len(found)
+    }
+    if not (tipped := [name for name, angle in angles.items() if angle > _MOST_DEGREES]):
+        return
+    fault = (
+        f"{path}: in {len(tipped)} of {len(angles)} frames with boxes, up is far from the labels': by "
+        f"{angles[tipped[0]]:.0f} degrees in {tipped[0]!r}."
+    )
+    if len(tipped) > len(angles) / 2:
+        raise InputError(
+            f"{fault} Predictions made from clouds do not fit depth images, nor the reverse. Detect in the "
+            'dataset\'s own files, or correct "upright_from_camera".'
+        )
+    log.warning("%s Their boxes will count as wrong.", fault)
 
 
 def _read_ahead(

@@ -10,6 +10,7 @@ from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io import labelcloud
+from rgbdet.io.atomic import encode_text
 from rgbdet.io.box_table import encode_csv
 from rgbdet.io.labels import boxes_to_json, format_labels
 from rgbdet.io.output_folder import OutputFolder
@@ -32,7 +33,7 @@ class Exporter:
     """Makes each frame's record, and with `out` saves its files in `formats`.
 
     `poses` adds each box's pose in the camera's frame. `target_from_camera` adds its corners and pose in
-    another frame, such as a robot's. `process` is this process's rank in a job of several.
+    another frame, such as a robot's.
     """
 
     def __init__(
@@ -42,15 +43,14 @@ class Exporter:
         *,
         poses: bool = False,
         target_from_camera: np.ndarray | None = None,
-        process: int = 0,
     ) -> None:
         for unknown in set(formats) - set(FORMATS):
             raise InputError(f"{unknown!r} is not an output format. Choose from {', '.join(FORMATS)}.")
-        self.folder = None if out is None else OutputFolder(Path(out), process)
+        self.folder = None if out is None else OutputFolder(Path(out))
         self.formats, self.poses, self.target_from_camera = formats, poses, target_from_camera
 
-    def check(self, inputs: Iterable[Path], *, with_room: bool = False) -> None:
-        """Refuses an output folder that cannot be used with these input files and folders."""
+    def check(self, inputs: Iterable[Path], *, room_of: Path | None = None) -> None:
+        """Refuses an output folder that cannot be used with these inputs, or for a recording's room."""
         if self.folder is None:
             return
         out = self.folder.root
@@ -68,12 +68,10 @@ class Exporter:
                 f"{out / _PROJECT} is set to the format {stated}, and would misread new files in "
                 f"{labelcloud.DEGREES}. Choose another --out."
             )
-        for name in (_ROOM + suffix for suffix in (".json", ".html", ".csv", ".boxes.ply") if with_room):
+        for name in (_ROOM + suffix for suffix in (".json", ".html", ".csv", ".boxes.ply") if room_of):
             # The room is saved last, which is too late to find this out.
-            if not self.folder.may_write(name):
-                raise InputError(
-                    f"{out / name} was edited or is not rgbdet's. Move it, or choose another --out."
-                )
+            if objection := self.folder.objection(name, room_of):
+                raise InputError(f"{objection}. Move it, or choose another --out.")
         self.folder.create()
 
     def record(self, frame: Frame, boxes: Boxes) -> dict[str, Any]:
@@ -91,7 +89,7 @@ class Exporter:
         colors = class_colors([boxes.classes])
         files: dict[str, bytes | None] = {}
         if "json" in self.formats:
-            files[f"{name}.json"] = _encode(format_labels(self.record(frame, boxes)))
+            files[f"{name}.json"] = encode_text(format_labels(self.record(frame, boxes)))
         if "png" in self.formats:
             files[f"{name}.png"] = encode_png(render_boxes(frame, {name: boxes}))
         if "csv" in self.formats:
@@ -99,24 +97,24 @@ class Exporter:
         if "ply" in self.formats:
             files[f"{name}.boxes.ply"] = encode_box_mesh(boxes, colors, target)
         if "html" in self.formats:
-            files[f"{name}.html"] = _encode(frame_page(frame, boxes))
+            files[f"{name}.html"] = encode_text(frame_page(frame, boxes))
         if "labelcloud" in self.formats and frame.point_count:
             files |= {f"{_PROJECT}/{path}": content for path, content in project_files(frame, boxes).items()}
             # labelCloud saves this file at every start, with the classes that the user has added.
             settings = f"{_PROJECT}/labels/{labelcloud.CLASSES_FILE}"
-            if self.folder.may_write(settings):
-                self.folder.write({settings: _encode(labelcloud.format_labelcloud_classes(colors))})
-        self.folder.write(files)
+            if not self.folder.objection(settings):
+                self.folder.write({settings: encode_text(labelcloud.format_labelcloud_classes(colors))})
+        self.folder.write(files, frame.origin)
 
-    def save_room(self, room: Room, name: str) -> None:
+    def save_room(self, room: Room, name: str, origin: Path | None = None) -> None:
         """Writes the room's list and its page, and the list as CSV and PLY if those are among the formats."""
         if self.folder is None:
             return
         objects, (points, colors) = room.objects(), room.cloud()
         page = render_page(name, points, lightened(colors), objects.boxes, objects.ids.tolist(), room.path())
         files = {
-            f"{_ROOM}.json": _encode(format_labels(room.record(name, poses=self.poses))),
-            f"{_ROOM}.html": _encode(page),
+            f"{_ROOM}.json": encode_text(format_labels(room.record(name, poses=self.poses))),
+            f"{_ROOM}.html": encode_text(page),
         }
         if "csv" in self.formats:
             files[f"{_ROOM}.csv"] = encode_csv(objects.boxes, name)
@@ -124,9 +122,4 @@ class Exporter:
             files[f"{_ROOM}.boxes.ply"] = encode_box_mesh(
                 objects.boxes, class_colors([objects.boxes.classes])
             )
-        self.folder.write(files)
-
-
-def _encode(text: str) -> bytes:
-    # A file's name need not be Unicode.
-    return text.encode(errors="backslashreplace")
+        self.folder.write(files, origin)

@@ -10,8 +10,10 @@ from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.photo import upright_photo
-from rgbdet.io.cameras import camera_to_json
+from rgbdet.io.cameras import encode_camera
+from rgbdet.io.frame_settings import FLOORS, given_settings
 from rgbdet.io.labelcloud import format_labelcloud
+from rgbdet.io.labels import VERSION
 from rgbdet.io.ply_writer import encode_ply
 from rgbdet.viz.views import thinned_cloud
 
@@ -24,11 +26,13 @@ def project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
     labelCloud gets an upright cloud. Training gets the depth, the photo and a camera with that cloud's tilt,
     in forms that need none of the options that the frame was read with.
     """
-    name = frame.name
+    name, report = frame.name, frame.report()
+    floor = given_settings(report, name).get("floor")
     points, colors = thinned_cloud(frame, _MOST_POINTS)
     optional = (f"depth/{name}.png", f"depth/{name}.ply", f"color/{name}.jpg", f"camera/{name}.json")
     files: dict[str, bytes | None] = {
         **dict.fromkeys(optional),
+        f"{FLOORS}/{name}.json": json.dumps({"version": VERSION, "floor": floor}).encode() if floor else None,
         f"pointclouds/{name}.ply": encode_ply(points, None if frame.point_colors is None else colors),
         f"labels/{name}.json": format_labelcloud(boxes, f"{name}.ply").encode(),
     }
@@ -38,7 +42,7 @@ def project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
     camera, tilt = frame.camera, frame.upright_from_camera
     if frame.color is not None and frame.projection is not None:
         # The frame's photo has been turned and undistorted. The turn is undone, and its lens left out.
-        turns = frame.report()["up"]["photo_turned"] // 90
+        turns = report["up"]["photo_turned"] // 90
         photo, camera = np.ascontiguousarray(np.rot90(frame.color, turns)), _without_photo_lens(camera)
         files[f"color/{name}.jpg"] = cv2.imencode(".jpg", cv2.cvtColor(photo, cv2.COLOR_RGB2BGR))[1].tobytes()
         if frame.depth is None:
@@ -47,11 +51,10 @@ def project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
     if frame.depth is None:
         files[f"depth/{name}.ply"] = encode_ply(points @ np.linalg.inv(tilt).T, colors)
     else:
-        files[f"depth/{name}.png"] = cv2.imencode(".png", np.rint(frame.depth * 1000).astype(np.uint16))[
-            1
-        ].tobytes()
+        millimetres = np.rint(frame.depth * 1000).astype(np.uint16)
+        files[f"depth/{name}.png"] = cv2.imencode(".png", millimetres)[1].tobytes()
     camera = replace(camera, depth_units_per_metre=1000, upright_from_camera=tilt)
-    files[f"camera/{name}.json"] = json.dumps(camera_to_json(camera), indent=1).encode()
+    files[f"camera/{name}.json"] = encode_camera(camera)
     return files
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rgbdet.errors import InputError
 from rgbdet.io.atomic import atomic_path
+from rgbdet.io.reading import missing_extra
 from rgbdet.workflows.detect import Outcome
 from rgbdet.workflows.recording import Recording
 from rgbdet.workflows.room import Glimpse, Room
@@ -23,7 +24,7 @@ def check_viewer(target: str | None) -> None:
     if target != "view" and Path(target).suffix != ".rrd":
         raise InputError(f"--rerun {target} is neither `view` nor a file that ends in .rrd.")
     if find_spec("rerun") is None:
-        raise InputError('--rerun needs an extra. In rgbdet\'s folder: pip install ".[rerun]"')
+        raise missing_extra("--rerun", "rerun")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from rgbdet.data.datasets.base import Layout
 from rgbdet.data.datasets.checks import LabelReport, check_labels
 from rgbdet.data.datasets.manifest import Manifest, read_manifest, write_manifest
 from rgbdet.errors import InputError
-from rgbdet.io.atomic import atomic_path, write_text
+from rgbdet.io.atomic import encode_text, write_bytes, write_text
 from rgbdet.io.labels import boxes_to_json, format_labels
 from rgbdet.progress import track
 from rgbdet.viz.pictures import draw_boxes
@@ -60,7 +60,7 @@ def prepare(
     converted = _convert(original, out, workers)
     for name, lines in {**original.splits, "classes": original.classes}.items():
         if lines or name != "classes":
-            _write_new(out / f"{name}.txt", "".join(f"{line}\n" for line in lines).encode())
+            _write_new(out / f"{name}.txt", encode_text("".join(f"{line}\n" for line in lines)))
     write_manifest(out, replace(manifest, complete=True))
 
     dataset = open_layout(out)
@@ -104,8 +104,8 @@ def _convert(dataset: Layout, out: Path, workers: int | None) -> int:
         name, stored = dataset.names[index], dataset.stored(index)
         for (folder, suffix), content in stored.files.items():
             _write_new(out / folder / f"{name}{suffix}", content)
-        record = boxes_to_json(stored.boxes, name, scores=False, corners=False)
-        _write_new(out / "labels" / f"{name}.json", format_labels(record).encode(errors="backslashreplace"))
+        record = boxes_to_json(stored.boxes, name, details=stored.details, scores=False, corners=False)
+        _write_new(out / "labels" / f"{name}.json", encode_text(format_labels(record)))
 
     # Threads are enough, as decoding, compressing and writing all release the interpreter's lock.
     pool = ThreadPoolExecutor(workers or min(16, os.cpu_count() or 1))
@@ -120,8 +120,7 @@ def _convert(dataset: Layout, out: Path, workers: int | None) -> int:
 def _write_new(path: Path, content: bytes) -> None:
     """A file that is there already may hold somebody's corrections."""
     if not path.exists():
-        with atomic_path(path) as partial:
-            partial.write_bytes(content)
+        write_bytes(path, content)
 
 
 def _draw_some(dataset: Dataset, report: LabelReport, folder: Path) -> None:

@@ -12,14 +12,19 @@ import numpy as np
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.calibration import as_camera
+from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.floor import check_camera_height
 from rgbdet.geometry.gravity import stated_up
+from rgbdet.geometry.photo import quarter_turns
+from rgbdet.geometry.units import stated_units
 from rgbdet.geometry.world import World, estimate_world
-from rgbdet.io.cameras import read_camera
+from rgbdet.io.cameras import NO_CAMERA, read_camera
+from rgbdet.io.clouds import CLOUD_SUFFIXES
+from rgbdet.io.folders import find_frames
 from rgbdet.io.reading import blaming
 from rgbdet.io.recordings import open_footage
 from rgbdet.io.recordings.footage import Decoder, Footage, Topics
-from rgbdet.workflows.detect import Source, check_frame_options, find_sources
+from rgbdet.workflows.detect import Source
 
 log = logging.getLogger(__name__)
 
@@ -62,18 +67,20 @@ class Recording:
         if every < 1:
             raise InputError(f"--every {every} is not a number of frames. Give 1 or more.")
         path = Path(path)
-        self.name, self.inputs = path.resolve().name, [path]
+        self.path, self.name, self.inputs = path, path.resolve().name, [path]
         self.skipped: dict[str, str] = {}
         self._options: dict[str, Any] = {"depth_unit": depth_unit, "rotate": rotate}
         self._options |= {"up": up, "camera_height": camera_height}
-        check_frame_options(self._options)
+        # A fault in any of these would otherwise be reported once for every frame.
+        quarter_turns(rotate or 0)
+        stated_units("m" if depth_unit is None else depth_unit)
+        stated_up(up)
         if camera is not None:
             camera = read_camera(camera) if isinstance(camera, str | Path) else as_camera(camera)
         self._footage = footage = open_footage(path, camera, Topics(depth_topic, color_topic, world_frame))
         if footage is None:
-            self._files = find_sources(path, color, camera, **self._options)
+            self._files = self._find_files(color, camera)
             self._indices = range(0, len(self._files), every)
-            self.inputs += [file for source in self._files for file in source.images]
             return
         if color is not None:
             raise InputError(f"--color is one photo, but {path} is a recording. Leave it out.")
@@ -115,6 +122,25 @@ class Recording:
         for index, decode in zip(indices, footage.decoders(indices, True), strict=True):
             yield Source(footage.names[index], partial(self._frame, footage, index, decode))
 
+    def _find_files(self, color: str | Path | None, camera: Camera | None) -> list[Source]:
+        """The frames of a file, or of a folder that is no recording."""
+        found = find_frames(self.path)
+        if color is not None and len(found) > 1:
+            raise InputError(
+                f"--color is one photo, but {self.path} holds {len(found)} frames. Name one depth file."
+            )
+        has_clouds = any(files.depth.suffix.lower() in (".npy", *CLOUD_SUFFIXES) for files in found)
+        check_camera_height(self._options["camera_height"], is_cloud=has_clouds)
+        if len(found) > 1 and not (has_clouds or camera or any(files.camera for files in found)):
+            raise InputError(f"{self.path}: It has no one camera file, such as camera.json. {NO_CAMERA}")
+        sources = []
+        for files in found:
+            photo = Path(color) if color else files.color
+            read = partial(Frame.read, files.depth, photo, camera or files.camera, **self._options)
+            sources.append(Source(files.name, read))
+            self.inputs += filter(None, (files.depth, photo))
+        return sources
+
     def _frame(self, footage: Footage, index: int, decode: Decoder) -> Frame:
         images = decode()
         time = np.nan if footage.timestamps is None else float(footage.timestamps[index])
@@ -129,7 +155,7 @@ class Recording:
             name=footage.names[index],
             **(self._options | {"rotate": rotate}),
         )
-        notes = images.notes
+        frame.origin, notes = self.path, images.notes
         if self.world is not None and frame.pose is None:
             notes += (f"It has no pose, so it is left out of the room: {footage.why_no_pose(index)}.",)
         if notes:

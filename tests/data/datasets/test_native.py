@@ -113,3 +113,13 @@ def test_real_frames(shared):
     assert (len(train), len(val)) == (795, 425)
     assert sum(len(val.boxes(index)) for index in range(len(val))) == 1083
     assert val.frame(0).color.shape == (427, 561, 3)
+
+
+def test_label_files_in_capitals_are_read_and_a_missing_camera_is_named(tmp_path):
+    write_dataset(tmp_path, 2)
+    (tmp_path / "labels/001.json").rename(tmp_path / "labels/001.JSON")
+    (tmp_path / "camera/000.json").unlink()
+    dataset = open_dataset(tmp_path, "all")
+    assert (list(dataset.names), len(dataset.boxes(1))) == (["000", "001"], 2)
+    with pytest.raises(InputError, match=r"000\.png has no camera file"):
+        dataset.frame(0)

@@ -4,9 +4,10 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 from rgbdet.data.datasets.splits import frames_of_split
 from rgbdet.errors import InputError
@@ -23,6 +24,8 @@ class StoredFrame:
     files: Mapping[tuple[str, str], bytes]
     """Each file's contents, by its folder and suffix."""
     boxes: Boxes
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys of its label file."""
 
 
 class Dataset(ABC):
@@ -70,6 +73,10 @@ class Dataset(ABC):
     @abstractmethod
     def boxes(self, index: int) -> Boxes:
         """Its true boxes of `classes`, in the upright frame that they state themselves."""
+
+    def in_own_axes(self, index: int, boxes: Boxes) -> Boxes:
+        """Boxes that were found in another form of this frame, with the rotation from this form's axes."""
+        return boxes
 
 
 class Layout(Dataset):

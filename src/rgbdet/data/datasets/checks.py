@@ -1,7 +1,6 @@
 """Counts of a dataset's labels, and the labels that cannot be right."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import torch
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes, box_iou
+from rgbdet.io.labels import class_letters
 from rgbdet.ops import count_points_in_boxes
 from rgbdet.progress import track
 
@@ -110,7 +110,7 @@ def _box_warnings(faults: list[Fault], compared: int) -> Iterator[str]:
 def _class_warnings(classes: Sequence[str], counts: Counter[str]) -> Iterator[str]:
     spellings: dict[str, str] = {}
     for name in classes:
-        if (first := spellings.setdefault(re.sub(r"[\s_-]", "", name).casefold(), name)) != name:
+        if (first := spellings.setdefault(class_letters(name), name)) != name:
             yield f"{first!r} and {name!r} are two classes. If they are one, spell them alike in the labels."
     if unused := [name for name in classes if not counts[name]]:
         yield f"Classes with no boxes: {', '.join(map(repr, unused))}."

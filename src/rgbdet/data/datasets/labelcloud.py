@@ -1,12 +1,14 @@
 """A labelCloud project: pointclouds/ and labels/, or clouds beside their label files."""
 
 from pathlib import Path
+from typing import Any
 
 from rgbdet.data.datasets.native import LabelledFiles
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.folders import FrameFiles, find_frames
+from rgbdet.io.frame_settings import FLOORS, given_settings
 from rgbdet.io.labelcloud import CLASSES_FILE, labelcloud_classes, read_labelcloud
 from rgbdet.io.labels import read_json
 
@@ -30,6 +32,10 @@ class LabelCloudDataset(LabelledFiles):
 
     def _stated_boxes(self, name: str) -> Boxes:
         return self._boxes[name]
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        path = self.root / FLOORS / f"{name}.json"
+        return given_settings(read_json(path), path) if path.is_file() else {}
 
     def _read_boxes(self, name: str) -> Boxes:
         camera = self._paths(name)[2]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rgbdet.errors import InputError
 from rgbdet.io.atomic import write_text
+from rgbdet.io.reading import check_version
 
 MANIFEST = "prepared.json"
 VERSION = 1
@@ -25,13 +26,12 @@ def read_manifest(root: Path) -> Manifest | None:
         return None
     try:
         record = json.loads(path.read_bytes())
-        newer = record["version"] > VERSION
-        manifest = None if newer else Manifest(record["label_set"], record["source"], record["complete"])
+        version = record["version"]
+        fields = [record.get(key) for key in ("label_set", "source", "complete")]
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is not as `rgbdet prepare` writes it. Prepare into a new folder.") from None
-    if manifest is None:
-        raise InputError(f"{path} is of version {record['version']}, newer than {VERSION}: upgrade rgbdet.")
-    return manifest
+    check_version(version, VERSION, path)
+    return Manifest(*fields)
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:

@@ -6,19 +6,21 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rgbdet.data.datasets.base import Layout, StoredFrame
 from rgbdet.data.datasets.manifest import read_manifest
 from rgbdet.data.datasets.splits import read_names, read_split_lists
-from rgbdet.data.datasets.storing import encode_camera
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.io.cameras import read_camera
+from rgbdet.io.cameras import encode_camera, read_camera
+from rgbdet.io.clouds import is_cloud
 from rgbdet.io.depth import read_depth
 from rgbdet.io.folders import FrameFiles, find_frames
+from rgbdet.io.frame_settings import as_frame_options, given_settings
 from rgbdet.io.labels import boxes_from_json, class_name, read_json
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, pack_depth
 
@@ -30,7 +32,8 @@ class LabelledFiles(Layout):
 
     def __init__(self, root: Path, frames: Sequence[FrameFiles], labels: Path) -> None:
         self.root, self._labels = root, labels
-        self.names = _labelled_names([files.name for files in frames], labels)
+        self._suffixes = _label_suffixes([files.name for files in frames], labels)
+        self.names = list(self._suffixes)
         self.splits = read_split_lists(root, self.names)
         # One string a frame takes a tenth of the memory of three path objects.
         self._files = {
@@ -41,6 +44,10 @@ class LabelledFiles(Layout):
     @abstractmethod
     def _stated_boxes(self, name: str) -> Boxes:
         """Every box in the frame's label file."""
+
+    @abstractmethod
+    def _settings(self, name: str) -> dict[str, Any]:
+        """The `given_settings` that the frame was labelled under."""
 
     def _choose_classes(self, listing: Path, listed: Sequence[str] | None) -> None:
         self._listing = listing
@@ -55,7 +62,10 @@ class LabelledFiles(Layout):
         depth, photo, camera = self._paths(name)
         if up is None:
             up = self._stated_boxes(name).upright_from_camera
-        return Frame.read(depth, photo if color else None, camera, up=up, name=name)
+        if camera is None and not is_cloud(depth):
+            raise InputError(f"{depth} has no camera file. Put one camera.json in {self.root}.")
+        options = as_frame_options(self._settings(name))
+        return Frame.read(depth, photo if color else None, camera, up=up, name=name, **options)
 
     def boxes(self, index: int) -> Boxes:
         boxes = self._stated_boxes(self.names[index])
@@ -77,14 +87,15 @@ class LabelledFiles(Layout):
             files["color", photo.suffix] = photo.read_bytes()
         if frame.camera:
             files["camera", ".json"] = encode_camera(frame.camera)
-        return StoredFrame(files, self.boxes(index))
+        return StoredFrame(files, self.boxes(index), self._settings(self.names[index]))
 
     def revision(self, index: int) -> str:
         statuses = [path.stat() for path in self._paths(self.names[index]) if path]
-        return str([(status.st_size, status.st_mtime_ns) for status in statuses])
+        settings = self._settings(self.names[index]).values()
+        return str([*((status.st_size, status.st_mtime_ns) for status in statuses), *settings])
 
     def _label_file(self, name: str) -> Path:
-        return self._labels / f"{name}.json"
+        return self._labels / f"{name}{self._suffixes[name]}"
 
     def _paths(self, name: str) -> tuple[Path, Path | None, Path | None]:
         depth, color, camera = self._files[name].split("\0")
@@ -110,17 +121,22 @@ class NativeDataset(LabelledFiles):
         camera = None if is_stated else self._paths(name)[2]
         return boxes_from_json(record, path, read_camera(camera).upright_from_camera if camera else None)
 
+    def _settings(self, name: str) -> dict[str, Any]:
+        return given_settings(read_json(path := self._label_file(name)), path)
 
-def _labelled_names(frames: list[str], folder: Path) -> list[str]:
-    files = os.listdir(folder)  # noqa: PTH208 (path objects would take most of the time)
-    stems = {name[:-5] for name in files if name.endswith(".json") and name[0] != "."} - {"_classes"}
+
+def _label_suffixes(frames: list[str], folder: Path) -> dict[str, str]:
+    """For each frame that has a label file, `.json` as that file spells it."""
+    files = sorted(os.listdir(folder))  # noqa: PTH208 (path objects would take most of the time)
+    stems = {name[:-5]: name[-5:] for name in files if name[-5:].lower() == ".json" and name[0] != "."}
+    stems.pop("_classes", None)
     if not stems:
         raise InputError(f"{folder} holds no label files. Each frame needs a NAME.json there.")
-    if strays := sorted(stems.difference(frames)):
+    if strays := sorted(stems.keys() - frames):
         raise InputError(
             f"{folder / strays[0]}.json has no frame of the same name ({len(strays)} such label files). "
             f"Name it after its depth image or cloud, such as {frames[0]}.json, or remove it."
         )
     if bare := [name for name in frames if name not in stems]:
         log.warning("Frames with no label file are left out: %d, such as %s.", len(bare), bare[0])
-    return [name for name in frames if name in stems]
+    return {name: stems[name] for name in frames if name in stems}

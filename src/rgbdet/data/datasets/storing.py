@@ -1,6 +1,5 @@
 """A calibrated frame as the files of the project's own layout."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -8,16 +7,12 @@ import numpy as np
 from rgbdet.data.datasets.base import StoredFrame
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
-from rgbdet.io.cameras import camera_to_json
+from rgbdet.io.cameras import encode_camera
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, pack_depth
 from rgbdet.io.ply_writer import encode_ply
 
 _PIXEL_TOLERANCE = 0.1
 _MILLIMETRE_TOLERANCE = 0.25
-
-
-def encode_camera(camera: Camera) -> bytes:
-    return json.dumps(camera_to_json(camera)).encode()
 
 
 def store_depth(millimetres: np.ndarray, jpeg: bytes, camera: Camera, boxes: Boxes) -> StoredFrame:

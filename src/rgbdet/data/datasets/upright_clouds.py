@@ -1,6 +1,7 @@
 """What the layouts of VoteNet and mmdetection3d share: clouds that are upright already, and their photos."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from rgbdet.data.datasets.base import Layout, StoredFrame
 from rgbdet.data.datasets.storing import store_upright_cloud
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.arrays import as_color_bytes
+from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.ply_writer import encode_ply
@@ -55,6 +57,14 @@ class UprightClouds(Layout):
                 up=np.eye(3) if up is None else up,
                 name=name,
             )
+
+    def in_own_axes(self, index: int, boxes: Boxes) -> Boxes:
+        """Boxes found in the depth image that a cloud was made from have the camera's up, not the cloud's."""
+        camera, found = self._camera(self.names[index]), boxes.upright_from_camera
+        tilt = None if camera is None else camera.upright_from_camera
+        if tilt is None or found[2] @ tilt[2] <= found[2, 2]:
+            return boxes
+        return replace(boxes, upright_from_camera=found @ np.linalg.inv(tilt))
 
     def stored(self, index: int) -> StoredFrame:
         name = self.names[index]

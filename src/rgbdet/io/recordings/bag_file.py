@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rgbdet.errors import InputError
+from rgbdet.io.reading import missing_extra
 
 
 class Message(NamedTuple):
@@ -23,7 +24,6 @@ class BagFile:
 
         self._reader, self._is_ros1 = reader, is_ros1
         self._types = get_typestore(Stores.EMPTY if is_ros1 else Stores.ROS2_HUMBLE)
-        self.kind = "ROS 1 bag" if is_ros1 else "ROS 2 bag"
         self.topics: dict[str, str] = {
             each.topic: each.msgtype.rpartition("/")[2] for each in reader.connections if each.msgcount
         }
@@ -57,7 +57,7 @@ def open_bag_file(path: Path) -> Iterator[BagFile]:
     try:
         from rosbags import rosbag1, rosbag2
     except ImportError as error:
-        raise InputError('Reading bags needs an extra. In rgbdet\'s folder: pip install ".[ros]"') from error
+        raise missing_extra("Reading bags", "ros") from error
     is_ros1 = not path.is_dir() and path.suffix.lower() in (".bag", ".active")
     with _reading():
         reader = (rosbag1.Reader if is_ros1 else rosbag2.Reader)(path)

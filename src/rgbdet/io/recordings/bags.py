@@ -73,7 +73,7 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> Footage:
                 yield partial(decode, cursor.fetch(list(zip(streams, places, strict=False))))
 
     names = [f"{index:06}" for index in range(len(times))]
-    return Footage(bag.kind, names, decoders, poses, lambda _: reason, times, fault=fault)
+    return Footage(names, decoders, poses, lambda _: reason, times, fault=fault)
 
 
 def _index(bag: BagFile, topics: list[str], tree: TfTree) -> tuple[list[_Stream], str | None]:

@@ -37,7 +37,6 @@ Decoder = Callable[[], Images]
 class Footage:
     """An index of a recording, which holds no images."""
 
-    kind: str
     names: Sequence[str]
     decoders: Callable[[Sequence[int], bool], Iterator[Decoder]]
     """For rising indices, functions that any thread may call. The flag says whether photos are needed."""

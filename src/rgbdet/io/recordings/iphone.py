@@ -23,7 +23,7 @@ from rgbdet.io.cameras import read_camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
 from rgbdet.io.images import open_image
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import blaming, decoding, missing_extra
 from rgbdet.io.recordings.footage import Decoder, Footage, Images, with_units
 
 _UP = np.array([0.0, 1, 0])
@@ -71,7 +71,6 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> Footage:
                 yield partial(decode, index, photo, ("rgb.mp4 ends before this frame.",) * (photo is None))
 
     return Footage(
-        "Stray Scanner",
         [file.stem for _, file in depths],
         decoders,
         poses_from_rows(table[:, 1:8]),
@@ -87,9 +86,7 @@ def open_record3d(path: Path, given: Camera | None) -> Footage:
     try:
         import lzfse
     except ImportError as error:
-        raise InputError(
-            'Reading Record3D needs an extra. In rgbdet\'s folder: pip install ".[record3d]"'
-        ) from error
+        raise missing_extra("Reading Record3D", "record3d") from error
     root = Location(path) if path.is_dir() else Location(path, "")
     names = [f"rgbd/{file.name}" for file in (path / "rgbd").iterdir()] if path.is_dir() else members(path)
     numbers = sorted(int(found[1]) for name in names if (found := re.fullmatch(r"rgbd/(\d+)\.depth", name)))
@@ -124,7 +121,6 @@ def open_record3d(path: Path, given: Camera | None) -> Footage:
     if len(rows) and (rows == (0, 0, 0, 1, 0, 0, 0)).all():
         rows[:] = np.nan
     return Footage(
-        "Record3D",
         list(map(str, numbers)),
         lambda indices, _: (partial(decode, index) for index in indices),
         poses_from_rows(np.roll(rows, 3, axis=1)) @ _ARKIT_FROM_OPTICAL,

@@ -13,7 +13,7 @@ import numpy as np
 from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.trajectory import nearest_in_time, poses_at
-from rgbdet.io.cameras import read_camera
+from rgbdet.io.cameras import NO_CAMERA, read_camera
 from rgbdet.io.clouds import is_cloud
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
@@ -48,7 +48,7 @@ def open_tum(folder: Path, camera: Camera | None) -> Footage:
         poses, reason = poses_at(samples, times), "groundtruth.txt has none near its time"
     notes = (UNPAIRED,) if photos else ()
     decode = partial(_decode, with_units(camera, _TUM_UNITS), read_camera, notes)
-    return replace(_footage("TUM RGB-D", frames, decode, poses, lambda _: reason), timestamps=times)
+    return replace(_footage(frames, decode, poses, lambda _: reason), timestamps=times)
 
 
 def open_posed_folder(folder: Path, names: Collection[str], camera: Camera | None) -> Footage | None:
@@ -59,13 +59,11 @@ def open_posed_folder(folder: Path, names: Collection[str], camera: Camera | Non
     files = find_poses(folder, frames)
     if len(frames) < 2 or not any(files) or any(is_cloud(frame.depth) for frame in frames):
         return None
-    kind = "a folder of frames with poses"
-    if re.fullmatch(r"frame-\d{6}\.depth", frames[0].name):
-        kind = "7-Scenes"
+    if re.fullmatch(r"frame-\d{6}\.depth", frames[0].name):  # 7-Scenes
         if camera is None and frames[0].camera is None:
             camera = _assume(_SEVEN_SCENES_CAMERA)
     elif frames[0].camera is not None and frames[0].camera.name == "intrinsic_depth.txt":
-        kind, camera = "ScanNet", camera or _scannet_camera(frames[0].camera)
+        camera = camera or _scannet_camera(frames[0].camera)
 
     poses = no_poses(len(frames))
     for index, file in enumerate(files):
@@ -79,11 +77,10 @@ def open_posed_folder(folder: Path, names: Collection[str], camera: Camera | Non
             return str(error).rstrip(".")
         return "its pose file has changed"
 
-    return _footage(kind, frames, partial(_decode, camera, lru_cache(2)(read_camera), ()), poses, why_no_pose)
+    return _footage(frames, partial(_decode, camera, lru_cache(2)(read_camera), ()), poses, why_no_pose)
 
 
 def _footage(
-    kind: str,
     frames: list[FrameFiles],
     decode: Callable[[FrameFiles], Images],
     poses: np.ndarray,
@@ -93,7 +90,7 @@ def _footage(
         return (partial(decode, frames[index]) for index in indices)
 
     folders = {file.parent for frame in frames for file in (frame.depth, frame.color) if file}
-    return Footage(kind, [frame.name for frame in frames], decoders, poses, why_no_pose, folders=[*folders])
+    return Footage([frame.name for frame in frames], decoders, poses, why_no_pose, folders=[*folders])
 
 
 def _decode(
@@ -101,7 +98,7 @@ def _decode(
 ) -> Images:
     if camera is None:
         if files.camera is None:
-            raise InputError("There is no camera file. Give --camera FILE or --camera fx,fy,cx,cy.")
+            raise InputError(NO_CAMERA)
         camera = read(files.camera)
     depth = read_depth(files.depth)
     if files.color is None:

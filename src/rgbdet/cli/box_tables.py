@@ -1,0 +1,45 @@
+"""The JSON of a frame or a room as a table to read."""
+
+from typing import Any
+
+from rgbdet.cli.terminal import printable
+
+
+def frame_table(record: dict[str, Any]) -> str:
+    boxes = record["boxes"]
+    lines = [f"{printable(record['frame'])}: {len(boxes) or 'no'} box{'' if len(boxes) == 1 else 'es'}"]
+    if record["points"]:
+        unit, up = record["depth_unit"], record["up"]["source"]
+        up = {"estimated": up, "recording": "from the poses"}.get(up, "given")
+        lines[0] += (
+            f" (depth unit {unit['metres'] * 1000:g} mm, median distance {unit['median_distance']:.1f} m, "
+            f"up {up}, floor at z = {record['floor']['z']:.2f} m)"
+        )
+    return "\n".join(lines + _rows(record, "class", [printable(box["label"]) for box in boxes]))
+
+
+def room_table(record: dict[str, Any]) -> str:
+    boxes, up = record["boxes"], ", ".join(f"{value:.3g}" for value in record["up"]["direction"])
+    title = (
+        f"The room: {len(boxes) or 'no'} object{'' if len(boxes) == 1 else 's'} from {record['frames']} "
+        f"frames, in the world stood upright (its up is {up}, {record['up']['source']})"
+    )
+    names = [
+        f"{box['id']:4}  {box['seen']:5}/{box['expected']:<5} {printable(box['label'])}" for box in boxes
+    ]
+    return "\n".join([title, *_rows(record, "  id   seen/of    class", names)])
+
+
+def _rows(record: dict[str, Any], heading: str, names: list[str]) -> list[str]:
+    from rich.cells import cell_len, set_cell_size
+
+    boxes, names, lines = record["boxes"], [heading, *names], []
+    rows = [f"score  {'centre x, y, z (m)':>20}  {'size (m)':>17}  yaw (rad)"]
+    for box in boxes:
+        center = " ".join(f"{value:6.2f}" for value in box["center"])
+        size = " ".join(f"{value:5.2f}" for value in box["size"])
+        rows.append(f"{box['score']:5.2f}  {center}  {size}  {box['yaw']:9.2f}")
+    if boxes:
+        width = max(map(cell_len, names))
+        lines = [f"  {set_cell_size(name, width)}  {row}" for name, row in zip(names, rows, strict=True)]
+    return lines + [f"  Note: {printable(note)}" for note in record["notes"]]

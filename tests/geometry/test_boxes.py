@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+import torch
+
+from rgbdet import Boxes, InputError, box_iou
+
+ROWS = [[0, 0, 0, 1, 1, 1, 0], [0.5, 0, 0, 1, 1, 1, 0]]
+
+
+def test_overlap_takes_lists_and_tensors_in_training():
+    tensor = torch.tensor(ROWS, dtype=torch.bfloat16, requires_grad=True)
+    np.testing.assert_allclose(box_iou(tensor, ROWS), [[1, 1 / 3], [1 / 3, 1]])
+    assert box_iou([], ROWS).shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    "arguments", [(ROWS, ["bed"]), (ROWS, ["bed", "bed"], [0.5]), ([ROWS[0], [1, 2]], ["bed", "bed"])]
+)
+def test_rows_labels_and_scores_must_pair_up(arguments):
+    with pytest.raises(InputError):
+        Boxes.from_labels(*arguments)
