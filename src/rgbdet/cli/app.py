@@ -10,6 +10,7 @@ import typer
 
 from rgbdet.cli.detect import detect
 from rgbdet.cli.evaluate import evaluate
+from rgbdet.cli.explain import explain
 from rgbdet.cli.models import models
 from rgbdet.cli.prepare import prepare
 from rgbdet.cli.terminal import printable
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (detect, evaluate, prepare, train, models):
+for command in (detect, evaluate, prepare, train, explain, models):
     app.command()(command)
 
 
@@ -52,5 +53,5 @@ def main() -> None:
     try:
         app(prog_name="rgbdet")
     except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print("\n".join(map(printable, f"Error: {error}".split("\n"))), file=sys.stderr)
         sys.exit(2)

@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rgbdet.cli.evaluate import DatasetYawOption
-from rgbdet.cli.options import DeviceOption, YawOption, parse_yaw
-from rgbdet.cli.prepare import LabelsOption
+from rgbdet.cli.options import DatasetYawOption, DeviceOption, LabelsOption, YawOption, parse_yaw
 
 
 def train(

@@ -8,7 +8,7 @@ import numpy as np
 
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import EDGES, Boxes
-from rgbdet.io.atomic import atomic_path
+from rgbdet.io.atomic import write_bytes
 from rgbdet.viz.captions import HEIGHT, caption, paste, place_captions
 from rgbdet.viz.palette import Color, class_colors
 from rgbdet.viz.views import BACKGROUND, INK, View, frame_views
@@ -22,8 +22,7 @@ _SUBPIXEL_BITS = 4
 
 def draw_boxes(frame: Frame, panels: Mapping[str, Boxes], path: str | Path) -> None:
     """Saves `render_boxes` as a PNG."""
-    with atomic_path(Path(path)) as partial:
-        partial.write_bytes(encode_png(render_boxes(frame, panels)))
+    write_bytes(Path(path), encode_png(render_boxes(frame, panels)))
 
 
 def encode_png(image: np.ndarray) -> bytes:
@@ -44,18 +43,22 @@ def render_boxes(frame: Frame, panels: Mapping[str, Boxes]) -> np.ndarray:
         texts = (
             boxes.labels if (boxes.scores == 1).all() else [f"{box.label} {box.score:.2f}" for box in boxes]
         )
-        left = _overlay(front, solids[:, EDGES], texts, box_colors)
+        left = overlay(front, solids[:, EDGES], texts, box_colors)
         # From above boxes are small enough for captions to hide them, so each class is named once.
         names = [
             label if label not in boxes.labels[:index] else "" for index, label in enumerate(boxes.labels)
         ]
-        right = _overlay(above, _footprints(solids), names, box_colors)
-        header = np.tile(np.array(BACKGROUND, np.uint8), (HEIGHT + 8, left.shape[1] + right.shape[1], 1))
+        right = overlay(above, _footprints(solids), names, box_colors)
         count = f"{len(every)} box{'' if len(every) == 1 else 'es'}"
         count += f", the best {len(boxes)} shown" if len(boxes) < len(every) else ""
-        paste(header, caption(f"{title}: {count}", BACKGROUND, INK, longest=140), 4, 4)
-        rows += [header, np.hstack([left, right])]
+        rows.append(titled(np.hstack([left, right]), f"{title}: {count}"))
     return np.vstack(rows)
+
+
+def titled(image: np.ndarray, title: str) -> np.ndarray:
+    header = np.tile(np.array(BACKGROUND, np.uint8), (HEIGHT + 8, image.shape[1], 1))
+    paste(header, caption(title, BACKGROUND, INK, longest=140), 4, 4)
+    return np.vstack([header, image])
 
 
 def clip_segments(segments: np.ndarray, projection: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -81,7 +84,7 @@ def _footprints(corners: np.ndarray) -> np.ndarray:
     return np.concatenate([corners[:, EDGES[:4]], heading[:, None]], axis=1)
 
 
-def _overlay(view: View, segments: np.ndarray, texts: list[str], colors: list[Color]) -> np.ndarray:
+def overlay(view: View, segments: np.ndarray, texts: list[str], colors: list[Color]) -> np.ndarray:
     image = view.image.copy()
     lines = clip_segments(segments, view.projection, image.shape[1], image.shape[0])
     captions = []

@@ -60,7 +60,7 @@ def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
     colors = lightened(colors)
     low_points, low_colors = without_ceiling(frame, points, colors)
     if frame.color is not None and frame.projection is not None:
-        front = _photo(frame.color, frame.projection)
+        front = photo_view(frame.color, frame.projection)
     elif frame.depth is not None or _seen_from_origin(points):
         front = _rendering(points, colors, np.zeros(3))
     else:
@@ -69,7 +69,7 @@ def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
     return front, _from_above(low_points, low_colors, corners, has_camera=frame.camera is not None)
 
 
-def _photo(color: np.ndarray, projection: np.ndarray) -> View:
+def photo_view(color: np.ndarray, projection: np.ndarray) -> View:
     height, width = color.shape[:2]
     size = (int(np.clip(width * SIDE / height, SIDE // 4, SIDE * 4)), SIDE)
     image = cv2.resize(color, size, interpolation=cv2.INTER_AREA if height > 2 * SIDE else cv2.INTER_LINEAR)

@@ -1,0 +1,120 @@
+"""Looking inside a model as it detects: where DeMF reads the photo, and what becomes of the votes."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from rgbdet.detector import Detector
+from rgbdet.errors import InputError
+from rgbdet.frame import Frame
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.io.output_folder import OutputFolder
+from rgbdet.models.attention import DecoderLayer, DeformableAttention
+from rgbdet.models.detector_stream import DetectorStream
+from rgbdet.models.system import Detections, System
+from rgbdet.models.votenet import VoteNet, VoteOutputs
+from rgbdet.viz.fusion import Samples, Votes, VotesInBox, render_samples, render_votes
+from rgbdet.viz.pictures import encode_png
+
+
+@dataclass(frozen=True)
+class Explanation:
+    frame: Frame
+    boxes: Boxes
+    """What the detector gives."""
+    samples: list[Samples] | None
+    """For each box, from a model with DeMF on an image."""
+    votes: Votes | None
+    """From a model that votes."""
+
+
+def check_explainable(detector: Detector) -> None:
+    if not isinstance(detector.model, VoteNet) and _last_fusion_layer(detector.model) is None:
+        raise InputError(
+            f"{detector.name} has neither votes nor DeMF, so there is nothing to draw. "
+            "Choose a model such as bundled, or one trained with the recipe tsff."
+        )
+
+
+def explain(detector: Detector, frame: Frame, *, min_score: float | None = None) -> Explanation:
+    check_explainable(detector)
+    if frame.color is None or frame.projection is None:
+        raise InputError(f"{frame.name} has no photo to draw on. Give one with --color.")
+    if len(frame.tiles()) > 1:
+        raise InputError(f"{frame.name} is detected in tiles, without its photo. Explain one camera's view.")
+    model, layer = detector.model, _last_fusion_layer(detector.model)
+    calls: dict[nn.Module | None, Any] = {}
+    with ExitStack() as hooks:
+        for module in filter(None, (model, layer, layer and layer.cross_attention)):
+            hooks.enter_context(module.register_forward_hook(lambda key, *call: calls.update({key: call})))
+        boxes = detector(frame, min_score=min_score)
+    (batch,), outputs = calls[model]
+
+    samples = None
+    if layer and layer.cross_attention:
+        reads = calls[layer][0][-1]
+        with torch.inference_mode():
+            rows = _rows_of(boxes, model.decode(outputs, batch))
+            samples = _samples(layer.cross_attention, calls[layer.cross_attention][0], reads, rows)
+    votes = _votes(model, outputs, frame) if isinstance(outputs, VoteOutputs) else None
+    return Explanation(frame, boxes, samples, votes)
+
+
+def save_pictures(explanation: Explanation, out: OutputFolder) -> list[Path]:
+    frame, samples, votes = explanation.frame, explanation.samples, explanation.votes
+    files = {
+        f"{frame.name}-samples.png": None
+        if samples is None
+        else encode_png(render_samples(frame, explanation.boxes, samples)),
+        f"{frame.name}-votes.png": None if votes is None else encode_png(render_votes(frame, votes)),
+    }
+    out.write(files, frame.origin)
+    return [out.root / name for name, content in files.items() if content]
+
+
+def _last_fusion_layer(model: System) -> DecoderLayer | None:
+    fusion = getattr(model, "fusion", None)
+    return fusion.layers[-1] if fusion and model.image else None
+
+
+def _rows_of(boxes: Boxes, found: Detections) -> list[int]:
+    """Which of the model's own boxes each one is."""
+    own, kept = found.boxes[0].cpu().numpy(), found.kept[0].cpu().numpy()
+    differences = (np.abs(own - box).sum(-1) for box in boxes.array)
+    return [
+        int(np.where(kept[:, label], each, np.inf).argmin())
+        for each, label in zip(differences, boxes.class_ids, strict=True)
+    ]
+
+
+def _samples(
+    attention: DeformableAttention, inputs: tuple, reads: torch.Tensor | None, rows: list[int]
+) -> list[Samples]:
+    queries, references, image = inputs
+    places, weights = attention.samples(queries, references, image)
+    places = places[0] / image.valid_ratios[0, :, None]
+    weights = weights[0] / weights.shape[2]
+    if reads is not None:
+        weights = weights * reads[0, :, None, None, None]
+    parts = [part.cpu().numpy() for part in (references[0], places.flatten(1, 3), weights.flatten(1))]
+    # Every head's boxes are pooled, and each head has one for every candidate.
+    return [Samples(*(part[row % len(part)] for part in parts)) for row in rows]
+
+
+def _votes(model: System, outputs: VoteOutputs, frame: Frame) -> Votes:
+    count = None if frame.point_count else 0
+    seeds, votes = (each.positions[0, :count].cpu().numpy() for each in (outputs.seeds, outputs.votes))
+    if outputs.constrained is None or not isinstance(model.image, DetectorStream):
+        return Votes(seeds, votes, None, ())
+    copies, classes = outputs.constrained.copies[0, :-1, :count].cpu().numpy(), model.image.classes
+    corners, exists, semantics = (part[0].cpu().numpy() for part in outputs.constrained.boxes)
+    in_boxes = [
+        VotesInBox(corners[box], classes[semantics[box].argmax()], semantics[box].max(), copies[box])
+        for box in np.flatnonzero(exists)
+    ]
+    return Votes(seeds, votes, in_boxes, classes)
