@@ -3,6 +3,8 @@
 import pytest
 
 from rgbdet import Detector
+from rgbdet.data.datasets import open_dataset
+from rgbdet.workflows.evaluate import evaluate_models
 from rgbdet.workflows.train import train
 from tests.scenes import NARROW, write_dataset
 from tests.training.recipes import DETR, FUSED, MEMORISE, RCNN
@@ -22,8 +24,14 @@ def test_both_stages_learn(tmp_path, random_backbones, detector):
     learnt = Detector.load(first.weights).model.state_dict()
 
     for recipe, narrow in recipes.items():
-        overrides = [*narrow, *MEMORISE, "epochs=250", "learning_rate=0.02"]
+        epochs = 280 if recipe == "imvotenet" else 200
+        overrides = [*narrow, *MEMORISE, f"epochs={epochs}", "learning_rate=0.02"]
         second = train(recipe, rooms, tmp_path / recipe, start=first.weights, overrides=overrides)
         assert second.scores["mAP@0.25"] >= 90, recipe
-        frozen = Detector.load(second.weights).model.image.detector.state_dict()
+        trained = Detector.load(second.weights)
+        frozen = trained.model.image.detector.state_dict()
         assert all(tensor.equal(frozen[key]) for key, tensor in learnt.items())
+        if trained.model.constraint:
+            trained.model.constraint.settings.min_score = 1
+            with_no_2d_box = evaluate_models(open_dataset(rooms), [trained]).summary()
+            assert with_no_2d_box["mAP@0.25"] >= 75

@@ -48,5 +48,9 @@ def directions_around(centres: Tensor, seeds: Tensor, cloud: Tensor) -> Tensor:
     for reach in _REACHES:
         nearness = (squared / (-2 * reach**2)).clamp(min=-30).softmax(-1)
         fourfold, twofold = (nearness @ patches).chunk(2, dim=-1)
-        cues += [functional.normalize(fourfold, dim=-1, eps=1e-4), 4 * fourfold.norm(dim=-1, keepdim=True), 4 * twofold]
+        cues += [
+            functional.normalize(fourfold, dim=-1, eps=1e-4),
+            4 * fourfold.norm(dim=-1, keepdim=True),
+            4 * twofold,
+        ]
     return torch.cat(cues, dim=-1)
