@@ -2,7 +2,7 @@
 
 python benchmarks/inference.py DATASET [MODEL ...]
 
-Without models it times the bundled one and every other recipe with untrained weights.
+Without models it times the bundled one and the other voting systems with untrained weights.
 """
 
 import sys
@@ -19,7 +19,7 @@ from rgbdet.data.datasets import open_dataset
 from rgbdet.models.build import build_model
 from rgbdet.training.recipe import load_recipe
 
-RECIPES = ("votenet", "demf-votenet")
+RECIPES = ("votenet", "demf-votenet", "imvotenet", "tsff")
 # Frames are cropped to the shape of the papers', which DeMF enlarges and pads to 800 x 1120.
 ASPECT = 530 / 730
 
