@@ -93,7 +93,7 @@ def test_a_cached_backbone_is_not_asked_for_again(monkeypatch):
     def offline(*_):
         raise ConnectionError
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", offline)
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     with pytest.raises(BackboneUnavailableError, match="timm/resnet18"):
         fetch_weights("resnet18.a1_in1k")

@@ -132,9 +132,8 @@ class Detector:
         for _, alike in groupby(drawn, lambda pair: padded_size(pair[1].image_size, pad_to)):
             while group := list(islice(alike, batch_size)):
                 with torch.inference_mode():
-                    batch = (
-                        collate([sample for _, sample in group], pad_to)._replace(truth=None).to(self.device)
-                    )
+                    batch = collate([sample for _, sample in group], pad_to)
+                    batch = batch._replace(truth=None).to(self.device)
                     detections = [part.cpu().numpy() for part in self.model.decode(self.model(batch), batch)]
                 for (frame, _), *found in zip(group, *detections, strict=True):
                     yield self._as_boxes(frame, *found)
@@ -173,10 +172,8 @@ class Detector:
         rows, class_ids = rows[order], class_ids[order]
         array, boxes_2d = boxes[rows].astype(np.float64), None
         if self.is_2d and frame.color is not None:
-            array, boxes_2d = (
-                np.full((len(rows), 7), np.nan),
-                array * np.tile(frame.color.shape[1::-1], 2) - 0.5,
-            )
+            boxes_2d = array * np.tile(frame.color.shape[1::-1], 2) - 0.5
+            array = np.full((len(rows), 7), np.nan)
         found_scores = scores[rows, class_ids].astype(np.float64)
         return Boxes(array, class_ids, found_scores, self.classes, frame.upright_from_camera, boxes_2d)
 

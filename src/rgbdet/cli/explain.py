@@ -32,7 +32,7 @@ def explain(
     color_topic: options.ColorTopicOption = None,
     world_frame: options.WorldFrameOption = None,
 ) -> None:
-    """Draw where a model reads the photo for each detection, and where its votes fall."""
+    """Draw where a model reads the photo and where its votes fall."""
     from rgbdet.cli.terminal import printable
     from rgbdet.detector import Detector
     from rgbdet.workflows import explain as workflow

@@ -32,7 +32,7 @@ def prepare(
         int | None, typer.Option(min=1, max=256, metavar="N", help="Threads. Default: one a core, up to 16.")
     ] = None,
 ) -> None:
-    """Convert a dataset for fast loading, count its boxes, check its labels and draw a few frames."""
+    """Convert a dataset for fast loading, and check its labels."""
     from rgbdet.workflows import prepare as workflow
 
     done = workflow.prepare(source, out, labels=labels and labels.value, yaw=parse_yaw(yaw), workers=workers)

@@ -82,9 +82,9 @@ class TrainingFrames:
         turn, scale = rng.uniform(-1, 1, 2) * (settings.turn, settings.scale)
         matrix = augment.scene_matrix(mirror=settings.mirror and is_mirrored, turn=turn, scale=1 + scale)
         sample = augment.move_scene(sample, matrix)
-        return augment.shift_scene(
-            sample, rng.normal(0, settings.shift, 3)
-        ) if settings.shift else sample, drawn
+        if settings.shift:
+            sample = augment.shift_scene(sample, rng.normal(0, settings.shift, 3))
+        return sample, drawn
 
     def _read(self, index: int, count: int, rng: np.random.Generator) -> Sample:
         with_photo, with_colors = self.photos != "unused", self.inputs.colors

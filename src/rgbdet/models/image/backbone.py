@@ -104,6 +104,10 @@ def fetch_weights(name: str) -> str:
         return cached
     logger.info("Fetching the image backbone %s. This happens once.", published.hf_hub_id)
     try:
+        # A download retries for half a minute, which every command would wait for on a machine offline.
+        huggingface_hub.get_hf_file_metadata(
+            huggingface_hub.hf_hub_url(published.hf_hub_id, "model.safetensors")
+        )
         return huggingface_hub.hf_hub_download(published.hf_hub_id, "model.safetensors")
     except Exception as error:  # Which ones the hub raises depends on its version's HTTP client.
         raise BackboneUnavailableError(
