@@ -183,21 +183,13 @@ def test_a_solid_is_the_same_whichever_side_is_its_front(length, width, yaw, fro
     assert np.cos(box[6].item() - front) >= np.cos(np.pi / 4) - 1e-6
 
 
-def test_merging_averages_one_solid_however_it_is_written():
-    boxes = torch.tensor(
-        [[[0, 0, 0, 2.0, 1, 1, 0], [0.02, 0, 0, 1, 2.04, 1, np.pi / 2], [5, 0, 0, 1, 1, 1, 0]]]
-    )
-    logits = torch.tensor([[[0, 9.1], [0, 9], [0, 9]]])
-    found = select(
-        [Prediction(logits, logits, logits, boxes)],
-        boxes[..., :3],
-        SelectionSettings(min_points=1, merge=True),
-    )
-    assert found.kept[0, :, 0].tolist() == [True, False, True]
-    torch.testing.assert_close(
-        found.boxes[0, 0], torch.tensor([0.01, 0, 0, 2.02, 1, 1, 0]), atol=1e-3, rtol=0
-    )
-    torch.testing.assert_close(found.boxes[0, 2], boxes[0, 2])
+def test_selection_drops_empty_boxes_and_overlaps_within_a_class():
+    boxes = torch.tensor([[[x, 0, 0, 1, 1, 1, 0] for x in (0.0, 0.1, 0.2, 5.0)]])
+    objectness = torch.tensor([[[0.0, 2], [0, 3], [0, 1], [0, 9]]])
+    classes = torch.tensor([[[1.0, 0], [1, 0], [0, 1], [1, 0]]])
+    found = select([Prediction(objectness, classes, boxes, boxes)], torch.zeros(1, 6, 3), SelectionSettings())
+    assert found.kept[0, :, 0].tolist() == [False, True, True, False]
+    torch.testing.assert_close(found.scores.sum(-1), objectness.softmax(-1)[..., 1])
 
 
 def test_settings_that_do_not_fit_are_named():

@@ -166,9 +166,7 @@ class SelectionSettings:
     min_points: int = 6
     max_overlap: float = 0.25
     min_objectness: float = 0.05
-    """For FCAF3D, which has no objectness, the least score. It has no use for `min_points` and `merge`."""
-    merge: bool = False
-    """Average each box with those that overlap it, by their true overlap and not by their hulls'."""
+    """For FCAF3D, which has no objectness, the least score. It has no use for `min_points`."""
     default_min_score: float = 0.5
     """What a person is shown unless they ask otherwise."""
 
