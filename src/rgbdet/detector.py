@@ -18,7 +18,7 @@ from rgbdet.cluster import choose_device
 from rgbdet.data.sample import Sample, collate, fit_to_model, padded_size
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
-from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.boxes import Boxes, likeness
 from rgbdet.geometry.tiling import merge_tiles
 from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.models.system import System
@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 GPU_BATCH = 16
 # Batches gain nothing on a CPU, where one frame's layers stay in the cache.
 CPU_BATCH = 1
-SAME_OBJECT_IOU = 0.25
 
 
 class Detector:
@@ -180,8 +179,7 @@ class Detector:
     def _one_box_an_object(self, boxes: Boxes) -> Boxes:
         if self.is_2d or len(boxes) < 2:
             return boxes
-        array, scores = torch.from_numpy(boxes.array), torch.from_numpy(boxes.scores)
-        conflicts = ops.paired_iou(array[:, None], array[None]) > SAME_OBJECT_IOU
+        conflicts, scores = torch.from_numpy(likeness(boxes, boxes) > 0), torch.from_numpy(boxes.scores)
         return boxes[ops.suppress(conflicts[None], scores[None], scores[None] > 0)[0].numpy()]
 
     def _notes(self, frame: Frame) -> tuple[str, ...]:

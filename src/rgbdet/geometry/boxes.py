@@ -16,6 +16,10 @@ _UNIT_CORNERS = (
     np.array([(x, y, z) for z, (x, y) in product((-1, 1), ((1, 1), (-1, 1), (-1, -1), (1, -1)))]) / 2
 )
 
+_SAME_IOU = 0.25
+_SAME_CLASS_OVERLAP = 0.35
+"""Of the smaller box. A partial view gives a box that lies inside the whole one."""
+
 EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
 """Pairs of indices into `Boxes.corners`."""
 
@@ -173,6 +177,13 @@ def box_overlaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros((len(a), len(b))), np.zeros((len(a), len(b)))
     iou, first, second = box_iou(a, b), a[:, 3:6].prod(axis=1)[:, None], b[:, 3:6].prod(axis=1)
     return iou, iou * (first + second) / (1 + iou) / np.minimum(first, second).clip(1e-12)
+
+
+def likeness(first: Boxes, second: Boxes) -> np.ndarray:
+    """(N, M) IoU of the pairs that are one object, and 0 for the others."""
+    iou, inside = box_overlaps(first.array, second.array)
+    same_class = first.ids_in(second.classes)[:, None] == second.class_ids
+    return iou * ((iou > _SAME_IOU) | (same_class & (inside > _SAME_CLASS_OVERLAP)))
 
 
 def _as_rows(boxes: ArrayLike) -> np.ndarray:

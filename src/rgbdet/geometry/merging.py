@@ -6,15 +6,12 @@ from itertools import count
 
 import numpy as np
 
-from rgbdet.geometry.boxes import Box, Boxes, box_overlaps
+from rgbdet.geometry.boxes import Box, Boxes, likeness
 from rgbdet.geometry.sight import Sight, visible_shares
 
 LEAST_SHARE_SEEN = 0.25
 """An object is listed if it was detected in this share of the frames that should have shown it."""
 
-_SAME_IOU = 0.25
-_SAME_CLASS_OVERLAP = 0.35
-"""Of the smaller box. A partial view gives a box that lies inside the whole one."""
 _IN_VIEW = 0.5
 _LEAST_SCORE = 0.05
 _MOST_BOXES = 200
@@ -97,13 +94,13 @@ class Merger:
             votes[leader].setdefault(box.label, box.score)
         boxes = boxes[np.array(list(votes), dtype=np.int64)]
         known = self._boxes(self._candidates)
-        likeness, shares = _likeness(boxes, known), visible_shares(boxes, [sight])[0]
+        alike, shares = likeness(boxes, known), visible_shares(boxes, [sight])[0]
         born = []
         for index, (box, its_votes) in enumerate(zip(boxes, votes.values(), strict=True)):
             found = self._sighting(box, its_votes, shares[index])
-            if not likeness[index].any():
+            if not alike[index].any():
                 born.append(replace(found, id=next(self._ids)))
-            elif (match := self._candidates[likeness[index].argmax()]).last_frame < self.frames:
+            elif (match := self._candidates[alike[index].argmax()]).last_frame < self.frames:
                 match.absorb(found)
         for candidate, share in zip(self._candidates, visible_shares(known, [sight])[0], strict=True):
             candidate.missed += bool(candidate.last_frame < self.frames and share >= _IN_VIEW)
@@ -180,16 +177,9 @@ def _turned(box: np.ndarray, turns: int) -> np.ndarray:
     return np.array([x, y, z, *sides, height, yaw + turns * np.pi / 2])
 
 
-def _likeness(first: Boxes, second: Boxes) -> np.ndarray:
-    """(N, M) IoU of the pairs that are one object, and 0 for the others."""
-    iou, inside = box_overlaps(first.array, second.array)
-    same_class = first.ids_in(second.classes)[:, None] == second.class_ids
-    return iou * ((iou > _SAME_IOU) | (same_class & (inside > _SAME_CLASS_OVERLAP)))
-
-
 def _leaders(boxes: Boxes) -> np.ndarray:
     """For each box, the index of the first that stands for the same object."""
-    leaders, same = np.arange(len(boxes)), np.triu(_likeness(boxes, boxes) > 0, 1)
+    leaders, same = np.arange(len(boxes)), np.triu(likeness(boxes, boxes) > 0, 1)
     for first, second in zip(*np.nonzero(same), strict=True):
         if leaders[first] == first and leaders[second] == second:
             leaders[second] = first

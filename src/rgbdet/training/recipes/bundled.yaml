@@ -14,7 +14,7 @@ model:
   image: {backbone: vit_small_patch14_dinov2.lvd142m, stages: [7, 11], width: 128, encoder_layers: 0}
   vote_mapping: true
   fusion: {layers: 1, heads: 8, samples: 4, hidden: 512, dropout: 0.0, outside: ignore}
-  selection: {min_objectness: 0.01, default_min_score: 0.5}
+  selection: {min_objectness: 0.01, default_min_score: 0.75}
 augment:
   photo_variants: 4
   degrade:
