@@ -20,4 +20,5 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 demo: .venv/installed
+	rm -rf out/demo
 	$(BIN)/rgbdet detect "$(INPUT)" --model "$(MODEL)" --out out/demo

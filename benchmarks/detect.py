@@ -53,9 +53,12 @@ def main() -> None:
         show("rgbdet --help", process_seconds("-m", "rgbdet", "--help", repeats=repeats))
         show("import torch", process_seconds("-c", "import torch", repeats=repeats))
         show("detect, one frame", process_seconds(*one_frame, repeats=repeats))
-        show("detect, one frame, --out", process_seconds(*one_frame, "--out", out, repeats=repeats))
+        show("detect, one frame, --out", process_seconds(*one_frame, "--out", out / "one", repeats=repeats))
         show(f"detect, {len(found)} frames", process_seconds(*detect, folder, repeats=1))
-        show(f"detect, {len(found)} frames, --out", process_seconds(*detect, folder, "--out", out, repeats=1))
+        show(
+            f"detect, {len(found)} frames, --out",
+            process_seconds(*detect, folder, "--out", out / "all", repeats=1),
+        )
 
         frame = Frame.read(first.depth, first.color, first.camera)
         boxes = Detector.load(options.model)(frame)

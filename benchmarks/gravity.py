@@ -76,6 +76,7 @@ CONDITIONS = {
     "speckle": sunk(speckle),
     "puddle": sunk(puddle),
     "speckled-cloud": speckled_cloud,
+    "no-photo": lambda frame, rng: Frame(frame.depth, None, frame.camera),
 }
 
 

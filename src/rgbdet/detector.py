@@ -110,9 +110,7 @@ class Detector:
         self, frames: Iterable[Frame], *, min_score: float | None = None, seed: int = 0
     ) -> Iterator[Boxes]:
         """As a call does, but taking frames only as they are needed: on a GPU, a batch at a time."""
-        if min_score is None:
-            min_score = self.model.settings.selection.default_min_score
-        if not 0 <= min_score <= 1:
+        if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score is from 0 to 1, not {min_score}.")
         batch_size = GPU_BATCH if self.device.type == "cuda" else CPU_BATCH
         remaining = iter(frames)
@@ -121,8 +119,17 @@ class Detector:
             found = self._detect([tile.frame for tiles in tiled for tile in tiles], seed, batch_size)
             for frame, tiles in zip(group, tiled, strict=True):
                 boxes = merge_tiles(tiles, list(islice(found, len(tiles))))
-                shown = boxes if min_score == 0 else self._one_box_an_object(boxes[boxes.scores >= min_score])
-                yield replace(shown, notes=self._notes(frame))
+                yield replace(self.shown(boxes, min_score), notes=self._notes(frame))
+
+    def shown(self, boxes: Boxes, min_score: float | None = None) -> Boxes:
+        """What a call with this `min_score` gives, from what one with a lower gave."""
+        if min_score == 0:
+            return boxes
+        boxes = boxes[boxes.scores >= (min_score or self.model.settings.selection.default_min_score)]
+        if self.is_2d or len(boxes) < 2:
+            return boxes
+        conflicts, scores = torch.from_numpy(likeness(boxes, boxes) > 0), torch.from_numpy(boxes.scores)
+        return boxes[ops.suppress(conflicts[None], scores[None], scores[None] > 0)[0].numpy()]
 
     def _detect(self, frames: Sequence[Frame], seed: int, batch_size: int) -> Iterator[Boxes]:
         pad_to = self.model.settings.inputs.pad_to
@@ -175,12 +182,6 @@ class Detector:
             array = np.full((len(rows), 7), np.nan)
         found_scores = scores[rows, class_ids].astype(np.float64)
         return Boxes(array, class_ids, found_scores, self.classes, frame.upright_from_camera, boxes_2d)
-
-    def _one_box_an_object(self, boxes: Boxes) -> Boxes:
-        if self.is_2d or len(boxes) < 2:
-            return boxes
-        conflicts, scores = torch.from_numpy(likeness(boxes, boxes) > 0), torch.from_numpy(boxes.scores)
-        return boxes[ops.suppress(conflicts[None], scores[None], scores[None] > 0)[0].numpy()]
 
     def _notes(self, frame: Frame) -> tuple[str, ...]:
         is_blind = self.model.settings.image is not None and (

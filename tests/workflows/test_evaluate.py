@@ -40,6 +40,9 @@ class Scripted:
     is_2d: bool = False
     uses_photo: bool = False
 
+    def shown(self, boxes):
+        return boxes
+
     def stream(self, frames, *, min_score, seed):
         assert min_score == 0
         return (self.detect(frame.index, seed) for frame in frames)

@@ -49,7 +49,7 @@ class Evaluation:
     truths: list[Boxes]
     trials: list[Trial]
     confident: dict[str, list[Boxes]]
-    """By model, each frame's confident boxes under the first seed."""
+    """By model, each frame's boxes as a person is shown them, under the first seed."""
 
     def summary(self) -> dict[str, Any]:
         """Ready for JSON. The top-level figures are means over the trials."""
@@ -100,7 +100,9 @@ def evaluate_models(
     outcomes: dict[tuple[str, int | None], list[_Outcome]] = {run: [] for run in runs}
     for run, index, boxes in track(detections, "Evaluating", len(indices) * len(runs), show=shard.is_first):
         outcomes[run].append(scorer.outcome(index, boxes))
-    return scorer.evaluation({run: shard.gather(own) for run, own in outcomes.items()})
+    scored = scorer.evaluation({run: shard.gather(own) for run, own in outcomes.items()})
+    shown = {model: list(map(named[model].shown, frames)) for model, frames in scored.confident.items()}
+    return replace(scored, confident=shown)
 
 
 def evaluate_predictions(dataset: Dataset, path: Path) -> Evaluation:
