@@ -11,14 +11,13 @@ import numpy as np
 import torch
 
 from rgbdet import ops
-from rgbdet.checkpoints.catalogue import Yaw
 from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.native import save_model
 from rgbdet.cluster import choose_device
 from rgbdet.data.sample import Sample, collate, fit_to_model, padded_size
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
-from rgbdet.geometry.boxes import Boxes, likeness
+from rgbdet.geometry.boxes import Boxes, Yaw, likeness
 from rgbdet.geometry.tiling import merge_tiles
 from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.models.system import System

@@ -19,17 +19,8 @@ from tests.models.vote_reference import (
 from tests.reference import (
     assert_close,
     assert_same_gradient_norms,
-    import_stand_in,
     record,
-    reference_batch,
 )
-
-
-@pytest.fixture(scope="module")
-def imported(request, shared, tmp_path_factory):
-    model = import_stand_in(shared, request.param, tmp_path_factory.mktemp("stand-in"))
-    values = dict(np.load(shared / f"models/vote/{request.param}.npz"))
-    return request.param, model, reference_batch(values, model.settings.inputs), values
 
 
 def of_systems(*names):

@@ -3,13 +3,12 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from rgbdet.errors import InputError
+from rgbdet.geometry.boxes import Yaw
 
 logger = logging.getLogger(__name__)
 
-Yaw = Literal["cw", "ccw"]
 
 BUNDLED_FILE = Path(__file__).with_name("bundled.safetensors")
 

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from rgbdet.checkpoints.catalogue import Yaw, locate
+from rgbdet.checkpoints.catalogue import locate
 from rgbdet.checkpoints.mmdetection.importer import read_published
 from rgbdet.checkpoints.native import read_native
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.errors import InputError
+from rgbdet.geometry.boxes import Yaw
 
 
 def read_model(model: str | Path | None = None, *, yaw: Yaw | None = None) -> StoredModel:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import overload
+from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_array
 from rgbdet.geometry.levelling import LEVEL_CAMERA
+
+Yaw = Literal["cw", "ccw"]
+"""Which way a foreign file's angles run, seen from above. Ours are `ccw`."""
 
 _UNIT_CORNERS = (
     np.array([(x, y, z) for z, (x, y) in product((-1, 1), ((1, 1), (-1, 1), (-1, -1), (1, -1)))]) / 2

@@ -9,12 +9,12 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
-from rgbdet.checkpoints.catalogue import Yaw
 from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.sample import padded_size
 from rgbdet.errors import InputError
+from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.build import build_model
 from rgbdet.models.detector_stream import PREFIX, DetectorStream
 from rgbdet.models.settings import ModelSettings

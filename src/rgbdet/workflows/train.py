@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgbdet.checkpoints.catalogue import Yaw
 from rgbdet.cluster import launch_fabric
 from rgbdet.data.datasets import open_layout
 from rgbdet.data.datasets.checks import check_labels
+from rgbdet.geometry.boxes import Yaw
 from rgbdet.training.loop import fit
 from rgbdet.training.run_folder import RunFolder
 from rgbdet.training.start import resolve

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from rgbdet.checkpoints.catalogue import KNOWN_YAWS, Yaw, sha256_of
+from rgbdet.checkpoints.catalogue import KNOWN_YAWS, sha256_of
 from rgbdet.checkpoints.mmdetection.fcaf3d import convert_fcaf3d, is_fcaf3d, is_from_its_authors, reverse_turn
 from rgbdet.checkpoints.mmdetection.imvotenet import add_faster_rcnn, add_image_votes
 from rgbdet.checkpoints.mmdetection.keys import convert, reverse_yaw
@@ -15,6 +15,7 @@ from rgbdet.checkpoints.mmdetection.pickles import Checkpoint, read_checkpoint
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.errors import InputError
 from rgbdet.geometry.batch import InputSettings
+from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.heads import yaw_bins
 from rgbdet.models.settings import (
     DetrSettings,

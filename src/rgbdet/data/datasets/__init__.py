@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Literal
 
 from rgbdet.data.datasets.base import Dataset, Layout
 from rgbdet.data.datasets.download import Download, find_download
@@ -15,11 +14,10 @@ from rgbdet.data.datasets.trainval import Trainval, label_folders
 from rgbdet.data.datasets.upright_clouds import TRAINVAL
 from rgbdet.data.datasets.votenet import VoteNetFolders, find_votenet_folders
 from rgbdet.errors import InputError
+from rgbdet.geometry.boxes import Yaw
 from rgbdet.io.sunrgbd import LABEL_SETS
 
 __all__ = ["Dataset", "open_dataset", "open_layout"]
-
-Yaw = Literal["cw", "ccw"]
 
 
 def open_dataset(
