@@ -3,14 +3,13 @@ BIN := .venv/bin
 INPUT ?= examples/room
 MODEL ?= bundled
 
-.PHONY: test lint demo
+.PHONY: demo lint test
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $@
+demo: .venv/installed
+	rm -rf out/demo
+	$(BIN)/rgbdet detect "$(INPUT)" --model "$(MODEL)" --out out/demo
 
-lint: .venv/installed
+lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -19,6 +18,11 @@ lint: .venv/installed
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-demo: .venv/installed
-	rm -rf out/demo
-	$(BIN)/rgbdet detect "$(INPUT)" --model "$(MODEL)" --out out/demo
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/dev-installed: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
