@@ -3,7 +3,7 @@ BIN := .venv/bin
 INPUT ?= examples/room
 MODEL ?= bundled
 
-.PHONY: demo lint test
+.PHONY: demo lint test gpu
 
 demo: .venv/installed
 	rm -rf out/demo
@@ -17,6 +17,9 @@ lint: .venv/dev-installed
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+gpu: .venv/dev-installed
+	$(BIN)/python benchmarks/gpu.py ../shared
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
