@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from rgbdet import Frame
+from rgbdet.geometry.floor import find_floor
 from tests.rooms import CAMERA, camera_rays, render_depth, scan, tilt
 
 DROPS = -(camera_rays(CAMERA) @ tilt()[2])
@@ -58,6 +59,15 @@ def test_what_lies_under_furniture_is_kept(blocks, pitch, room):
     for frame in both_forms(depth, tilt(pitch)):
         assert 0.01 < np.mean(frame.points[:, 2] < blocks[0][1][2] - 1.5 - 0.03) < 0.15
         assert frame.point_count == depth.size
+
+
+@pytest.mark.parametrize("bridge", [0, 8])
+def test_a_deep_mass_is_not_the_floor_for_a_level_part_or_a_few_points_above_it(bridge):
+    rng = np.random.default_rng(0)
+    wall, mass = rng.uniform(-1.2, 0.5, 4900), np.r_[rng.uniform(-2.1, -1.4, 65), np.full(35, -2.2)]
+    z = np.r_[wall, mass, np.linspace(-1.4, -1.2, bridge)]
+    points = np.c_[rng.uniform(-1, 1, len(z)), np.full(len(z), 3), z]
+    assert find_floor(points, np.ones(len(z), bool), one_view=True).z == pytest.approx(-1.2, abs=0.05)
 
 
 def test_a_given_height_overrides_and_a_wrong_one_is_noticed():

@@ -43,6 +43,28 @@ def test_a_doubtful_estimate_says_so_and_names_the_cure(depth):
     assert "--up" in frame.notes[0]
 
 
+@pytest.mark.parametrize(("pitch", "height"), [(60, 1.3), (72, 1.6), (90, 0.5), (105, 0.45)])
+def test_a_steep_view_of_a_floor_and_a_near_one_of_a_table_top_are_levelled(pitch, height):
+    rotation, things = tilt(pitch, 4), [((-0.1, 0, 0), (0.05, 0.1, 0.1)), ((0.2, 0.6, 0), (0.6, 0.9, 0.3))]
+    rotation = rotation * [[-1], [-1], [1]] if pitch > 90 else rotation
+    frame = Frame(render_depth(rotation, height, things), None, CAMERA)
+    assert error(frame, rotation) < 1.5
+    assert frame.floor == pytest.approx(-height, abs=0.03)
+    assert "--up" in frame.notes[0]
+
+
+@pytest.mark.parametrize("pitch", [-10, 0, 15])
+def test_a_wall_that_fills_the_view_stays_a_wall(pitch):
+    depth = render_depth(tilt(pitch), blocks=(), room=((-3, -1, 0), (3, 0.9, 3)))
+    assert error(Frame(depth, None, CAMERA), tilt(pitch)) < 5
+
+
+def test_a_real_table_top(shared):
+    folder = shared / "data/sensors/graspnet"
+    frame = Frame.read(folder / "0.depth.png", camera=folder / "camera.json")
+    assert np.mean(np.abs(frame.points[:, 2] - np.median(frame.points[:, 2])) < 0.02) > 0.5
+
+
 def test_a_camera_looking_straight_down_is_right_when_told():
     frame = Frame(render_depth(tilt(90), blocks=()), None, CAMERA, up=(0, 0, -1))
     np.testing.assert_allclose(frame.points[:, 2], -1.3, atol=1e-3)

@@ -27,14 +27,16 @@ def level_cloud(cloud: Cloud, up: Any, tilt: np.ndarray | None, turns: int, to_c
     if up is None and tilt is not None:
         return Gravity(as_rotation(tilt, "upright_from_camera") @ to_camera, "camera")
     if turns:
-        return gravity_of_view(cloud.patches()[1], IMAGE_UPS[turns] @ to_camera, to_camera[2])
+        return gravity_of_view(
+            cloud.patches()[1], cloud.median_distance(), IMAGE_UPS[turns] @ to_camera, to_camera[2]
+        )
     return _estimate(cloud)
 
 
 def _estimate(cloud: Cloud) -> Gravity:
     centres, normals = cloud.patches()
     if (axis := _up_of_view(cloud)) is not None:
-        estimate = gravity_of_view(normals, axis, _forward(cloud, axis))
+        estimate = gravity_of_view(normals, cloud.median_distance(), axis, _forward(cloud, axis))
         up, doubt = estimate.up, estimate.doubt
     elif len(normals) < 0.02 * min(len(cloud.xyz), 3000) + 30:
         axis, up, doubt = _Z, _Z, "the cloud has too few flat surfaces"

@@ -75,13 +75,23 @@ def _level_planes(z: np.ndarray) -> list[float]:
 
 
 def _under_gap(z: np.ndarray, planes: list[float]) -> int:
-    """How many of the lowest points hang under the rest with nothing between."""
-    for last in np.flatnonzero(np.diff(z[: int(0.05 * len(z)) + 1]) > 0.12)[::-1]:
+    """How many of the lowest points hang under the rest with nothing, or next to nothing, between."""
+
+    def are_level(count: int) -> bool:
+        return any(np.mean(np.abs(z[:count] - level) < 0.06) > 0.5 for level in planes)
+
+    lowest = z[: int(0.05 * len(z)) + 1]
+    for last in np.flatnonzero(np.diff(lowest) > 0.12)[::-1].tolist():
         # A level patch down there is the floor itself, unless what it lies under can only be the floor.
-        is_level = any(level <= z[last] for level in planes)
         under_floor = any(z[last] < level < min(z[last + 1] + 0.12, _BELOW_ANY_BED) for level in planes)
-        if under_floor or not is_level:
-            return int(last) + 1
+        if under_floor or not are_level(last + 1):
+            return last + 1
+    # A few points may bridge the gap over a mass that is too deep and too tall to be part of the room.
+    few = 1 + len(z) // 400
+    for last in np.flatnonzero(lowest[few:] - lowest[:-few] > 0.15)[::-1].tolist():
+        is_mass = last > QUANTILE * len(z) and z[0] + 0.45 < z[last] < _BELOW_ANY_BED
+        if is_mass and not are_level(last + 1):
+            return last + few
     return 0
 
 

@@ -15,6 +15,9 @@ FEWEST_NORMALS = 60
 _REVERSED = "by it, more surfaces face down than up"
 _USUAL_PITCH = np.radians(12)
 """Cameras look down far more often than up."""
+_STEEPEST_UPWARD = np.radians(15)
+_TABLE_TOP_RANGE = 0.7
+"""Metres. From nearer than this, no furniture against a wall fits in the view."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +58,17 @@ def level_depth(depth: DepthMap, up: Any, turns: int, pose: np.ndarray | None) -
         return Gravity(upright_from_up(stated), "option", _REVERSED if is_reversed else None)
     if up is None and depth.camera.upright_from_camera is not None:
         return Gravity(as_rotation(depth.camera.upright_from_camera, "upright_from_camera"), "camera")
-    return gravity_of_view(depth.normals(), IMAGE_UPS[turns], LEVEL_CAMERA[1], pose)
+    return gravity_of_view(depth.normals(), depth.median_distance(), IMAGE_UPS[turns], LEVEL_CAMERA[1], pose)
 
 
 def gravity_of_view(
-    normals: np.ndarray, image_up: np.ndarray, forward: np.ndarray, pose: np.ndarray | None = None
+    normals: np.ndarray,
+    distance: float | None,
+    image_up: np.ndarray,
+    forward: np.ndarray,
+    pose: np.ndarray | None = None,
 ) -> Gravity:
-    """The estimate for one camera's view, from (N, 3) normals that face it."""
+    """The estimate for one camera's view, from (N, 3) normals that face it and its median distance."""
     if len(normals) < FEWEST_NORMALS:
         return Gravity(upright_from_up(image_up, forward), "estimated", "too few flat surfaces are in view")
     expected = np.cos(_USUAL_PITCH) * image_up - np.sin(_USUAL_PITCH) * forward
@@ -69,7 +76,14 @@ def gravity_of_view(
     up = vertical_near(normals, axes, expected)
     if pose is not None and _is_world_z_up(normals, pose, up):
         return Gravity(upright_from_up(_refine(normals, pose[2, :3]), forward), "pose")
-    return Gravity(upright_from_up(up, forward), "estimated", _doubt(normals, up, image_up, forward))
+    doubt = _doubt(normals, up, image_up, forward)
+    # A camera that looks steeply down seems to face a wall with nothing level before it.
+    is_near = distance is not None and distance < _TABLE_TOP_RANGE
+    if (is_near or up @ forward > np.sin(_STEEPEST_UPWARD)) and np.mean(normals @ up > 0.97) < 0.02:
+        facing = vertical_near(normals, axes, -forward)
+        if np.mean(normals @ facing > 0.97) > 0.25:
+            up, doubt = facing, "the camera is taken to look steeply down, but it could be facing a wall"
+    return Gravity(upright_from_up(up, forward), "estimated", doubt)
 
 
 def room_axes(normals: np.ndarray, expected_up: np.ndarray) -> np.ndarray:
