@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 
@@ -38,6 +39,33 @@ def test_an_interrupted_run_resumes_to_the_same_files(download, tmp_path, monkey
     assert prepare(download, out).converted == 2
     prepare(download, tmp_path / "unbroken", workers=3)
     assert contents(out) == contents(tmp_path / "unbroken")
+
+
+def test_a_full_disk_is_named_and_the_run_resumes(download, tmp_path, monkeypatch):
+    out, room, sync = tmp_path / "out", iter(range(6)), os.fsync
+
+    def sync_while_there_is_room(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"Cannot write .*000002.*Make room"):
+        patch.setattr(os, "fsync", sync_while_there_is_room)
+        prepare(download, out, workers=1)
+    assert not list(out.rglob(".partial-*"))
+    assert prepare(download, out).converted == 2
+
+
+def test_a_folder_takes_one_run_at_a_time(download, tmp_path, monkeypatch):
+    stored = RawFrames.stored
+
+    def stored_as_another_run_starts(self, index):
+        with pytest.raises(InputError, match="Another process is preparing"):
+            prepare(download, tmp_path / "out")
+        return stored(self, index)
+
+    monkeypatch.setattr(RawFrames, "stored", stored_as_another_run_starts)
+    assert prepare(download, tmp_path / "out").converted == 3
 
 
 def test_a_second_run_repairs_depth_and_keeps_corrections(download, tmp_path):

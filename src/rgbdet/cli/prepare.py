@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rgbdet.cli.options import LabelsOption, Yaw, parse_yaw
-from rgbdet.cli.terminal import printable, table
+from rgbdet.cli.options import LabelsOption, Yaw
+from rgbdet.cli.terminal import printable, say, table
 
 if TYPE_CHECKING:
     from rgbdet.workflows.prepare import Prepared
@@ -35,23 +35,24 @@ def prepare(
     """Convert a dataset for fast loading, and check its labels."""
     from rgbdet.workflows import prepare as workflow
 
-    done = workflow.prepare(source, out, labels=labels and labels.value, yaw=parse_yaw(yaw), workers=workers)
+    done = workflow.prepare(source, out, labels=labels, yaw=yaw, workers=workers)
     total = len(done.dataset)
     earlier = f" ({total - done.converted} were there already)" if done.converted < total else ""
-    print(
-        printable(f"Prepared {total} frame{'' if total == 1 else 's'} from {done.origin} in {out}{earlier}.")
-    )
+    lines = [f"Prepared {total} frame{'' if total == 1 else 's'} from {done.origin} in {out}{earlier}."]
     if done.dataset.label_set:
-        print(printable(f"Labels: {done.dataset.label_set}"))
-    _print_counts(done)
+        lines.append(f"Labels: {done.dataset.label_set}")
+    lines += _counts(done)
     if not done.dataset.split_is_stated:
-        print("No split is stated, so val is a share of the frames. train.txt and val.txt would choose them.")
-    print(printable(f"Pictures: {out / workflow.PICTURES}"))
+        lines.append(
+            "No split is stated, so val is a share of the frames. train.txt and val.txt would choose."
+        )
+    lines.append(f"Pictures: {out / workflow.PICTURES}")
     if done.report.faults:
-        print(printable(f"Doubtful boxes: {len(done.report.faults)}, listed in {out / workflow.FAULTS}"))
+        lines.append(f"Doubtful boxes: {len(done.report.faults)}, listed in {out / workflow.FAULTS}")
+    say("\n".join(map(printable, lines)))
 
 
-def _print_counts(done: "Prepared") -> None:
+def _counts(done: "Prepared") -> list[str]:
     from rgbdet.data.datasets.splits import SPLITS, frames_of_split
 
     dataset, report = done.dataset, done.report
@@ -65,4 +66,4 @@ def _print_counts(done: "Prepared") -> None:
         ["frames", *map(len, parts)],
         ["frames with no box", *(sum(not report.labels[name] for name in names) for names in parts)],
     ]
-    print("\n".join(table(rows)))
+    return table(rows)

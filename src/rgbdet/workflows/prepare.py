@@ -1,20 +1,22 @@
 """Converting any dataset to the project's own layout, in the form that loads fastest, and checking it."""
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from rgbdet.data.datasets import Dataset, Yaw, open_layout
 from rgbdet.data.datasets.base import Layout
 from rgbdet.data.datasets.checks import LabelReport, check_labels
 from rgbdet.data.datasets.manifest import Manifest, read_manifest, write_manifest
-from rgbdet.errors import InputError
+from rgbdet.errors import InputError, writing
 from rgbdet.io.atomic import encode_text, write_bytes, write_text
 from rgbdet.io.labels import boxes_to_json, format_labels
 from rgbdet.progress import track
+from rgbdet.threads import map_ahead
 from rgbdet.viz.pictures import draw_boxes
 
 PICTURES, FAULTS = "pictures", "label_faults.txt"
@@ -41,10 +43,33 @@ def prepare(
 ) -> Prepared:
     """Writes `source` to `out`, or the part of it that an earlier run did not. No frame is ever replaced."""
     out = Path(out)
-    earlier = _earlier_run(out)
+    _earlier_run(out)
     original = open_layout(source, yaw=yaw, labels=labels)
     manifest = Manifest(original.label_set, _digest(original), complete=False)
-    if earlier is None:
+    with _lock(out):
+        _begin(out, manifest, source)
+        converted = _convert(original, out, workers)
+        for name, lines in {**original.splits, "classes": original.classes}.items():
+            if lines or name != "classes":
+                _write_new(out / f"{name}.txt", encode_text("".join(f"{line}\n" for line in lines)))
+        write_manifest(out, replace(manifest, complete=True))
+
+        dataset = open_layout(out)
+        report = check_labels(dataset)
+        write_text(out / FAULTS, "".join(f"{fault.place} {fault.problem}\n" for fault in report.faults))
+        _draw_some(dataset, report, out / PICTURES)
+    return Prepared(dataset, original.description, converted, report)
+
+
+def _lock(out: Path) -> AbstractContextManager[object]:
+    with writing(out), suppress(Timeout):
+        out.mkdir(parents=True, exist_ok=True)
+        return FileLock(out / ".lock").acquire(blocking=False)
+    raise InputError(f"Another process is preparing {out}. Wait for it, or give another folder.")
+
+
+def _begin(out: Path, manifest: Manifest, source: str | Path) -> None:
+    if (earlier := _earlier_run(out)) is None:
         write_manifest(out, manifest)
     elif earlier.label_set != manifest.label_set:
         raise InputError(
@@ -56,18 +81,6 @@ def prepare(
             f"{out} was prepared from other frames or labels than {source} holds now. "
             "Give another folder, or delete that one."
         )
-
-    converted = _convert(original, out, workers)
-    for name, lines in {**original.splits, "classes": original.classes}.items():
-        if lines or name != "classes":
-            _write_new(out / f"{name}.txt", encode_text("".join(f"{line}\n" for line in lines)))
-    write_manifest(out, replace(manifest, complete=True))
-
-    dataset = open_layout(out)
-    report = check_labels(dataset)
-    write_text(out / FAULTS, "".join(f"{fault.place} {fault.problem}\n" for fault in report.faults))
-    _draw_some(dataset, report, out / PICTURES)
-    return Prepared(dataset, original.description, converted, report)
 
 
 def _earlier_run(out: Path) -> Manifest | None:
@@ -107,13 +120,9 @@ def _convert(dataset: Layout, out: Path, workers: int | None) -> int:
         record = boxes_to_json(stored.boxes, name, details=stored.details, scores=False, corners=False)
         _write_new(out / "labels" / f"{name}.json", encode_text(format_labels(record)))
 
-    # Threads are enough, as decoding, compressing and writing all release the interpreter's lock.
-    pool = ThreadPoolExecutor(workers or min(16, os.cpu_count() or 1))
-    try:
-        for _ in track(pool.map(convert, waiting), "Converting frames", len(waiting)):
+    with closing(map_ahead(convert, waiting, workers)) as finished:
+        for _ in track(finished, "Converting frames", len(waiting)):
             pass
-    finally:
-        pool.shutdown(cancel_futures=True)
     return len(waiting)
 
 
