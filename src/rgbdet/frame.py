@@ -255,7 +255,7 @@ class Frame:
 
     def _colors(self, indices: np.ndarray, points: np.ndarray) -> np.ndarray:
         if isinstance(self._source, Cloud) and self._source.colors is not None:
-            return self._source.colors[indices]
+            return self._source.colors.take(indices, axis=0)
         if self.color is None or self.projection is None:
             raise InputError(f"{self.name} has no colours. Give a photo with --color, or a coloured cloud.")
         return colors_at(self.color, project(self.projection, points))
@@ -266,13 +266,13 @@ class Frame:
         if not isinstance(self._source, Cloud) or is_a_view or self.color is not None:
             return [Tile(self)]
         kept = self._kept[:: 1 + self.point_count // _MOST_TILED_POINTS]
-        colors = self._source.colors
-        points = self._source.xyz[kept] @ self.upright_from_camera.T.astype(self._source.xyz.dtype)
-        tiles = []
+        xyz, colors, tiles = self._source.xyz, self._source.colors, []
+        points = xyz.take(kept, axis=0) @ self.upright_from_camera.T.astype(xyz.dtype)
         for indices, offset, share in cut_tiles(points, self.floor):
+            own_offset = np.linalg.solve(self.upright_from_camera, offset).astype(xyz.dtype)
             piece = Frame.from_points(
-                (points[indices] - offset) @ np.linalg.inv(self.upright_from_camera).T,
-                point_colors=None if colors is None else colors[kept[indices]],
+                xyz.take(kept[indices], axis=0) - own_offset,
+                point_colors=None if colors is None else colors.take(kept[indices], axis=0),
                 depth_unit="m",
                 upright_from_camera=self.upright_from_camera,
                 camera_height=offset[2] - self.floor,

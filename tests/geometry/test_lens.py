@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
+from rgbdet import Camera
 from rgbdet.geometry.lens import Lens
 
 X, Y = np.random.default_rng(0).uniform(-0.7, 0.7, (2, 200))
@@ -34,7 +35,6 @@ def test_fisheye_is_opencvs():
         Lens(RATIONAL),
         Lens(FISHEYE, "fisheye"),
         Lens(BROWN, "modified_brown_conrady"),
-        Lens(BROWN, "inverse_brown_conrady"),
     ],
 )
 def test_undistorting_undoes_distorting(lens):
@@ -42,10 +42,13 @@ def test_undistorting_undoes_distorting(lens):
     np.testing.assert_allclose(lens.undistort(*lens.distort(x, y)), (x, y), atol=1e-4)
 
 
-def test_the_inverse_model_runs_the_other_way():
-    np.testing.assert_allclose(
-        Lens(BROWN, "inverse_brown_conrady").undistort(X, Y), Lens(BROWN).distort(X, Y)
-    )
+@pytest.mark.parametrize("lens", [Lens(BROWN), Lens(RATIONAL), Lens(FISHEYE, "fisheye")])
+def test_interpolated_pixels_are_within_a_fiftieth_of_the_exact_ones(lens):
+    camera = Camera(641, 479, 520.0, 515.0, 322.5, 236.0)
+    rows, columns = np.mgrid[:479:2, :641:8]
+    for bend in (lens.distort, lens.undistort):
+        exact = bend((columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy)
+        np.testing.assert_allclose(np.array(camera.bend_pixels(bend))[:, ::2, ::8], exact, atol=0.02 / 520)
 
 
 def test_a_place_that_no_ray_reaches_is_nan():

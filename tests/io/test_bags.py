@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rgbdet import InputError, Recording
+from rgbdet.io.recordings.ros_messages import color_of
 from tests.walks import (
     CAMERA,
     COLOR_TOPIC,
@@ -183,3 +184,10 @@ def test_damage_half_way_keeps_the_frames_before_it(tmp_path):
     recording = Recording(path)
     assert 5 < len(list(recording)) == len(recording) < 12
     assert f"Only its first {len(recording)} frames" in recording.fault
+
+
+@pytest.mark.parametrize(("stored", "pixel"), [("bgr8", (200, 60, 0)), ("rgb8", (0, 60, 200))])
+def test_a_compressed_photo_is_in_the_order_that_its_format_states(stored, pixel):
+    bag = Bag()
+    bag.compressed("/c", 1, encode(np.full((2, 2, 3), pixel, np.uint8)), f"rgb8; png compressed {stored}")
+    assert color_of(bag.messages[0][2])[0, 0].tolist() == [200, 60, 0]

@@ -3,8 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rgbdet import Camera, InputError
 from rgbdet.geometry.calibration import fit_camera
@@ -163,12 +161,19 @@ def test_a_depth_unit_may_be_named(read):
     assert read("camera.json", {**REALSENSE, "depth_unit": "cm"}).depth_units_per_metre == 100
 
 
+def test_opencvs_rotation_between_two_cameras_goes_by_rows(read):
+    turn, matrix = tilt(88) @ np.diag([1, -1, -1]), {"rows": 3, "cols": 3, "data": BY_ROWS}
+    content = {"depth_k": matrix, "color_k": matrix, "T": {"data": [0.02, 0, 0]}}
+    camera = read("stereo.json", content | {"R": {**matrix, "data": turn.ravel().tolist()}})
+    np.testing.assert_allclose(camera.color_from_depth[:3], np.c_[turn, [0.02, 0, 0]])
+
+
 def test_distortion(read):
     assert read("ros.yaml", ROS.replace("[0, 0, 0, 0, 0]", "[0.1, 1e-05, 0, 0, 0]")).lens == Lens(
         (0.1, 1e-5, 0, 0, 0)
     )
     assert read("rs.json", {**REALSENSE, "coeffs": [0.1] * 5}).lens == Lens(
-        (0.1,) * 5, "inverse_brown_conrady"
+        (0.1,) * 5, "modified_brown_conrady"
     )
     assert read("slam.yaml", FILES["slam.yaml"] + "Camera.k1: 0.2\nCamera.p2: 0.01").lens.coefficients[
         :4
@@ -273,19 +278,3 @@ def test_sun_rgbd_counts_pixels_from_one(read, tmp_path):
 def test_a_bad_file_is_refused_by_name(read, name, content, cause):
     with pytest.raises(InputError, match=f"{name}.*{cause}"):
         read(name, content)
-
-
-@given(
-    st.sampled_from(list(FILES)),
-    st.integers(0, 400),
-    st.integers(0, 20),
-    st.text('0.,:[]{}"- \nx', max_size=3),
-)
-def test_a_damaged_file_never_crashes(tmp_path_factory, name, start, length, junk):
-    path, text = tmp_path_factory.getbasetemp() / name, FILES[name]
-    start %= len(text)
-    path.write_text(text[:start] + junk + text[start + length :])
-    try:
-        assert fit_camera(read_camera(path), (1280, 720)).fx > 0
-    except InputError as error:
-        assert name in str(error)

@@ -148,6 +148,13 @@ def test_too_many_points_are_refused_from_the_header(tmp_path):
             read_cloud(tmp_path / name)
 
 
+def test_a_huge_count_of_values_is_refused_from_the_header(tmp_path):
+    header = b"FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 2000000000\nWIDTH 1\nPOINTS 1\nDATA binary\n"
+    (tmp_path / "a.pcd").write_bytes(header)
+    with pytest.raises(InputError, match="over 10,000 values"):
+        read_cloud(tmp_path / "a.pcd")
+
+
 def test_a_pickle_is_never_loaded(tmp_path):
     np.save(tmp_path / "cloud.npy", np.array([{"x": 1}]), allow_pickle=True)
     with pytest.raises(InputError, match=r"not a \.npy array of numbers"):

@@ -10,7 +10,8 @@ from PIL import Image
 
 from rgbdet import Frame, InputError
 from rgbdet.io.color import read_photo
-from rgbdet.io.depth import read_depth, read_sunrgbd_depth
+from rgbdet.io.depth import read_depth
+from rgbdet.io.sunrgbd import read_sunrgbd_depth
 from tests.rooms import CAMERA, coded_photo, render_depth
 
 MM = render_depth()
@@ -64,6 +65,7 @@ def test_a_picture_of_depth_is_refused(tmp_path, name, content):
         Frame.read(save(tmp_path / name, content), camera=CAMERA)
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 @pytest.mark.parametrize("side", [10_001, 60_000])
 @pytest.mark.parametrize("read", [read_depth, read_photo])
 def test_a_huge_image_is_refused_from_its_header(tmp_path, read, side):
@@ -73,6 +75,15 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, read, side):
     (tmp_path / "huge.png").write_bytes(data)
     with pytest.raises(InputError, match="100 megapixels"):
         read(tmp_path / "huge.png")
+
+
+@pytest.mark.parametrize("read", [read_depth, read_photo])
+def test_a_png_with_any_wrong_bit_in_its_pixels_is_refused(tmp_path, read):
+    whole = save(tmp_path / "a.png", MM[:8, :8]).read_bytes()
+    for at in range(whole.index(b"IDAT"), whole.index(b"IEND") - 4):
+        (tmp_path / "a.png").write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        with pytest.raises(InputError, match=r"a\.png.*damaged"):
+            read(tmp_path / "a.png")
 
 
 def test_sun_rgbd_depth_is_rotated_and_held_at_eight_metres(tmp_path):

@@ -208,7 +208,7 @@ def test_an_old_record3d_folder_and_a_cut_file(tmp_path):
     assert [(frame.depth.shape, frame.timestamp) for frame in recording] == [((72, 96), 0), ((72, 96), 0.2)]
     assert recording.world is None and "1.depth" in recording.skipped["1"]
     path.write_bytes(path.read_bytes()[:-300])
-    with pytest.raises(InputError, match=r"walk\.r3d is not a whole zip"):
+    with pytest.raises(InputError, match=r"walk\.r3d: .* is not a whole zip"):
         Recording(path)
 
 

@@ -32,7 +32,9 @@ def parse_numbers(text: str) -> list[float]:
 
 def as_rotation(value: Any, what: str) -> np.ndarray:
     matrix = as_array(value, what).astype(np.float64)
-    if matrix.shape != (3, 3) or not np.abs(matrix @ matrix.T - np.eye(3)).max() < 0.02:
+    if matrix.shape != (3, 3) or not (
+        np.abs(matrix).max() < 2 and np.abs(matrix @ matrix.T - np.eye(3)).max() < 0.02
+    ):
         raise InputError(f"{what} must be a 3 x 3 rotation, with rows of length 1 at right angles.")
     if np.linalg.det(matrix) < 0:
         raise InputError(f"{what} is a mirror image, not a rotation. Reverse one of its axes.")
@@ -52,7 +54,9 @@ def as_color_bytes(value: Any, what: str) -> np.ndarray:
     colors = as_array(value, what)
     if colors.dtype == np.uint8:
         return np.array(colors, order="C")
-    colors = np.nan_to_num(colors, posinf=0, neginf=0)
+    colors = np.ascontiguousarray(colors)
+    if not np.isfinite(colors).all():
+        colors = np.nan_to_num(colors, posinf=0, neginf=0)
     top = colors.max(initial=0)
     if colors.min(initial=0) < -0.1 or top > 65535:
         raise InputError(f"{what} runs from {colors.min():g} to {top:g}. Give RGB in 0 to 255 or in 0 to 1.")

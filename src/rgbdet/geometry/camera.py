@@ -1,11 +1,13 @@
 """A pinhole camera."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import cv2
 import numpy as np
 
 from rgbdet.errors import InputError
-from rgbdet.geometry.lens import Lens
+from rgbdet.geometry.lens import Lens, Pair
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,16 @@ class Camera:
             x, y = self.lens.undistort(x, y)
         return np.stack([x * depths, y * depths, depths], axis=-1, dtype=np.float32)
 
+    def bend_pixels(self, bend: Callable[[np.ndarray, np.ndarray], Pair]) -> Pair:
+        """(H, W) float32 x/z and y/z of each pixel, put through a lens's `distort` or `undistort`."""
+        # A lens is so smooth that interpolating between every few pixels is true to a fiftieth of one.
+        step = max(1, int(min(self.fx, self.fy) / 160))
+        columns, rows = ((np.arange(-1, length // step + 2) + 0.5) * step - 0.5 for length in self.size)
+        coarse = bend(*np.meshgrid((columns - self.cx) / self.fx, (rows - self.cy) / self.fy))
+        x, y = (cv2.resize(each.astype(np.float32), None, fx=step, fy=step) for each in coarse)
+        image = np.s_[step : step + self.height, step : step + self.width]
+        return np.ascontiguousarray(x[image]), np.ascontiguousarray(y[image])
+
     def project(self, points: np.ndarray) -> np.ndarray:
         """(..., 2) pixels of points in the camera frame. Points that are not in front give NaN."""
         return project(np.c_[self.matrix, np.zeros(3)], points)
@@ -71,8 +83,10 @@ class Camera:
 
 def project(projection: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(..., 2) pixels of (..., 3) points under a 3 x 4 matrix. Points that are not in front give NaN."""
-    scaled = points @ projection[:, :3].T + projection[:, 3]
-    return scaled[..., :2] / np.where(scaled[..., 2:] > 0, scaled[..., 2:], np.nan)
+    # Each coordinate is one long row, which NumPy works through far faster than many short ones.
+    scaled = projection[:, :3] @ points.reshape(-1, 3).T + projection[:, 3:]
+    pixels = scaled[:2] / np.where(scaled[2] > 0, scaled[2], np.nan)
+    return pixels.T.reshape(*points.shape[:-1], 2)
 
 
 def resize_matrix(old: tuple[int, int], new: tuple[int, int]) -> np.ndarray:

@@ -25,7 +25,8 @@ class Cloud:
         # Doubles are kept, because surveys lie millions of metres from their origin.
         xyz = xyz.reshape(-1, 3).astype(np.float64 if xyz.dtype == np.float64 else np.float32, order="C")
         # Drivers write a missing reading as NaN or as the origin.
-        size = np.abs(xyz[:, 0]) + np.abs(xyz[:, 1]) + np.abs(xyz[:, 2])
+        with np.errstate(all="ignore"):
+            size = np.abs(xyz[:, 0]) + np.abs(xyz[:, 1]) + np.abs(xyz[:, 2])
         valid = (size > 1e-9) & (size < 1e12)
         kept = slice(None) if valid.all() else valid
         self.xyz, self.colors = xyz[kept], None if rgb is None else rgb.reshape(-1, 3)[kept]

@@ -94,8 +94,10 @@ class DepthMap:
 @lru_cache(maxsize=4)
 def _rays(camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """x/z and y/z of each pixel and a mask of those outside the lens's model, all broadcastable to (H, W)."""
-    x = ((np.arange(camera.width) - camera.cx) / camera.fx)[None]
-    y = ((np.arange(camera.height) - camera.cy) / camera.fy)[:, None]
-    if camera.lens is not None:
-        x, y = camera.lens.undistort(x, y)
-    return np.nan_to_num(x).astype(np.float32), np.nan_to_num(y).astype(np.float32), np.isnan(x)
+    if camera.lens is None:
+        x = ((np.arange(camera.width) - camera.cx) / camera.fx).astype(np.float32)[None]
+        y = ((np.arange(camera.height) - camera.cy) / camera.fy).astype(np.float32)[:, None]
+    else:
+        x, y = camera.bend_pixels(camera.lens.undistort)
+    outside = np.isnan(x)
+    return np.where(outside, 0, x), np.where(np.isnan(y), 0, y), outside

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-LensModel = Literal["brown_conrady", "modified_brown_conrady", "inverse_brown_conrady", "fisheye"]
+LensModel = Literal["brown_conrady", "modified_brown_conrady", "fisheye"]
 Pair = tuple[np.ndarray, np.ndarray]
 
 
@@ -15,7 +15,6 @@ class Lens:
 
     - `brown_conrady` is OpenCV's and ROS's: k1, k2, p1, p2, then optionally k3 to k6.
     - `modified_brown_conrady` (RealSense) applies the tangential terms after the radial ones.
-    - `inverse_brown_conrady` (RealSense) uses the polynomial to remove distortion, not to add it.
     - `fisheye` is the equidistant model of Kannala and Brandt: k1 to k4.
     """
 
@@ -23,13 +22,6 @@ class Lens:
     model: LensModel = "brown_conrady"
 
     def distort(self, x: np.ndarray, y: np.ndarray) -> Pair:
-        return self._solve(x, y) if self.model == "inverse_brown_conrady" else self._apply(x, y)
-
-    def undistort(self, x: np.ndarray, y: np.ndarray) -> Pair:
-        """The rays that land at these places; NaN where none does."""
-        return self._apply(x, y) if self.model == "inverse_brown_conrady" else self._solve(x, y)
-
-    def _apply(self, x: np.ndarray, y: np.ndarray) -> Pair:
         padded = (*self.coefficients, *[0.0] * 8)
         r2 = x * x + y * y
         if self.model == "fisheye":
@@ -45,13 +37,14 @@ class Lens:
             y * scale + 2 * p2 * u * v + p1 * (r2 + 2 * v * v),
         )
 
-    def _solve(self, target_x: np.ndarray, target_y: np.ndarray) -> Pair:
-        """The inverse of `_apply`. Each step rescales and turns the guess by as much as its image is off."""
+    def undistort(self, target_x: np.ndarray, target_y: np.ndarray) -> Pair:
+        """The rays that land at these places; NaN where none does."""
+        # Each step rescales and turns the guess by as much as its image is off.
         target = target_x + 1j * target_y + 1e-12
         guess = target
         with np.errstate(all="ignore"):
             for _ in range(40):
-                x, y = self._apply(guess.real, guess.imag)
+                x, y = self.distort(guess.real, guess.imag)
                 image = x + 1j * y
                 settled = np.abs(image - target) < 1e-5
                 if settled.all():

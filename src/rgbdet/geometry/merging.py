@@ -63,7 +63,7 @@ class _Candidate:
         turns = round((other.mean[6] - self.mean[6]) / (np.pi / 2))
         self.weight += other.weight
         self.mean += (_turned(other.mean, -turns) - self.mean) * other.weight / self.weight
-        self.fronts += np.roll(other.fronts, turns)
+        self.fronts += other.fronts[(np.arange(4) - turns) % 4]
         for label, score in other.votes.items():
             self.votes[label] += score
         self.seen, self.score = self.seen + other.seen, self.score + other.score

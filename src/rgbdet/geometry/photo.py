@@ -59,11 +59,11 @@ def upright_photo(photo: np.ndarray, camera: Camera, turns: int) -> tuple[np.nda
 
 def colors_at(photo: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """(N, 3) colours at (N, 2) columns and rows; grey for those outside the photo."""
-    pixels = np.rint(pixels)
-    inside = ((pixels >= 0) & (pixels < photo.shape[1::-1])).all(axis=1)
-    columns, rows = pixels[inside].astype(np.intp).T
-    colors = np.full((len(pixels), 3), 128, dtype=np.uint8)
-    colors[inside] = photo[rows, columns]
+    (height, width), columns, rows = photo.shape[:2], np.rint(pixels[:, 0]), np.rint(pixels[:, 1])
+    inside = (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
+    places = np.where(inside, rows.astype(np.float64) * width + columns, 0).astype(np.intp)
+    colors = photo.reshape(-1, 3).take(places, axis=0)
+    colors[~inside] = 128
     return colors
 
 
@@ -71,6 +71,5 @@ def colors_at(photo: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 def _distorted_pixels(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     """For each pixel of the ideal image, its column and row in the real one."""
     assert camera.lens is not None
-    columns, rows = np.meshgrid(*(np.arange(length, dtype=np.float32) for length in camera.size))
-    x, y = camera.lens.distort((columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy)
+    x, y = camera.bend_pixels(camera.lens.distort)
     return (x * camera.fx + camera.cx).astype(np.float32), (y * camera.fy + camera.cy).astype(np.float32)

@@ -43,12 +43,13 @@ def cut_tiles(points: np.ndarray, floor: float) -> Iterator[tuple[np.ndarray, np
     if not len(low):
         return
     kept = low[_evened(voxel_ids(points, _CELL)[low])]
-    xy = points[kept, :2]
-    spans = [_spans(*np.quantile(xy[:, axis], (0.002, 0.998))) for axis in range(2)]
-    for x, x_share in spans[0]:
-        strip = np.flatnonzero(np.abs(xy[:, 0] - x) <= TILE / 2)
-        for y, y_share in spans[1]:
-            inside = kept[strip[np.abs(xy[strip, 1] - y) <= TILE / 2]]
+    xs, ys = (points[:, axis].take(kept) for axis in range(2))
+    x_spans, y_spans = (_spans(*np.quantile(each, (0.002, 0.998)).tolist()) for each in (xs, ys))
+    for x, x_share in x_spans:
+        strip = np.flatnonzero(np.abs(xs - x) <= TILE / 2)
+        strip_kept, strip_ys = kept.take(strip), ys.take(strip)
+        for y, y_share in y_spans:
+            inside = strip_kept.compress(np.abs(strip_ys - y) <= TILE / 2)
             if len(inside) >= min(_FEWEST_POINTS, len(kept)):
                 inside = inside[:: 1 + len(inside) // _MOST_POINTS]
                 yield inside, np.array([x, y, floor]) - _VIEW_CENTRE, np.array([x_share, y_share]).T
@@ -70,7 +71,7 @@ def _spans(low: float, high: float) -> list[tuple[float, tuple[float, float]]]:
     reach = max(0, high - low - TILE) / 2
     middles = (low + high) / 2 + np.linspace(-reach, reach, count)
     borders = [-np.inf, *((middles[1:] + middles[:-1]) / 2), np.inf]
-    return [(middle, (borders[index], borders[index + 1])) for index, middle in enumerate(middles)]
+    return [(middle, (borders[index], borders[index + 1])) for index, middle in enumerate(middles.tolist())]
 
 
 def merge_tiles(tiles: Sequence[Tile], found: Sequence[Boxes]) -> Boxes:

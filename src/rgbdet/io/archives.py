@@ -1,16 +1,16 @@
 """Files that may lie in a folder or inside a zip archive."""
 
 import os
-import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 from threading import Lock
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
-from rgbdet.errors import InputError
+from rgbdet.io.reading import blaming, decoding, read_bytes
 
+_MOST_BYTES = 2**30
 _opening = Lock()
 
 
@@ -34,17 +34,15 @@ class Location:
 
     def open(self) -> BytesIO:
         """The whole file in memory, under a name that messages can use."""
-        file = BytesIO(self._read_bytes())
+        with blaming(str(self)), decoding("a whole file", f"Download or copy {self.path.name} again"):
+            if self.member is None:
+                file = BytesIO(read_bytes(self.path, _MOST_BYTES))
+            elif (archive := _archive(self.path)).getinfo(self.member).file_size > _MOST_BYTES:
+                raise ValueError(f"it unpacks to over {_MOST_BYTES >> 20} MB")
+            else:
+                file = BytesIO(archive.read(self.member))
         file.name = str(self)
         return file
-
-    def _read_bytes(self) -> bytes:
-        if self.member is None:
-            return self.path.read_bytes()
-        try:
-            return _archive(self.path).read(self.member)
-        except (BadZipFile, zlib.error, EOFError) as error:
-            raise InputError(f"{self} is damaged ({error}). Download {self.path.name} again.") from None
 
 
 def members(path: Path) -> list[str]:
@@ -61,7 +59,5 @@ def _archive(path: Path) -> ZipFile:
 # Forked processes must not share one file position, so each opens the archive for itself.
 @lru_cache(maxsize=4)
 def _open_archive(path: Path, _modified: int, _size: int, _process: int) -> ZipFile:
-    try:
+    with blaming(path), decoding("a whole zip archive", "Finish or repeat its download"):
         return ZipFile(path)
-    except BadZipFile:
-        raise InputError(f"{path} is not a whole zip archive. Finish or repeat its download.") from None

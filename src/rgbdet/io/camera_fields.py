@@ -36,13 +36,16 @@ _SPELLINGS = {
 }
 _NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _ROLES = {"depth": "depth", "color": "color", "colour": "color", "rgb": "color"}
+_FISHEYE = "fisheye|equidistant|kannala"
 _LENSES: tuple[tuple[str, LensModel], ...] = (
-    ("inverse", "inverse_brown_conrady"),
-    ("modified", "modified_brown_conrady"),
-    ("fisheye|equidistant|kannala", "fisheye"),
+    # Despite its name, RealSense's SDK runs the inverse model just as it runs the modified one.
+    ("inverse|modified", "modified_brown_conrady"),
+    (_FISHEYE, "fisheye"),
     ("brown|plumb|rational|radtan|opencv|pinhole|^$", "brown_conrady"),
 )
-_REALSENSE_LENS_NUMBERS = {"0": "none", "1": "modified", "2": "inverse", "4": "brown", "5": "kannala"}
+_REALSENSE_LENS_NUMBERS = dict(
+    zip("012345", ("none", "modified", "inverse", "ftheta", "brown", "kannala"), strict=True)
+)
 _ARKIT_FROM_OPTICAL = np.array([1.0, -1, -1])
 
 Fields = dict[str, list[Any]]
@@ -107,8 +110,10 @@ def _leaves(content: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[tuple
     for key, value in content.items():
         if not isinstance(value, Mapping):
             yield (*keys, *key.split(".")), value
-        elif "data" in value:  # A matrix of OpenCV or ROS.
-            yield (*keys, key), value["data"]
+        elif "data" in value:  # A matrix of OpenCV or ROS, which goes by rows.
+            data = value["data"]
+            is_square = isinstance(data, list) and len(data) == 9
+            yield (*keys, key), [data[:3], data[3:6], data[6:]] if is_square else data
         elif len(keys) < 4 and len(value) < 100:
             yield from _leaves(value, (*keys, key))
 
@@ -185,7 +190,7 @@ def _lens(fields: Fields) -> Lens | None:
     stated = str(fields.get("lens", fields.get("model", [""]))[-1] or "").lower()
     stated = _REALSENSE_LENS_NUMBERS.get(stated, stated)
     coefficients = _get(fields, "distortion", 0, 4, 5, 6, 8, 12, 14)
-    fisheye = re.search(_LENSES[2][0], stated)
+    fisheye = re.search(_FISHEYE, stated)
     if coefficients is None:
         names = "k1 k2 k3 k4" if fisheye else "k1 k2 p1 p2 k3 k4 k5 k6"
         coefficients = np.array([_number(fields, name) for name in names.split() if "k1" in fields])
@@ -203,7 +208,7 @@ def _lens(fields: Fields) -> Lens | None:
 
 
 def _transform(fields: Fields) -> np.ndarray | None:
-    """Flat rotations go by columns, as RealSense gives them; a flat 4 x 4 shows its order by its zeros."""
+    """A bare list of nine goes by columns, as RealSense gives it; a flat 4 x 4 shows its order by zeros."""
     if (whole := _get(fields, "transform", 16)) is not None:
         matrix = whole.reshape(4, 4)
         matrix = matrix.T if matrix[3, :3].any() else matrix

@@ -15,7 +15,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.io.atomic import write_bytes
 from rgbdet.io.camera_fields import as_iphone_camera, camera_from_fields, numbers_in
-from rgbdet.io.reading import blaming, check_version, decoding
+from rgbdet.io.reading import blaming, check_version, decoding, map_npy, read_bytes
 
 FORMAT_VERSION = 1
 NO_CAMERA = "A depth image needs its camera. Give --camera FILE or --camera fx,fy,cx,cy."
@@ -31,10 +31,6 @@ def read_camera(source: str | Path) -> Camera:
             return replace(as_camera(typed), source=f"--camera {source}")
     path = Path(source)
     with blaming(path):
-        if path.stat().st_size > _MOST_BYTES:
-            raise InputError(
-                f"It is over {_MOST_BYTES >> 20} MB, so it is not a camera file. Check --camera."
-            )
         return replace(_parse(path), source=str(path))
 
 
@@ -64,13 +60,12 @@ def _intrinsics(camera: Camera) -> dict[str, Any]:
 
 def _parse(path: Path) -> Camera:
     if path.suffix.lower() == ".npy":
-        with decoding("a .npy array of numbers"):
-            return as_camera(np.load(path, allow_pickle=False))
+        return as_camera(map_npy(path))
     with decoding("a camera file in UTF-8 text"):
-        if path.suffix.lower() == ".json":
-            content = json.loads(path.read_bytes())
-        else:
-            content = _parse_text(path.read_text(encoding="utf-8-sig"))
+        data = read_bytes(path, _MOST_BYTES)
+        content = (
+            json.loads(data) if path.suffix.lower() == ".json" else _parse_text(data.decode("utf-8-sig"))
+        )
     if not isinstance(content, dict):
         return _from_numbers(numbers_in(content, "It"), path)
     if "fx" in content:
@@ -82,6 +77,7 @@ def _parse_text(text: str) -> Any:
     """Bare numbers, a table of names and values, JSON or YAML."""
     if text.lstrip().startswith("{"):
         return json.loads(text)
+    text = "\n".join(text.splitlines()) + "\n"
     lines = [line for raw in text.splitlines() if (line := raw.partition("#")[0].strip())]
     if numbers := parse_numbers(" ".join(lines)):
         return numbers

@@ -1,15 +1,14 @@
 """Point cloud files: PLY, PCD, .npy and headerless .bin."""
 
-import warnings
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from rgbdet.errors import InputError
-from rgbdet.io.depth import map_npy
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import blaming, decoding, map_npy
 
 CLOUD_SUFFIXES = (".ply", ".pcd", ".bin")
 """A .npy file may be a cloud or a depth image; `is_cloud` tells."""
@@ -17,6 +16,7 @@ MOST_POINTS = 200_000_000
 
 Points = tuple[np.ndarray, np.ndarray | None]
 
+_MOST_VALUES = 10_000
 _COLUMNS = (3, 4, 6, 7, 9)
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _PLY_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -89,6 +89,8 @@ def _read_pcd(path: Path) -> Points:
             )
         header = MetaData.parse_header(lines)
         _check_count(header.points)
+        if sum(header.count) > _MOST_VALUES:
+            raise ValueError(f"a point has over {_MOST_VALUES:,} values")
         if header.data == "binary_compressed":
             file.seek(0)
             return _by_name(PointCloud.from_fileobj(file).pc_data)  # type: ignore[arg-type]
@@ -110,9 +112,8 @@ def _records(path: Path, file: BinaryIO, dtype: np.dtype, count: int, *, text: b
     columns = len(dtype.names or ())
     room = (path.stat().st_size - file.tell()) // (columns if text else dtype.itemsize)
     if text and 0 < count <= room:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About blank lines.
-            records = np.loadtxt(file, dtype, max_rows=count, ndmin=1, usecols=range(columns))
+        lines = islice(filter(bytes.strip, file), count)
+        records = np.loadtxt(lines, dtype, ndmin=1, usecols=range(columns))
     else:
         records = np.fromfile(file, dtype, min(count, room))
     if len(records) != count:

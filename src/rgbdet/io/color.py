@@ -1,31 +1,24 @@
 """Photos."""
 
-from pathlib import Path
-from typing import BinaryIO
-
 import numpy as np
 from PIL import ExifTags, ImageOps
 
 from rgbdet.geometry.calibration import Size
-from rgbdet.io.images import open_image
-from rgbdet.io.reading import blaming
+from rgbdet.io.images import ImageFile, name_of, read_image
+from rgbdet.io.reading import blaming, decoding
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".ppm", ".tif", ".tiff")
 
 _EXIF_DEGREES = {3: 180, 4: 180, 5: 90, 6: 90, 7: 270, 8: 270}
 
 
-def read_photo(file: str | Path | BinaryIO, depth_size: Size | None = None) -> tuple[np.ndarray, int]:
+def read_photo(file: ImageFile, depth_size: Size | None = None) -> tuple[np.ndarray, int]:
     """The pixels, stored as depth of that size is, and the degrees clockwise that stand both upright.
 
     An EXIF orientation is taken to describe the depth too, unless its shape shows that it was already turned.
     """
-    file = Path(file) if isinstance(file, str) else file
-    with (
-        blaming(file if isinstance(file, Path) else getattr(file, "name", "photo")),
-        open_image(file) as image,
-    ):
-        image.load()
+    with blaming(name_of(file)), decoding("a photo"):
+        image = read_image(file)
         degrees = _EXIF_DEGREES.get(image.getexif().get(ExifTags.Base.Orientation, 1), 0)
         if (
             degrees % 180

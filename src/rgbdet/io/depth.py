@@ -1,49 +1,32 @@
 """Depth images."""
 
-import warnings
 from pathlib import Path
-from typing import BinaryIO
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
 from rgbdet.errors import InputError
-from rgbdet.geometry.units import unrotate_bits
-from rgbdet.io.images import check_pixels, open_image
+from rgbdet.io.images import ImageFile, check_pixels, name_of, read_image
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, read_packed_depth
-from rgbdet.io.reading import blaming, decoding, missing_extra
-
-SUNRGBD_FARTHEST_MM = 8000
+from rgbdet.io.reading import blaming, decoding, map_npy, missing_extra
 
 
-def read_depth(file: str | Path | BinaryIO) -> np.ndarray:
+def read_depth(file: ImageFile) -> np.ndarray:
     """The numbers as they are stored; `Frame` finds their unit. An open file must be a PNG."""
-    file = Path(file) if isinstance(file, str) else file
-    with blaming(file if isinstance(file, Path) else getattr(file, "name", "depth")):
-        if isinstance(file, Path) and file.suffix.lower() in _READERS:
-            return _READERS[file.suffix.lower()](file)
-        with open_image(file) as image:
-            if image.mode != "F" and not image.mode.startswith("I"):
-                raise InputError(
-                    "It is an 8-bit or coloured picture, not depth measurements. Give the camera's raw depth "
-                    "as a 16-bit PNG or TIFF, EXR or .npy; the photo goes in --color."
-                )
-            # Pillow stretches a PGM's values to the full range.
-            if image.format == "PPM":
-                raise InputError("PGM depth is not read. Save it as a 16-bit PNG or TIFF, or as .npy.")
-            return np.asarray(image)
-
-
-def read_sunrgbd_depth(file: str | Path | BinaryIO) -> np.ndarray:
-    """uint16 millimetres from a SUN RGB-D depth PNG, held at 8 m as the dataset's toolbox holds them."""
-    return np.minimum(unrotate_bits(read_depth(file)), SUNRGBD_FARTHEST_MM)
-
-
-def map_npy(path: Path) -> np.ndarray:
-    """The array of a .npy file, of which only the header has been read so far."""
-    with decoding("a .npy array of numbers"):
-        return np.lib.format.open_memmap(path, mode="r")
+    with blaming(name_of(file)):
+        if isinstance(file, str | Path) and (read := _READERS.get(Path(file).suffix.lower())):
+            return read(Path(file))
+        image = read_image(file)
+        if image.mode != "F" and not image.mode.startswith("I"):
+            raise InputError(
+                "It is an 8-bit or coloured picture, not depth measurements. Give the camera's raw depth "
+                "as a 16-bit PNG or TIFF, EXR or .npy; the photo goes in --color."
+            )
+        # Pillow stretches a PGM's values to the full range.
+        if image.format == "PPM":
+            raise InputError("PGM depth is not read. Save it as a 16-bit PNG or TIFF, or as .npy.")
+        return np.asarray(image)
 
 
 def _read_npy(path: Path) -> np.ndarray:
@@ -59,8 +42,7 @@ def _read_npy(path: Path) -> np.ndarray:
 
 def _read_tiff(path: Path) -> np.ndarray:
     """Pillow reads the header and OpenCV the pixels, since Pillow has no float64."""
-    with path.open("rb") as file, decoding("a TIFF image"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with path.open("rb") as file, decoding("a TIFF image"):
         tags = Image.Exif()
         tags.load_from_fp(file)
         check_pixels(tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength])

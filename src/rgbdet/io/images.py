@@ -1,8 +1,6 @@
-"""Opening an image file, with its size checked before any pixel is decoded."""
+"""Decoding an image file, with its size checked first."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +11,9 @@ from rgbdet.io.reading import decoding
 
 MOST_PIXELS = 100_000_000
 
+ImageFile = str | Path | BinaryIO
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP")
 _TOO_LARGE = f"The image has over {MOST_PIXELS // 10**6} megapixels, which is the limit. Scale it down."
 
 
@@ -21,15 +22,23 @@ def check_pixels(width: int, height: int) -> None:
         raise InputError(_TOO_LARGE)
 
 
-@contextmanager
-def open_image(file: Path | BinaryIO) -> Iterator[Image.Image]:
-    with decoding("a PNG, JPEG, TIFF, PPM, BMP or WebP image"), warnings.catch_warnings():
-        # Pillow warns of sizes within our limit, and of damage that it then raises an error for.
-        warnings.simplefilter("ignore")
+def name_of(file: ImageFile) -> str:
+    return str(file) if isinstance(file, str | Path) else getattr(file, "name", "The image")
+
+
+def read_image(file: ImageFile) -> Image.Image:
+    with (
+        decoding("a PNG, JPEG, TIFF, PPM, BMP or WebP image"),
+        Path(file).open("rb") if isinstance(file, str | Path) else nullcontext(file) as stream,
+    ):
         try:
-            image = Image.open(file, formats=("PNG", "JPEG", "TIFF", "PPM", "BMP", "WEBP"))
+            image = Image.open(stream, formats=_FORMATS)
         except Image.DecompressionBombError as error:
             raise InputError(_TOO_LARGE) from error
-        with image:
-            check_pixels(*image.size)
-            yield image
+        check_pixels(*image.size)
+        if image.format == "PNG":
+            # Decoding alone passes over the checksums, and makes wrong pixels of a damaged file.
+            image.verify()
+            image = Image.open(stream, formats=_FORMATS)
+        image.load()
+        return image

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.io.labels import DECIMALS, check_boxes, class_name, read_json
+from rgbdet.io.labels import DECIMALS, check_boxes, class_name
+from rgbdet.io.reading import read_json
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_rotation
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.atomic import write_text
-from rgbdet.io.reading import blaming, check_version
+from rgbdet.io.reading import blaming, check_version, read_json
 
 VERSION = 1
 UNITS = {"length": "metres", "angle": "radians"}
@@ -26,7 +26,6 @@ DECIMALS = 6
 
 _LARGEST_SIZE = 100.0
 _LARGEST_YAW = 3 * np.pi + 0.01
-_LARGEST_LABEL_FILE = 256 << 20
 _NO_BOX_2D = (np.nan,) * 4
 _EXAMPLE = '{"label": "bed", "center": [0.1, 2.9, -0.7], "size": [2.1, 1.6, 0.9], "yaw": 1.2}'
 
@@ -125,22 +124,6 @@ def boxes_from_json(record: Any, source: str | Path, upright_from_camera: ArrayL
 def read_labels(path: str | Path, upright_from_camera: ArrayLike | None = None) -> Boxes:
     """The boxes of one label file. See `boxes_from_json` for a file that does not state its frame."""
     return boxes_from_json(read_json(path), path, upright_from_camera)
-
-
-def read_json(path: str | Path) -> Any:
-    """The contents of a label file in any JSON format."""
-    with blaming(path):
-        if Path(path).stat().st_size > _LARGEST_LABEL_FILE:
-            raise InputError(f"over {_LARGEST_LABEL_FILE >> 20} MB. A label file holds one frame's boxes.")
-        content = Path(path).read_bytes()
-    try:
-        return json.loads(content)
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path}: not valid JSON ({error}). Look there for a missing or extra comma, quote or bracket."
-        ) from None
 
 
 def read_predictions(path: str | Path) -> dict[str, Boxes]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.io.pickles import read_plain_pickle
+from rgbdet.io.reading import blaming, decoding
 from rgbdet.io.sunrgbd import CLASSES, camera_of
 
 
@@ -36,17 +36,13 @@ class Infos:
 
 def read_infos(path: Path) -> Infos:
     content = read_plain_pickle(path)
-    try:
+    cure = "Give sunrgbd_infos_train.pkl or sunrgbd_infos_val.pkl as its converter wrote them"
+    with blaming(path), decoding("an info file in mmdetection3d's SUN RGB-D format", cure):
         if isinstance(content, list):
             return Infos([_from_list(entry) for entry in content], None)
         categories = content.get("metainfo", {}).get("categories")
         classes = tuple(sorted(categories, key=categories.get)) if categories else CLASSES
         return Infos([_from_dict(entry, classes) for entry in content["data_list"]], classes)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"{path} is not an info file in mmdetection3d's SUN RGB-D format ({error!r}). "
-            "Give sunrgbd_infos_train.pkl or sunrgbd_infos_val.pkl as its converter wrote them."
-        ) from None
 
 
 def _from_list(entry: dict[str, Any]) -> Info:

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import zstandard
 
-from rgbdet.errors import InputError
+from rgbdet.io.reading import decoding, read_bytes
 
 PACKED_DEPTH_SUFFIX = ".zst"
-_MAX_BYTES = 2**28
+_MAX_BYTES = 2**30
 
 
 def pack_depth(depth: np.ndarray) -> bytes:
@@ -22,13 +22,9 @@ def pack_depth(depth: np.ndarray) -> bytes:
 
 
 def read_packed_depth(path: Path) -> np.ndarray:
-    packed = path.read_bytes()
-    try:
+    with decoding("a compressed depth array", "Delete it and run `rgbdet prepare` again"):
+        packed = read_bytes(path, _MAX_BYTES)
         if zstandard.frame_content_size(packed) > _MAX_BYTES:
             raise ValueError(f"it unpacks to more than {_MAX_BYTES >> 20} MiB")
         plain = zstandard.decompress(packed, max_output_size=_MAX_BYTES)
         return np.lib.format.read_array(BytesIO(plain), allow_pickle=False)
-    except (zstandard.ZstdError, ValueError, MemoryError) as error:
-        raise InputError(
-            f"{path} is not a compressed depth array ({error}). Delete it and run `rgbdet prepare` again."
-        ) from None

@@ -1,10 +1,16 @@
 """Turning whatever goes wrong in reading a file into a message that names it."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from rgbdet.errors import InputError
+
+_MOST_JSON_BYTES = 256 << 20
 
 
 @contextmanager
@@ -23,17 +29,35 @@ def blaming(path: str | Path) -> Iterator[None]:
 
 
 @contextmanager
-def decoding(kind: str) -> Iterator[None]:
+def decoding(kind: str, cure: str = "Correct it, or export it again") -> Iterator[None]:
     """Surrounds another library's parser, which may raise anything at all on a damaged file."""
     try:
         yield
+    except MemoryError as error:
+        raise InputError(f"It is damaged, or too large for the memory that is free. {cure}.") from error
     except Exception as error:
-        if isinstance(error, InputError | MemoryError) or (isinstance(error, OSError) and error.filename):
+        if isinstance(error, InputError) or (isinstance(error, OSError) and error.filename):
             raise
-        detail = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"It is cut short, damaged or not {kind} ({detail}). Correct it, or export it again."
-        ) from error
+        detail = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        raise InputError(f"It is cut short or damaged, or is not {kind} ({detail}). {cure}.") from error
+
+
+def read_bytes(path: Path, most: int) -> bytes:
+    if path.stat().st_size > most:
+        raise InputError(f"It is over {most >> 20} MB, the limit for such a file. Check the path.")
+    return path.read_bytes()
+
+
+def read_json(path: str | Path) -> Any:
+    cure = "Look there for a missing or extra comma, quote or bracket, and save it as UTF-8"
+    with blaming(path), decoding("valid JSON", cure):
+        return json.loads(read_bytes(Path(path), _MOST_JSON_BYTES))
+
+
+def map_npy(path: Path) -> np.ndarray:
+    """The array of a .npy file, of which only the header has been read so far."""
+    with decoding("a .npy array of numbers"):
+        return np.lib.format.open_memmap(path, mode="r")
 
 
 def check_version(stated: object, newest: int, source: str | Path) -> None:

@@ -11,13 +11,22 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
+from rgbdet.geometry.units import unrotate_bits
 from rgbdet.io.cameras import read_camera
+from rgbdet.io.depth import read_depth
+from rgbdet.io.images import ImageFile
 
 CLASSES = tuple("bed table sofa chair toilet desk dresser night_stand bookshelf bathtub".split())  # noqa: SIM905
 LABEL_SETS = {"v1": "SUN RGB-D v1", "v2": "SUN RGB-D v2 as extracted", "v2-complete": "SUN RGB-D v2 complete"}
 """Each set's name in options, and in reports."""
 
 _SMALLEST_SIZE = 0.001
+_FARTHEST_MM = 8000
+
+
+def read_sunrgbd_depth(file: ImageFile) -> np.ndarray:
+    """uint16 millimetres from a depth PNG, held at 8 m as the dataset's toolbox holds them."""
+    return np.minimum(unrotate_bits(read_depth(file)), _FARTHEST_MM)
 
 
 def camera_of(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera | None:

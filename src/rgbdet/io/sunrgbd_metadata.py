@@ -15,6 +15,7 @@ from rgbdet.io.sunrgbd import CLASSES, box_row, camera_of, corners_2d, true_boxe
 
 SENSORS = ("kv1", "kv2", "realsense", "xtion")
 
+_CURE = "Download it again"
 _FROM_SENSOR = re.compile(rf"(?:.*/SUNRGBD/|.*?)(?<![^/])((?:{'|'.join(SENSORS)})/.*)")
 
 
@@ -42,12 +43,8 @@ def read_entries(file_3d: Location, file_2d: Location | None, labels: str) -> li
         raise InputError(
             f"{file_3d} has {len(frames)} frames and {file_2d} has {len(frames_2d)}. Download both again."
         )
-    try:
+    with blaming(str(file_3d)), decoding("as SUN RGB-D publishes it", _CURE):
         return [_entry(frame, frame_2d, labels) for frame, frame_2d in zip(frames, frames_2d, strict=True)]
-    except (ValueError, IndexError, TypeError) as error:
-        raise InputError(
-            f"{file_3d} is not as SUN RGB-D publishes it ({error}). Download it again."
-        ) from None
 
 
 def read_split(file: Location) -> dict[str, set[str]]:
@@ -60,7 +57,7 @@ def _variable(file: Location, name: str) -> np.ndarray:
     from scipy.io import loadmat
 
     stream = file.open()
-    with blaming(stream.name), decoding(f"a MATLAB file that holds {name}"):
+    with blaming(stream.name), decoding(f"a MATLAB file that holds {name}", _CURE):
         return np.ravel(loadmat(stream, variable_names=[name])[name])
 
 

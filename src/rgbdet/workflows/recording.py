@@ -1,8 +1,8 @@
 """The frames of anything that `detect` reads, one at a time."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,11 +24,18 @@ from rgbdet.io.folders import find_frames
 from rgbdet.io.reading import blaming
 from rgbdet.io.recordings import open_footage
 from rgbdet.io.recordings.footage import Decoder, Footage, Topics
-from rgbdet.workflows.detect import Source
 
 log = logging.getLogger(__name__)
 
 _SURVEYED_FRAMES = 24
+
+
+@dataclass(frozen=True)
+class Source:
+    """A frame that has not been read yet."""
+
+    name: str
+    read: Callable[[], Frame]
 
 
 class Recording:
@@ -106,12 +113,24 @@ class Recording:
             try:
                 frame = source.read()
             except (InputError, OSError) as error:
-                if len(self) == 1:
-                    raise
-                self.skipped[source.name] = str(error)
-                log.warning("Skipped %s: %s", source.name, error)
+                self.skip(source.name, error)
             else:
                 yield frame
+
+    def skip(self, name: str, error: Exception) -> None:
+        """Notes that a frame failed. If it is the only one, this raises the error."""
+        if len(self) == 1:
+            raise error
+        self.skipped[name] = str(error)
+        log.warning("Skipped %s: %s", name, error)
+
+    def check_complete(self) -> None:
+        """Raises if the recording ended early or a frame was skipped."""
+        if self.fault or self.skipped:
+            raise InputError(
+                self.fault
+                or f"{len(self.skipped)} of {len(self)} frames were skipped, for the reasons above."
+            )
 
     def sources(self, positions: Sequence[int] | None = None) -> Iterator[Source]:
         """The frames, or those at these rising positions, for other threads to read."""

@@ -11,6 +11,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
+from rgbdet.io.reading import blaming, decoding
 from rgbdet.io.sunrgbd import read_calibration, true_boxes
 from rgbdet.io.sunrgbd_metadata import Entry
 
@@ -52,15 +53,13 @@ def _only_file(folder: Path, suffix: str) -> str:
 
 
 def _boxes(path: Path, camera: Camera) -> Boxes:
-    try:
+    with blaming(path), decoding("a SUN RGB-D annotation", "Unpack it again"):
         objects = json.loads(path.read_bytes())["objects"] if path.is_file() else []
         objects = [entry for entry in objects if entry and entry["polygon"]]
         # A name may end in a remark, as in "chair:occluded".
         names = [entry["name"].partition(":")[0].rstrip("_ ") for entry in objects]
         rows = [_row(entry["polygon"][0]) for entry in objects]
-    except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path} is not a SUN RGB-D annotation. Unpack it again.") from None
-    return true_boxes(rows, names, upright_from_camera=camera.upright_from_camera)
+        return true_boxes(rows, names, upright_from_camera=camera.upright_from_camera)
 
 
 def _row(polygon: dict) -> list[float]:

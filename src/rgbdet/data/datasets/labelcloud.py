@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from rgbdet.data.datasets.native import LabelledFiles
+from rgbdet.data.datasets.labelled_files import LabelledFiles
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.folders import FrameFiles, find_frames
 from rgbdet.io.frame_settings import FLOORS, given_settings
 from rgbdet.io.labelcloud import CLASSES_FILE, labelcloud_classes, read_labelcloud
-from rgbdet.io.labels import read_json
+from rgbdet.io.reading import read_json
 
 
 class LabelCloudDataset(LabelledFiles):
@@ -30,12 +30,9 @@ class LabelCloudDataset(LabelledFiles):
         listed = labelcloud_classes(labels) or ()
         self.classes = tuple(name for name in dict.fromkeys([*listed, *self.classes]) if name in self.classes)
 
-    def _stated_boxes(self, name: str) -> Boxes:
-        return self._boxes[name]
-
-    def _settings(self, name: str) -> dict[str, Any]:
+    def _labels_of(self, name: str) -> tuple[Boxes, dict[str, Any]]:
         path = self.root / FLOORS / f"{name}.json"
-        return given_settings(read_json(path), path) if path.is_file() else {}
+        return self._boxes[name], given_settings(read_json(path), path) if path.is_file() else {}
 
     def _read_boxes(self, name: str) -> Boxes:
         camera = self._paths(name)[2]

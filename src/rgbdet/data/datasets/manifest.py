@@ -4,9 +4,10 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from rgbdet.errors import InputError
+import msgspec
+
 from rgbdet.io.atomic import write_text
-from rgbdet.io.reading import check_version
+from rgbdet.io.reading import blaming, check_version, decoding
 
 MANIFEST = "prepared.json"
 VERSION = 1
@@ -24,14 +25,10 @@ def read_manifest(root: Path) -> Manifest | None:
     path = root / MANIFEST
     if not path.is_file():
         return None
-    try:
+    with blaming(path), decoding("as `rgbdet prepare` writes it", "Prepare into a new folder"):
         record = json.loads(path.read_bytes())
-        version = record["version"]
-        fields = [record.get(key) for key in ("label_set", "source", "complete")]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is not as `rgbdet prepare` writes it. Prepare into a new folder.") from None
-    check_version(version, VERSION, path)
-    return Manifest(*fields)
+        check_version(record["version"], VERSION, path)
+        return msgspec.convert(record, Manifest)
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:

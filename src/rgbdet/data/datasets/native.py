@@ -1,105 +1,18 @@
 """The project's own layout: depth/, color/, camera/ and labels/, with optional splits and classes."""
 
-import logging
-import os
-from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rgbdet.data.datasets.base import Layout, StoredFrame
+from rgbdet.data.datasets.labelled_files import LabelledFiles
 from rgbdet.data.datasets.manifest import read_manifest
-from rgbdet.data.datasets.splits import read_names, read_split_lists
+from rgbdet.data.datasets.splits import read_names
 from rgbdet.errors import InputError
-from rgbdet.frame import Frame, Up
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.io.cameras import encode_camera, read_camera
-from rgbdet.io.clouds import is_cloud
-from rgbdet.io.depth import read_depth
-from rgbdet.io.folders import FrameFiles, find_frames
-from rgbdet.io.frame_settings import as_frame_options, given_settings
-from rgbdet.io.labels import boxes_from_json, class_name, read_json
-from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, pack_depth
-
-log = logging.getLogger(__name__)
-
-
-class LabelledFiles(Layout):
-    """Frames in ordinary files, each with a label file of its name."""
-
-    def __init__(self, root: Path, frames: Sequence[FrameFiles], labels: Path) -> None:
-        self.root, self._labels = root, labels
-        self._suffixes = _label_suffixes([files.name for files in frames], labels)
-        self.names = list(self._suffixes)
-        self.splits = read_split_lists(root, self.names)
-        # One string a frame takes a tenth of the memory of three path objects.
-        self._files = {
-            files.name: "\0".join(str(path or "") for path in (files.depth, files.color, files.camera))
-            for files in frames
-        }
-
-    @abstractmethod
-    def _stated_boxes(self, name: str) -> Boxes:
-        """Every box in the frame's label file."""
-
-    @abstractmethod
-    def _settings(self, name: str) -> dict[str, Any]:
-        """The `given_settings` that the frame was labelled under."""
-
-    def _choose_classes(self, listing: Path, listed: Sequence[str] | None) -> None:
-        self._listing = listing
-        if listed is None:
-            listed = sorted({label for name in self.names for label in self._stated_boxes(name).labels})
-        elif not listed:
-            raise InputError(f"{listing} lists no classes. List them, or delete it to use all that occur.")
-        self.classes = tuple(dict.fromkeys(map(class_name, listed)))
-
-    def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
-        name = self.names[index]
-        depth, photo, camera = self._paths(name)
-        if up is None:
-            up = self._stated_boxes(name).upright_from_camera
-        if camera is None and not is_cloud(depth):
-            raise InputError(f"{depth} has no camera file. Put one camera.json in {self.root}.")
-        options = as_frame_options(self._settings(name))
-        return Frame.read(depth, photo if color else None, camera, up=up, name=name, **options)
-
-    def boxes(self, index: int) -> Boxes:
-        boxes = self._stated_boxes(self.names[index])
-        ids = boxes.ids_in(self.classes)
-        if (ids < 0).any():
-            raise InputError(
-                f"{self._label_file(self.names[index])} has the label {boxes.labels[ids.argmin()]!r}, "
-                f"which is not in {self._listing}. Correct the label, or add it to that list."
-            )
-        return replace(boxes, class_ids=ids, classes=self.classes, scores=np.ones(len(boxes)), notes=())
-
-    def stored(self, index: int) -> StoredFrame:
-        frame, (depth, photo, _) = self.frame(index), self._paths(self.names[index])
-        if frame.depth is None:
-            files = {("depth", depth.suffix): depth.read_bytes()}
-        else:
-            files = {("depth", PACKED_DEPTH_SUFFIX): pack_depth(read_depth(depth))}
-        if photo:
-            files["color", photo.suffix] = photo.read_bytes()
-        if frame.camera:
-            files["camera", ".json"] = encode_camera(frame.camera)
-        return StoredFrame(files, self.boxes(index), self._settings(self.names[index]))
-
-    def revision(self, index: int) -> str:
-        statuses = [path.stat() for path in self._paths(self.names[index]) if path]
-        settings = self._settings(self.names[index]).values()
-        return str([*((status.st_size, status.st_mtime_ns) for status in statuses), *settings])
-
-    def _label_file(self, name: str) -> Path:
-        return self._labels / f"{name}{self._suffixes[name]}"
-
-    def _paths(self, name: str) -> tuple[Path, Path | None, Path | None]:
-        depth, color, camera = self._files[name].split("\0")
-        return Path(depth), Path(color) if color else None, Path(camera) if camera else None
+from rgbdet.io.cameras import read_camera
+from rgbdet.io.folders import find_frames
+from rgbdet.io.frame_settings import given_settings
+from rgbdet.io.labels import boxes_from_json
+from rgbdet.io.reading import read_json
 
 
 class NativeDataset(LabelledFiles):
@@ -114,29 +27,10 @@ class NativeDataset(LabelledFiles):
         listing = root / "classes.txt"
         self._choose_classes(listing, read_names(listing) if listing.is_file() else None)
 
-    def _stated_boxes(self, name: str) -> Boxes:
+    def _labels_of(self, name: str) -> tuple[Boxes, dict[str, Any]]:
         path = self._label_file(name)
         record = read_json(path)
         is_stated = isinstance(record, dict) and record.get("upright_from_camera")
         camera = None if is_stated else self._paths(name)[2]
-        return boxes_from_json(record, path, read_camera(camera).upright_from_camera if camera else None)
-
-    def _settings(self, name: str) -> dict[str, Any]:
-        return given_settings(read_json(path := self._label_file(name)), path)
-
-
-def _label_suffixes(frames: list[str], folder: Path) -> dict[str, str]:
-    """For each frame that has a label file, `.json` as that file spells it."""
-    files = sorted(os.listdir(folder))  # noqa: PTH208 (path objects would take most of the time)
-    stems = {name[:-5]: name[-5:] for name in files if name[-5:].lower() == ".json" and name[0] != "."}
-    stems.pop("_classes", None)
-    if not stems:
-        raise InputError(f"{folder} holds no label files. Each frame needs a NAME.json there.")
-    if strays := sorted(stems.keys() - frames):
-        raise InputError(
-            f"{folder / strays[0]}.json has no frame of the same name ({len(strays)} such label files). "
-            f"Name it after its depth image or cloud, such as {frames[0]}.json, or remove it."
-        )
-    if bare := [name for name in frames if name not in stems]:
-        log.warning("Frames with no label file are left out: %d, such as %s.", len(bare), bare[0])
-    return {name: stems[name] for name in frames if name in stems}
+        tilt = read_camera(camera).upright_from_camera if camera else None
+        return boxes_from_json(record, path, tilt), given_settings(record, path)

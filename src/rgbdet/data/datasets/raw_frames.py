@@ -12,8 +12,8 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
 from rgbdet.io.color import read_photo
-from rgbdet.io.depth import read_sunrgbd_depth
-from rgbdet.io.sunrgbd import CLASSES, sized_for
+from rgbdet.io.reading import blaming
+from rgbdet.io.sunrgbd import CLASSES, read_sunrgbd_depth, sized_for
 from rgbdet.io.sunrgbd_metadata import Entry
 
 
@@ -27,7 +27,9 @@ class RawFrames(Layout):
     def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
         entry = self._entries[self.names[index]]
         depth, camera = self._depth(entry)
-        return Frame(depth, self._photo(entry)[1] if color else None, camera, up=up, name=self.names[index])
+        photo = self._photo(entry)[1] if color else None
+        with blaming(str(self._files / entry.depth)):
+            return Frame(depth, photo, camera, up=up, name=self.names[index])
 
     def boxes(self, index: int) -> Boxes:
         return self._entries[self.names[index]].boxes

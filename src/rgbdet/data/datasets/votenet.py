@@ -65,7 +65,7 @@ class VoteNetFolders(UprightClouds):
         return self._folders[name] / f"{name}{_CLOUD}"
 
     def _read_cloud(self, path: Path) -> np.ndarray:
-        with np.load(path, allow_pickle=False) as arrays:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
             return arrays["pc"]
 
 

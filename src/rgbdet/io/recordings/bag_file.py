@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgbdet.errors import InputError
-from rgbdet.io.reading import missing_extra
+from rgbdet.io.reading import decoding, missing_extra
+
+_CURE = "Copy it again, or repair it with `rosbag reindex`, `ros2 bag reindex` or `mcap recover`"
 
 
 class Message(NamedTuple):
@@ -23,7 +25,7 @@ class BagFile:
         from rosbags.typesys import Stores, get_typestore
 
         self._reader, self._is_ros1 = reader, is_ros1
-        self._types = get_typestore(Stores.EMPTY if is_ros1 else Stores.ROS2_HUMBLE)
+        self._types = get_typestore(Stores.EMPTY) if is_ros1 else _ros2_types()
         self.topics: dict[str, str] = {
             each.topic: each.msgtype.rpartition("/")[2] for each in reader.connections if each.msgcount
         }
@@ -37,7 +39,7 @@ class BagFile:
 
         connections = [each for each in self._reader.connections if each.topic in topics]
         deserialize = self._types.deserialize_ros1 if self._is_ros1 else self._types.deserialize_cdr
-        with _reading():
+        with decoding("a bag", _CURE):
             for each in connections:
                 # RealSense Viewer has images of its own under the standard name.
                 if self._is_ros1 and each.msgtype not in self._types.fielddefs:
@@ -52,6 +54,14 @@ class BagFile:
         return next((message.content for message in self.messages([topic])), None)
 
 
+@cache
+def _ros2_types() -> Any:
+    """Making these takes longer than reading many frames."""
+    from rosbags.typesys import Stores, get_typestore
+
+    return get_typestore(Stores.ROS2_HUMBLE)
+
+
 @contextmanager
 def open_bag_file(path: Path) -> Iterator[BagFile]:
     try:
@@ -59,25 +69,10 @@ def open_bag_file(path: Path) -> Iterator[BagFile]:
     except ImportError as error:
         raise missing_extra("Reading bags", "ros") from error
     is_ros1 = not path.is_dir() and path.suffix.lower() in (".bag", ".active")
-    with _reading():
+    with decoding("a bag", _CURE):
         reader = (rosbag1.Reader if is_ros1 else rosbag2.Reader)(path)
         reader.open()
     try:
         yield BagFile(reader, is_ros1)
     finally:
         reader.close()
-
-
-@contextmanager
-def _reading() -> Iterator[None]:
-    """rosbags passes on whatever its decompressors and SQLite raise."""
-    try:
-        yield
-    except (MemoryError, PermissionError):
-        raise
-    except Exception as error:
-        detail = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-        raise InputError(
-            f"The bag is cut short or damaged ({detail}). Copy it again, or repair it with `rosbag reindex`, "
-            "`ros2 bag reindex` or `mcap recover`."
-        ) from error

@@ -22,7 +22,7 @@ from rgbdet.io.camera_fields import as_iphone_camera
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
-from rgbdet.io.images import open_image
+from rgbdet.io.images import read_image
 from rgbdet.io.reading import blaming, decoding, missing_extra
 from rgbdet.io.recordings.footage import Decoder, Footage, Images, with_units
 
@@ -47,8 +47,8 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> Footage:
         file, intrinsics = depths[index][1], table[index, 8:]
         depth = read_depth(file)
         if (confidence := folder / "confidence" / file.name).exists():
-            with blaming(confidence), open_image(confidence) as image:
-                depth = _confident(depth, np.asarray(image))
+            with blaming(confidence):
+                depth = _confident(depth, np.asarray(read_image(confidence)))
         has_own = np.isfinite(intrinsics).all()
         camera = given or (as_camera(intrinsics) if has_own else read_camera(folder / "camera_matrix.csv"))
         camera = as_iphone_camera(camera)
@@ -108,21 +108,21 @@ def open_record3d(path: Path, given: Camera | None) -> Footage:
             width = depth_size[0] if depth_size else round((len(values) * size[0] / size[1]) ** 0.5)
             return values.reshape(depth_size[1] if depth_size else -1, width)
 
-    def decode(index: int) -> Images:
+    def decode(index: int, with_photo: bool) -> Images:
         file, confidence, photo = (root / f"rgbd/{numbers[index]}.{end}" for end in ("depth", "conf", "jpg"))
         depth = unpack(file, "<f4")
         if confidence.is_file():
             depth = _confident(depth, unpack(confidence, "u1"))
         has_own = given is None and np.isfinite(intrinsics[index]).all()
         camera = Camera(*size, *intrinsics[index].tolist()) if has_own else common
-        return Images(depth, read_photo(photo.open())[0] if photo.is_file() else None, camera)
+        return Images(depth, read_photo(photo.open())[0] if with_photo and photo.is_file() else None, camera)
 
     # The front camera does not track, and its recordings repeat one pose, which says nothing of gravity.
     if len(rows) and (rows == (0, 0, 0, 1, 0, 0, 0)).all():
         rows[:] = np.nan
     return Footage(
         list(map(str, numbers)),
-        lambda indices, _: (partial(decode, index) for index in indices),
+        lambda indices, photos: (partial(decode, index, photos) for index in indices),
         poses_from_rows(np.roll(rows, 3, axis=1)) @ _ARKIT_FROM_OPTICAL,
         lambda _: "its metadata has none",
         times,

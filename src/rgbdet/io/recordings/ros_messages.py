@@ -76,7 +76,9 @@ def depth_of(message: Any) -> np.ndarray:
 def color_of(message: Any) -> np.ndarray:
     """RGB."""
     if not hasattr(message, "encoding"):
-        return read_photo(BytesIO(bytes(message.data)))[0]
+        photo = read_photo(BytesIO(bytes(message.data)))[0]
+        # Such a publisher handed RGB to OpenCV's encoder, which expects BGR.
+        return photo[..., ::-1] if "compressed rgb" in message.format else photo
     if (encoding := encoding_of(message)) not in _COLORS:
         raise InputError(
             f"The photo's encoding is {encoding}, which is not read. Choose another --color-topic, or none."
