@@ -1,15 +1,23 @@
 """A model as read from a file, before it is built."""
 
-from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from rgbdet.errors import InputError
 from rgbdet.models.build import build_model
+from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.models.settings import ModelSettings
 from rgbdet.models.system import System
+
+# timm builds a whole backbone, and then drops the stages that are not read.
+_SPARE_WEIGHTS = 2**28
+_CURE = "Use an unaltered checkpoint."
 
 
 @dataclass(frozen=True)
@@ -19,40 +27,71 @@ class StoredModel:
     classes: tuple[str, ...]
     tensors: dict[str, Tensor]
 
-    def build(self) -> System:
-        """The model, ready to detect."""
-        return self._filled(build_model(self.settings, self.classes), self.tensors)
+    def build(self, system: type[System] | None = None) -> System:
+        """The model, ready to detect. `system` is the class of one that its user defined."""
+        if self.settings.system:
+            return self._filled(build_model(self.settings, self.classes, system=system), self.tensors)
+        has_public_backbone = self.settings.image is not None and not self.settings.has_own_backbone
+        if has_public_backbone:
+            # The file says nothing of that backbone's size, so the rest is checked by itself, and first.
+            self.build_without_image()
+        return self._filled(self._built(with_image=True, is_bounded=not has_public_backbone), self.tensors)
 
     def build_without_image(self) -> System:
         """The model less its image stream, which then takes no photo."""
         tensors = {key: tensor for key, tensor in self.tensors.items() if not key.startswith("image.")}
-        return self._filled(build_model(self.settings, self.classes, with_image=False), tensors)
+        return self._filled(self._built(with_image=False, is_bounded=True), tensors)
+
+    def _built(self, *, with_image: bool, is_bounded: bool) -> System:
+        if not self.classes:
+            raise InputError(f"{self.path} names no class. {_CURE}")
+        weights = sum(tensor.numel() for tensor in self.tensors.values())
+        try:
+            with _Allowance(2 * weights + _SPARE_WEIGHTS) if is_bounded else nullcontext():
+                return build_model(self.settings, self.classes, with_image=with_image)
+        except BackboneUnavailableError:
+            raise
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        # timm fails in ways of its own on stages that a backbone lacks.
+        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{self.path} has settings that make no model ({error}). {_CURE}") from error
 
     def _filled(self, model: System, tensors: dict[str, Tensor]) -> System:
         wanted = model.own_state()
         faults = {
-            "missing": {
-                key for key in wanted.keys() - tensors.keys() if not key.endswith("num_batches_tracked")
-            },
-            "left over": tensors.keys() - wanted.keys(),
-            "of another shape": {
-                key for key in wanted.keys() & tensors.keys() if wanted[key].shape != tensors[key].shape
-            },
-            "not finite": {key for key, tensor in tensors.items() if not tensor.isfinite().all()},
+            "missing": [key for key in wanted.keys() - tensors if not key.endswith("num_batches_tracked")],
+            "left over": list(tensors.keys() - wanted),
+            "of another shape": [k for k in wanted.keys() & tensors if wanted[k].shape != tensors[k].shape],
+            "not finite, or not weights": [key for key in tensors if not _is_usable(key, tensors[key])],
         }
-        refuse_faults(self.path, faults)
+        if found := "; ".join(_listed(fault, sorted(keys)) for fault, keys in faults.items() if keys):
+            raise InputError(f"The tensors of {self.path} do not fit its model ({found}). {_CURE}")
         model.load_state_dict(tensors, strict=False)
         return model.eval()
 
 
-def refuse_faults(path: Path, faults: Mapping[str, Collection[str]]) -> None:
-    """Names the tensors that have each fault, if there are any."""
-    found = [
-        f"{len(keys)} {fault}: {', '.join(sorted(keys)[:12])}{', ...' if len(keys) > 12 else ''}"
-        for fault, keys in faults.items()
-        if keys
-    ]
-    if found:
-        raise InputError(
-            f"The tensors of {path} do not fit its model ({'; '.join(found)}). Use an unaltered checkpoint."
-        )
+def _is_usable(key: str, tensor: Tensor) -> bool:
+    if tensor.dtype not in (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64):
+        return False
+    # A sum takes a fraction of the time of a test of each number.
+    values = tensor.float().sqrt() if key.endswith(".running_var") else tensor.float()
+    return bool(values.sum().isfinite())
+
+
+def _listed(fault: str, keys: list[str]) -> str:
+    return f"{len(keys)} {fault}: {', '.join(keys[:12])}{', ...' if len(keys) > 12 else ''}"
+
+
+class _Allowance(TorchFunctionMode):
+    """Stops this thread before it has made tensors of more than so many numbers."""
+
+    def __init__(self, numbers: int) -> None:
+        self._left = numbers
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.empty, torch.zeros, torch.ones, torch.randn) and args:
+            self._left -= torch.empty(*args, device="meta").numel()
+            if self._left < 0:
+                raise ValueError("they need far more weights than it holds")
+        return function(*args, **kwargs or {})

@@ -193,6 +193,8 @@ class ModelSettings:
     """The level of an `rcnn`'s pyramid that vote mapping reads."""
     image_votes: ImageVoteSettings | None = None
     constraint: ConstraintSettings | None = None
+    system: str | None = None
+    """The name of a user's own `System`. Nothing is imported by it: the caller must pass that class."""
 
     @property
     def has_detector_2d(self) -> bool:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from rgbdet.geometry.batch import Batch
+from rgbdet.models.heads.box_head import box_heads
+from rgbdet.models.heads.codings import SizeBins
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.settings import ModelSettings
 
@@ -54,12 +56,23 @@ class System(nn.Module, ABC):
     @abstractmethod
     def decode(self, outputs: Any, batch: Batch) -> Detections: ...
 
-    @abstractmethod
     def row_names(self) -> dict[str, list[str]]:
         """A name for each row of the tensors that depend on the classes, by which fine-tuning keeps rows."""
+        return {
+            f"{name}.{layer}.{leaf}": rows
+            for name, head in box_heads(self).items()
+            for layer, rows in (
+                ("classifier", list(self.classes)),
+                ("regressor", head.coding.channel_names(self.classes)),
+            )
+            for leaf in ("weight", "bias")
+        }
 
     def set_mean_sizes(self, mean_sizes: Tensor) -> None:
         """Takes the (classes, 3) mean sizes of the training boxes, if this model has a use for them."""
+        for head in box_heads(self).values():
+            if isinstance(head.coding, SizeBins):
+                head.coding.mean_sizes.copy_(mean_sizes)
 
     def own_state(self) -> dict[str, Tensor]:
         """The tensors to store: all but those of a public backbone, which is loaded by name."""

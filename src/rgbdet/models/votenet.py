@@ -12,8 +12,7 @@ from rgbdet.models.fusion.constraint import Constrained, Constraint
 from rgbdet.models.fusion.demf import Demf
 from rgbdet.models.fusion.image_votes import ImageVotes
 from rgbdet.models.fusion.vote_mapping import VoteMapping
-from rgbdet.models.heads.box_head import BoxHead, Prediction
-from rgbdet.models.heads.codings import SizeBins
+from rgbdet.models.heads.box_head import BoxHead, Prediction, box_heads
 from rgbdet.models.heads.selection import select
 from rgbdet.models.heads.targets import assign, masked_mean, vote_targets
 from rgbdet.models.image.stream import frozen_stream
@@ -128,26 +127,10 @@ class VoteNet(System):
         predictions = outputs.predictions if is_ensemble else outputs.predictions[-1:]
         return select(predictions, batch.points[..., :3], self.settings.selection)
 
-    def row_names(self) -> dict[str, list[str]]:
-        return {
-            f"{name}.{layer}.{leaf}": rows
-            for name, head in _box_heads(self).items()
-            for layer, rows in (
-                ("classifier", list(self.classes)),
-                ("regressor", head.coding.channel_names(self.classes)),
-            )
-            for leaf in ("weight", "bias")
-        }
-
-    def set_mean_sizes(self, mean_sizes: Tensor) -> None:
-        for head in _box_heads(self).values():
-            if isinstance(head.coding, SizeBins):
-                head.coding.mean_sizes.copy_(mean_sizes)
-
 
 def voting_losses(outputs: VoteOutputs, owner: nn.Module, truth: Truth) -> dict[str, Tensor]:
     """The votes' term, and the mean of each other term over the heads in `owner`."""
-    positions, heads = outputs.candidates.positions, list(_box_heads(owner).values())
+    positions, heads = outputs.candidates.positions, list(box_heads(owner).values())
     centres, is_on_object = vote_targets(outputs.seeds.positions, truth)
     vote_errors = (outputs.votes.positions[:, :, None] - centres).abs().sum(-1).min(-1).values
     assigned = assign(positions, truth, must_be_inside=heads[0].coding.positives_must_be_inside)
@@ -157,7 +140,3 @@ def voting_losses(outputs: VoteOutputs, owner: nn.Module, truth: Truth) -> dict[
     ]
     averaged = {name: torch.stack([terms[name] for terms in by_head]).mean() for name in by_head[0]}
     return {"vote": 10 * masked_mean(vote_errors, is_on_object), **averaged}
-
-
-def _box_heads(owner: nn.Module) -> dict[str, BoxHead]:
-    return {name: module for name, module in owner.named_modules() if isinstance(module, BoxHead)}

@@ -17,6 +17,7 @@ from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.sample import collate
 from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.errors import InputError
+from rgbdet.models.system import System
 from rgbdet.training.batching import Plan, load_passes
 from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.monitor import monitor
@@ -39,10 +40,11 @@ def fit(
     source: StoredModel | None,
     out: Path,
     fabric: "Fabric",
+    system: type[System] | None = None,
 ) -> Standing:
     """Trains in the folder `out`, from where it stands if it already holds this run."""
     run, shard = RunFolder(out), Shard.of(fabric)
-    model = starting_model(recipe, training, source)
+    model = starting_model(recipe, training, source, system)
     stepper = Stepper(model, recipe, Plan.make(recipe, len(training), shard), fabric)
     photos = "required" if model.needs_photo else "optional" if model.image else "unused"
     frames = TrainingFrames(training, recipe.model.inputs, recipe.augment, photos, recipe.seed)  # type: ignore[arg-type]

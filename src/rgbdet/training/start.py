@@ -71,12 +71,14 @@ def _with_detector_of(source: StoredModel, model: ModelSettings) -> ModelSetting
     )
 
 
-def starting_model(recipe: Recipe, dataset: Dataset, source: StoredModel | None) -> System:
+def starting_model(
+    recipe: Recipe, dataset: Dataset, source: StoredModel | None, system: type[System] | None = None
+) -> System:
     torch.manual_seed(recipe.seed)
     model = _built_and_tried(
-        recipe, dataset.classes, pretrained=source is None or not source.settings.has_own_backbone
+        recipe, dataset.classes, system, pretrained=source is None or not source.settings.has_own_backbone
     )
-    copied = _copy_weights(source.build(), model, source.path) if source else set()
+    copied = _copy_weights(source.build(system), model, source.path) if source else set()
     if (
         recipe.model.has_own_backbone
         and not model.is_2d
@@ -103,11 +105,13 @@ def starting_model(recipe: Recipe, dataset: Dataset, source: StoredModel | None)
     return model
 
 
-def _built_and_tried(recipe: Recipe, classes: Sequence[str], *, pretrained: bool) -> System:
+def _built_and_tried(
+    recipe: Recipe, classes: Sequence[str], system: type[System] | None, *, pretrained: bool
+) -> System:
     """Many timm models take only one size of image, or have fewer stages, and fail in ways of their own."""
     image, pad_to = recipe.model.image, recipe.model.inputs.pad_to
     try:
-        model = build_model(recipe.model, classes, pretrained=pretrained)
+        model = build_model(recipe.model, classes, pretrained=pretrained, system=system)
         if model.image:
             width, height = padded_size((160, 130), pad_to)
             with torch.no_grad():
@@ -115,7 +119,7 @@ def _built_and_tried(recipe: Recipe, classes: Sequence[str], *, pretrained: bool
                     torch.zeros(1, 3, height, width + pad_to), torch.tensor([[width, height]])
                 )
     except (AssertionError, IndexError, RuntimeError) as error:
-        if image is None:
+        if image is None or system:
             raise
         raise InputError(
             f"{image.backbone} cannot give the stages {image.stages} at a padding of {pad_to} ({error}). "

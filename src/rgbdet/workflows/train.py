@@ -9,6 +9,7 @@ from rgbdet.cluster import launch_fabric
 from rgbdet.data.datasets import open_layout
 from rgbdet.data.datasets.checks import check_labels
 from rgbdet.geometry.boxes import Yaw
+from rgbdet.models.system import System
 from rgbdet.training.loop import fit
 from rgbdet.training.run_folder import RunFolder
 from rgbdet.training.start import resolve
@@ -33,8 +34,14 @@ def train(
     yaw: Yaw | None = None,
     dataset_yaw: Yaw | None = None,
     labels: str | None = None,
+    system: type[System] | None = None,
 ) -> Trained:
-    """Trains, or resumes, the run in `out`, and gives its best weights."""
+    """Trains, or resumes, the run in `out`, and gives its best weights.
+
+    `system` is a class of your own, to be built from the recipe's `model` settings.
+    """
+    if system:
+        overrides = [*overrides, f"model.system={system.__name__}"]
     resolved, source = resolve(recipe, overrides, start, yaw)
     layout = open_layout(dataset, yaw=dataset_yaw, labels=labels)
     training, validation = layout.select("train"), layout.select("val")
@@ -43,7 +50,7 @@ def train(
         logging.getLogger("rgbdet").setLevel(logging.ERROR)
     else:
         check_labels(training, most_frames=50)
-    standing = fit(resolved, training, validation, source, Path(out), fabric)
+    standing = fit(resolved, training, validation, source, Path(out), fabric, system)
     best = RunFolder(Path(out)).best
     logger.info("The best weights are in %s. Use them with: rgbdet detect INPUT --model %s", best, out)
     return Trained(best, standing.best_summary or {})

@@ -55,3 +55,7 @@ class BoxHead(nn.Module):
             "class": assigned.mean_over_positives(wrong_class),
             **self.coding.losses(predicted.code, positions, assigned, truth),
         }
+
+
+def box_heads(owner: nn.Module) -> dict[str, BoxHead]:
+    return {name: module for name, module in owner.named_modules() if isinstance(module, BoxHead)}
