@@ -137,7 +137,7 @@ def write_trainval(root, frames):
     root = root / "sunrgbd_trainval"
     for name, shot in _named(frames):
         shot.save_photo(root / f"image/{name}.jpg")
-        savemat(_made(root / f"depth/{name}.mat"), {"instance": shot.cloud()})
+        savemat(_made(root / f"depth/{name}.mat"), {"instance": shot.cloud()}, do_compression=True)
         np.savetxt(_made(root / f"calib/{name}.txt"), [shot.Rtilt.T.ravel(), shot.K.T.ravel()], "%.5g")
         for folder, things in (("label", shot.things), ("label_v1", shot.v1)):
             _made(root / folder / f"{name}.txt").write_text("".join(map(_label_line, things)))

@@ -25,7 +25,7 @@ from tests.scenes import render_room, write_dataset
 from tests.walks import box_walk, write_walk
 
 ROOM = render_room(size=(32, 24))
-CHECKSUMMED = (".png", ".zst", ".npz", ".zip", ".r3d")
+CHECKSUMMED = (".png", ".zst", ".npz", ".zip", ".r3d", ".mat")
 
 
 def checked(frame):

@@ -7,6 +7,9 @@ import numpy as np
 
 from rgbdet.errors import InputError
 
+FARTHEST_POSE = 1e9
+"""Metres from its world's origin, which is far beyond any map's coordinates."""
+
 
 def as_array(value: Any, what: str) -> np.ndarray:
     """An array of numbers, which may share memory with `value`."""
@@ -43,7 +46,11 @@ def as_rotation(value: Any, what: str) -> np.ndarray:
 
 def as_pose(value: Any, what: str) -> np.ndarray:
     matrix = as_array(value, what).astype(np.float64)
-    if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or not np.allclose(matrix[3], (0, 0, 0, 1)):
+    if (
+        matrix.shape != (4, 4)
+        or not np.abs(matrix).max() < FARTHEST_POSE
+        or not np.allclose(matrix[3], (0, 0, 0, 1))
+    ):
         raise InputError(f"{what} must be a 4 x 4 transform of finite numbers whose last row is 0, 0, 0, 1.")
     as_rotation(matrix[:3, :3], f"The top left of {what}")
     return matrix

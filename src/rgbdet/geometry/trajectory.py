@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from rgbdet.geometry.arrays import FARTHEST_POSE
+
 SAME_MOMENT = 0.02
 """Seconds within which two samples are of one view."""
 
@@ -56,4 +58,5 @@ def poses_at(samples: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def _are_poses(rows: np.ndarray) -> np.ndarray:
-    return np.isfinite(rows).all(axis=1) & (np.abs(np.linalg.norm(rows[:, 3:], axis=1) - 1) < 0.02)
+    lengths = np.linalg.norm(rows[:, 3:].clip(-2, 2), axis=1)
+    return (np.abs(rows) < FARTHEST_POSE).all(axis=1) & (np.abs(lengths - 1) < 0.02)

@@ -253,8 +253,7 @@ def _realsense_modes(content: Mapping[str, Any]) -> Camera | None:
     """The calibration table that RealSense Viewer saves, which has the depth camera at many resolutions."""
     prefixes = [key.removesuffix("fx") for key in content if re.fullmatch(r"rectified\.\d+\.fx", key)]
     names = ("width", "height", "fx", "fy", "ppx", "ppy")
-    rows = [
-        numbers_in([content.get(prefix + name) for name in names], prefix).tolist() for prefix in prefixes
-    ]
+    fields = {key: [value] for key, value in content.items() if prefixes}
+    rows = [[_number(fields, prefix + name) for name in names] for prefix in prefixes]
     modes = tuple(Camera(int(row[0]), int(row[1]), *row[2:]) for row in rows if min(row) > 0)
     return replace(modes[0], modes=modes) if modes else None

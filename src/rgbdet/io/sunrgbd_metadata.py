@@ -10,6 +10,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
+from rgbdet.io.matlab import matlab_variable
 from rgbdet.io.reading import blaming, decoding
 from rgbdet.io.sunrgbd import CLASSES, box_row, camera_of, corners_2d, true_boxes
 
@@ -54,11 +55,9 @@ def read_split(file: Location) -> dict[str, set[str]]:
 
 
 def _variable(file: Location, name: str) -> np.ndarray:
-    from scipy.io import loadmat
-
     stream = file.open()
     with blaming(stream.name), decoding(f"a MATLAB file that holds {name}", _CURE):
-        return np.ravel(loadmat(stream, variable_names=[name])[name])
+        return np.ravel(matlab_variable(stream.getvalue(), name))
 
 
 def _text(value: Any) -> str:

@@ -8,6 +8,7 @@ from rgbdet.data.datasets.splits import SPLITS, read_names
 from rgbdet.data.datasets.upright_clouds import UprightClouds
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
+from rgbdet.io.matlab import matlab_variable
 from rgbdet.io.sunrgbd import LABEL_SETS, read_label_text
 
 LABEL_FOLDERS = {"v2": "label", "v1": "label_v1"}
@@ -48,10 +49,7 @@ class Trainval(UprightClouds):
         return self.root / "depth" / f"{name}.mat"
 
     def _read_cloud(self, path: Path) -> np.ndarray:
-        from scipy.io import loadmat
-
-        with path.open("rb") as file:
-            return loadmat(file)["instance"]
+        return matlab_variable(path.read_bytes(), "instance")
 
 
 def label_folders(root: Path) -> dict[str, Path]:

@@ -1,7 +1,7 @@
 """The messages of a ROS 1 or ROS 2 bag, through rosbags."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,7 +72,6 @@ def open_bag_file(path: Path) -> Iterator[BagFile]:
     with decoding("a bag", _CURE):
         reader = (rosbag1.Reader if is_ros1 else rosbag2.Reader)(path)
         reader.open()
-    try:
-        yield BagFile(reader, is_ros1)
-    finally:
-        reader.close()
+        # A bag holds the definitions of its own messages, so damage can also show as a missing field.
+        with closing(reader):
+            yield BagFile(reader, is_ros1)

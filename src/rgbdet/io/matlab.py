@@ -1,0 +1,32 @@
+"""MATLAB files of versions 5 to 7."""
+
+import struct
+import zlib
+from io import BytesIO
+
+import numpy as np
+
+_HEADER_BYTES, _COMPRESSED = 128, 15
+_MOST_BYTES = 2**30
+
+
+def matlab_variable(content: bytes, name: str) -> np.ndarray:
+    """SciPy parses while it unpacks, and damage can crash it, so the checksums are tested here first."""
+    from scipy.io import loadmat
+
+    parts, start = [content[:_HEADER_BYTES]], _HEADER_BYTES
+    while start < len(content):
+        kind, size = struct.unpack_from("<II", content, start)
+        part = content[start : start + 8 + size]
+        parts.append(_unpacked(part[8:]) if kind == _COMPRESSED else part)
+        start += 8 + size
+    return loadmat(BytesIO(b"".join(parts)), variable_names=[name])[name]
+
+
+def _unpacked(packed: bytes) -> bytes:
+    stream = zlib.decompressobj()
+    plain = stream.decompress(packed, _MOST_BYTES)
+    # MATLAB leaves some streams without an end, and so without a checksum.
+    if not stream.eof and len(plain) != 8 + struct.unpack_from("<II", plain)[1]:
+        raise ValueError("a variable has another size than it states")
+    return plain
