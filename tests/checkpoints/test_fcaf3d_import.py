@@ -73,3 +73,16 @@ def test_an_imported_model_saves_with_its_quirks(write, tmp_path, numbers):
 def test_an_unknown_voxel_size_is_not_guessed(write):
     with pytest.raises(InputError, match="voxel_size"):
         read_model(write("head", config=""))
+
+
+def test_its_own_thresholds_are_kept(write):
+    config = f"{CONFIG}test_cfg = dict(nms_pre=70, iou_thr=.4, score_thr=0)"
+    settings = read_model(write("head", config=config)).settings
+    assert (settings.sparse.level_boxes, settings.selection.max_overlap) == (70, 0.4)
+    assert settings.selection.min_objectness == 0
+
+
+def test_another_coding_of_yaw_is_refused(write):
+    config = CONFIG.replace("pts_threshold=900", "yaw_parametrization='sin-cos'")
+    with pytest.raises(InputError, match="another yaw_parametrization"):
+        read_model(write("neck_with_head", config=config))

@@ -185,3 +185,20 @@ def test_an_imported_model_saves_as_one_file_with_the_same_boxes(write, tmp_path
     )
     assert len(before) > 0
     assert list(before) == list(after)
+
+
+@pytest.mark.parametrize("test", ["{}", "img_rcnn=dict(score_thr=0.9), pts=dict({})"])
+def test_its_own_thresholds_are_kept(write, test):
+    stated = test.format("nms_thr=0.4, score_thr=0.2")
+    config = f"test_cfg = dict(){CONFIG}nested = dict(test_cfg=dict({stated}))"
+    selection = read_model(
+        write(meta={"CLASSES": ("crate", "lamp"), "config": config}), yaw="cw"
+    ).settings.selection
+    assert (selection.max_overlap, selection.min_objectness) == (0.4, 0.2)
+
+
+@pytest.mark.parametrize("option", ["normalize_xyz=False", "pool_mod='avg'"])
+def test_an_option_that_would_change_the_boxes_unseen_is_refused(write, option):
+    meta = {"CLASSES": ("crate", "lamp"), "config": CONFIG.replace("num_point=32", option)}
+    with pytest.raises(InputError, match=f"another {option.partition('=')[0]}"):
+        read_model(write(meta=meta), yaw="cw")

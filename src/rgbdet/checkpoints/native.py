@@ -1,17 +1,18 @@
 """The project's own model file: one safetensors file whose metadata holds the settings and class names."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.errors import InputError
-from rgbdet.io.atomic import atomic_path
+from rgbdet.io.atomic import write_bytes
 from rgbdet.models.settings import ModelSettings
 from rgbdet.models.system import System
 
@@ -21,8 +22,7 @@ FORMAT_VERSION = 1
 def save_model(model: System, path: str | Path) -> None:
     description = {"version": FORMAT_VERSION, "classes": model.classes, "settings": asdict(model.settings)}
     tensors = {key: tensor.cpu().contiguous() for key, tensor in model.own_state().items()}
-    with atomic_path(Path(path)) as partial:
-        partial.write_bytes(save(tensors, {"rgbdet": json.dumps(description)}))
+    write_bytes(Path(path), save(tensors, {"rgbdet": json.dumps(description)}))
 
 
 def read_native(path: Path) -> StoredModel:
@@ -30,20 +30,32 @@ def read_native(path: Path) -> StoredModel:
         with safe_open(path, framework="pt") as file:
             description = json.loads((file.metadata() or {})["rgbdet"])
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        if description["version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} is in a newer format, version {description['version']}. Upgrade rgbdet."
-            )
-        settings = OmegaConf.to_object(
-            OmegaConf.merge(OmegaConf.structured(ModelSettings), description["settings"])
-        )
-        assert isinstance(settings, ModelSettings)
-        return StoredModel(path, settings, tuple(map(str, description["classes"])), tensors)
-    except OmegaConfBaseException as error:
-        raise InputError(
-            f"{path} has the setting {error.full_key}, which this version cannot use. Upgrade rgbdet."
-        ) from None
-    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+        version = msgspec.convert(description["version"], int)
+        classes, stated = msgspec.convert(description["classes"], tuple[str, ...]), description["settings"]
+    except (SafetensorError, msgspec.MsgspecError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{path} is not a whole rgbdet model ({error}). Use a run's best.safetensors, or copy it again."
         ) from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} is in a newer format, version {version}. Upgrade rgbdet.")
+    return StoredModel(path, _settings(stated, path), classes, tensors)
+
+
+def _settings(stated: Any, path: Path) -> ModelSettings:
+    try:
+        settings = msgspec.convert(stated, ModelSettings)
+        if not (fault := ", ".join(_unknown(stated, asdict(settings)))):
+            return settings
+    except msgspec.ValidationError as error:
+        fault = str(error)
+    raise InputError(f"{path} has settings that this version cannot use ({fault}). Upgrade rgbdet.")
+
+
+def _unknown(stated: Any, known: Any) -> Iterator[str]:
+    """The names that conversion passed over."""
+    if isinstance(stated, dict):
+        for name, value in stated.items():
+            yield from _unknown(value, known[name]) if name in known else [name]
+    elif isinstance(stated, list):
+        for pair in zip(stated, known, strict=True):
+            yield from _unknown(*pair)

@@ -29,26 +29,24 @@ class StoredModel:
 
     def build(self, system: type[System] | None = None) -> System:
         """The model, ready to detect. `system` is the class of one that its user defined."""
-        if self.settings.system:
-            return self._filled(build_model(self.settings, self.classes, system=system), self.tensors)
-        has_public_backbone = self.settings.image is not None and not self.settings.has_own_backbone
-        if has_public_backbone:
-            # The file says nothing of that backbone's size, so the rest is checked by itself, and first.
-            self.build_without_image()
-        return self._filled(self._built(with_image=True, is_bounded=not has_public_backbone), self.tensors)
+        # The file says nothing of a public backbone's size, so then the rest is first tried by itself.
+        is_whole = self.settings.image is None or self.settings.has_own_backbone
+        if not (is_whole or system):
+            self._built(is_bounded=True, with_image=False)
+        return self._filled(self._built(is_bounded=is_whole and not system, system=system), self.tensors)
 
     def build_without_image(self) -> System:
         """The model less its image stream, which then takes no photo."""
         tensors = {key: tensor for key, tensor in self.tensors.items() if not key.startswith("image.")}
-        return self._filled(self._built(with_image=False, is_bounded=True), tensors)
+        return self._filled(self._built(is_bounded=True, with_image=False), tensors)
 
-    def _built(self, *, with_image: bool, is_bounded: bool) -> System:
+    def _built(self, *, is_bounded: bool, **options: Any) -> System:
         if not self.classes:
             raise InputError(f"{self.path} names no class. {_CURE}")
         weights = sum(tensor.numel() for tensor in self.tensors.values())
         try:
             with _Allowance(2 * weights + _SPARE_WEIGHTS) if is_bounded else nullcontext():
-                return build_model(self.settings, self.classes, with_image=with_image)
+                return build_model(self.settings, self.classes, **options)
         except BackboneUnavailableError:
             raise
         except InputError as error:

@@ -1,4 +1,4 @@
-"""FCAF3D's tensors, as its authors, DeMF's and mmdetection3d name them."""
+"""FCAF3D and DeMF-FCAF3D, as its authors, DeMF's and mmdetection3d save them."""
 
 import re
 from collections.abc import Collection
@@ -6,7 +6,21 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from rgbdet.checkpoints.mmdetection.keys import convert, rename
+from rgbdet.checkpoints.mmdetection.checkpoint import Checkpoint
+from rgbdet.checkpoints.mmdetection.image import add_demf
+from rgbdet.checkpoints.mmdetection.keys import convert, count_modules, rename
+from rgbdet.checkpoints.mmdetection.yaw import yaw_of
+from rgbdet.checkpoints.stored import StoredModel
+from rgbdet.errors import InputError
+from rgbdet.geometry.batch import InputSettings
+from rgbdet.geometry.boxes import Yaw
+from rgbdet.models.settings import (
+    FusionSettings,
+    HeadSettings,
+    ModelSettings,
+    SelectionSettings,
+    SparseSettings,
+)
 
 _NEVER_USED = re.compile(r"(neck_with_head\.stage2_(reg|cls)|stage2_head\.(centerness|reg|cls))\.")
 
@@ -38,9 +52,52 @@ def is_fcaf3d(keys: Collection[str]) -> bool:
     return any(key.endswith((".centerness_conv.kernel", ".conv_center.kernel")) for key in keys)
 
 
-def is_from_its_authors(keys: Collection[str]) -> bool:
-    """Their code, which DeMF's extends, is clockwise and divides colours by 255. mmdetection3d's is not."""
-    return any(key.startswith("neck_with_head.") for key in keys)
+def import_fcaf3d(checkpoint: Checkpoint, tensors: dict[str, Tensor], yaw: Yaw | None) -> StoredModel:
+    sparse, configured = _sparse_settings(checkpoint, tensors), checkpoint.configured
+    settings = ModelSettings(
+        inputs=InputSettings(configured("test_pipeline", "num_points", otherwise=100_000), colors=True),
+        head=HeadSettings(width=tensors["head.regressor.weight"].shape[1]),
+        selection=SelectionSettings(
+            min_objectness=configured("test_cfg", "score_thr", otherwise=0.01),
+            max_overlap=configured("test_cfg", "iou_thr", otherwise=0.5),
+            default_min_score=0.3,
+        ),
+        sparse=sparse,
+    )
+    if count_modules(tensors, "fusion.layers"):
+        add_demf(settings, tensors, checkpoint, FusionSettings(dropout=0.1, ensemble=False))
+    # Its authors' code, which DeMF's extends, is clockwise and divides colours by 255.
+    is_original = any(key.startswith("neck_with_head.") for key in checkpoint.tensors)
+    # Of their datasets only SUN RGB-D has turned boxes, and only its colours were already divided by 255.
+    if sparse.oriented and is_original:
+        sparse.color_scale = 1 / 255
+    if yaw_of(checkpoint.path, yaw, "cw" if is_original else "ccw") == "cw":
+        sparse.mirrored_overlap = True
+        tensors |= {key: reverse_turn(rows) for key, rows in tensors.items() if ".regressor." in key}
+    classes = checkpoint.classes(len(tensors["head.classifier.bias"]))
+    return StoredModel(checkpoint.path, settings, classes, tensors)
+
+
+def _sparse_settings(checkpoint: Checkpoint, tensors: dict[str, Tensor]) -> SparseSettings:
+    levels, configured = range(count_modules(tensors, "backbone.levels")), checkpoint.configured
+    sparse = SparseSettings(
+        widths=[len(tensors[f"backbone.levels.{level}.0.first.norm.bias"]) for level in levels],
+        blocks=[count_modules(tensors, f"backbone.levels.{level}") for level in levels],
+        oriented=len(tensors["head.regressor.weight"]) > 6,
+    )
+    # The published model of two levels has larger voxels, and the weights do not show their size.
+    if len(levels) < 3 and not checkpoint.stated("voxel_size"):
+        raise InputError(
+            f"{checkpoint.path} does not state its voxel_size. Use the checkpoint that has its configuration."
+        )
+    sparse.voxel_size = configured("voxel_size", otherwise=sparse.voxel_size)
+    limit = configured(
+        "pts_threshold", otherwise=configured("pts_prune_threshold", otherwise=sparse.max_voxels)
+    )
+    sparse.max_voxels = limit if limit > 0 else 2**31
+    if (boxes := configured("test_cfg", "nms_pre", otherwise=0)) > 0:
+        sparse.level_boxes = boxes
+    return sparse
 
 
 def convert_fcaf3d(key: str, tensor: Tensor) -> dict[str, Tensor]:

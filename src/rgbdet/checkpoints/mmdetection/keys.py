@@ -82,6 +82,11 @@ def rename(key: str, rules: Iterable[tuple[str, Any]]) -> str:
     return key
 
 
+def count_modules(keys: Iterable[str], prefix: str) -> int:
+    """How many numbered modules stand under a prefix."""
+    return len({found[1] for key in keys if (found := re.match(rf"{re.escape(prefix)}\.(\d+)\.", key))})
+
+
 def convert(key: str, tensor: Tensor) -> dict[str, Tensor]:
     """Our tensors for one of the reference's, which joins some layers that we keep apart."""
     if tower := re.match(r"pts_bbox_head_(pts|img)\.(.*)", key):

@@ -1,57 +1,20 @@
 """Opening a `.pth` file without the libraries that wrote it, and without running anything from it."""
 
-import ast
 import pickletools
 import warnings
 import zipfile
 from collections import OrderedDict
-from keyword import iskeyword
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from rgbdet.checkpoints.mmdetection.checkpoint import Checkpoint
 from rgbdet.errors import InputError
 
-
-class Checkpoint(NamedTuple):
-    tensors: dict[str, Tensor]
-    meta: dict[str, Any]
-
-    def configured(self, *names: str) -> Any:
-        """The training configuration's value at a path of keywords, such as bbox_coder, mean_sizes.
-
-        The text is parsed and never run. None if the value is absent or is not a literal.
-        """
-        try:
-            node: ast.AST = ast.parse(_as_text(self.meta.get("config") or self.meta.get("cfg")))
-            for name in names:
-                node = next(_values_of(name, node))
-            return ast.literal_eval(ast.Expression(node))  # type: ignore[arg-type]
-        except (SyntaxError, ValueError, TypeError, StopIteration, RecursionError, MemoryError):
-            return None
-
-
-def _as_text(config: Any, is_whole: bool = True) -> str:
-    """A configuration that was stored as nested dictionaries, written as its text would be."""
-    if isinstance(config, dict):
-        named = (f"{key}={_as_text(value, False)}" for key, value in config.items() if _is_keyword_name(key))
-        return f"dict({', '.join(named)})"
-    if isinstance(config, list | tuple):
-        return f"[{', '.join(_as_text(value, False) for value in config)}]"
-    return str(config) if is_whole else repr(config if isinstance(config, str | int | float) else None)
-
-
-def _is_keyword_name(key: Any) -> bool:
-    return isinstance(key, str) and key.isidentifier() and not iskeyword(key)
-
-
-def _values_of(name: str, tree: ast.AST) -> Any:
-    for node in ast.walk(tree):
-        is_assigned = isinstance(node, ast.Assign) and getattr(node.targets[0], "id", None) == name
-        if is_assigned or (isinstance(node, ast.keyword) and node.arg == name):
-            yield node.value  # type: ignore[attr-defined]
+# A file may list one tensor several times: Deformable DETR's heads are there once for each layer.
+_MOST_REPEATS = 8
 
 
 class _Inert:
@@ -114,6 +77,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise InputError(
             f"{path} holds no state_dict of tensors. Pass a checkpoint as mmdetection3d saved it."
         )
+    # A tensor's strides can make a few bytes look like terabytes.
+    is_plain = all(
+        each.layout == torch.strided and each.is_cpu and not each.is_nested for each in state.values()
+    )
+    if not is_plain or sum(each.nbytes for each in state.values()) > _MOST_REPEATS * path.stat().st_size:
+        raise InputError(f"{path} does not hold its tensors' values whole. Use an unaltered checkpoint.")
     meta = content.get("meta")
     tensors = {key.removeprefix("module."): tensor for key, tensor in state.items()}
-    return Checkpoint(tensors, meta if isinstance(meta, dict) else {})
+    return Checkpoint(path, tensors, meta if isinstance(meta, dict) else {})

@@ -1,0 +1,20 @@
+"""Which way a checkpoint's yaw runs. mmdetection3d changed the sign, and its files do not state it."""
+
+from pathlib import Path
+
+from rgbdet.checkpoints.catalogue import KNOWN_YAWS, sha256_of
+from rgbdet.errors import InputError
+from rgbdet.geometry.boxes import Yaw
+
+
+def yaw_of(path: Path, given: Yaw | None, of_code_base: Yaw | None) -> Yaw:
+    """`of_code_base` is the sign of the code that wrote it, if that only ever had one."""
+    known = KNOWN_YAWS.get(sha256_of(path)[:8])
+    if known and given not in (None, known):
+        raise InputError(f"{path} is a published file whose yaw is {known}. Leave --yaw out.")
+    if yaw := known or given or of_code_base:
+        return yaw
+    raise InputError(
+        f"{path} does not say which way its yaw runs, and the wrong sign mirrors every box. Pass --yaw cw "
+        "if its labels were prepared by mmdetection3d up to 0.18, or --yaw ccw if by 1.0 or later."
+    )
