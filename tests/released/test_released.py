@@ -1,0 +1,100 @@
+"""What users stored with a release opens whole, and means what it meant."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+from rgbdet.checkpoints.load import read_model
+from rgbdet.data.datasets import open_layout
+from rgbdet.io.labels import read_predictions
+from rgbdet.models import settings
+from rgbdet.training.recipe import Recipe
+from rgbdet.workflows.train import train
+from tests.released.stand_ins import best_detections, write_backbone, write_weights
+from tests.scenes import render_room
+
+HERE = Path(__file__).parent
+
+
+def read_json(path):
+    return json.loads(path.read_bytes())
+
+
+@pytest.fixture(params=[path.parent for path in HERE.glob("*/defaults.json")], ids=lambda path: path.name)
+def release(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "release")
+
+
+def assert_finds(model, release, expected):
+    found = best_detections(model, release / "batch.npz", 2 * len(expected))
+    assert expected and np.abs(found[:, None] - expected).max(-1).min(0).max() < 1e-3
+
+
+def test_a_model_file_gives_the_same_boxes(release):
+    assert_finds(read_model(release / "run").build(), release, read_json(release / "found.json"))
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("*/systems/*.json")), ids=lambda path: path.stem)
+def test_each_system_has_the_same_tensors_and_gives_the_same_boxes(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "rgbdet.models.image.backbone.fetch_weights", lambda name: write_backbone(name, tmp_path)
+    )
+    stored = read_json(path)
+    model = read_model(write_weights(stored["shapes"], tmp_path / "model", stored["metadata"])).build()
+    assert_finds(model, path.parents[1], stored["found"])
+    # A run stores its optimiser's moments by the order of the parameters.
+    names = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+    assert names == [name for name in stored["shapes"] if name in names]
+
+
+def test_a_stopped_run_resumes_from_its_own_state(release, caplog):
+    before = load_file(release / "run/resume.safetensors")
+    with caplog.at_level("INFO", "rgbdet"):
+        overrides = read_json(release / "command.json")
+        train("votenet", release / "dataset", release / "run", overrides=overrides, device="cpu")
+    after = load_file(release / "run/resume.safetensors")
+    assert "Resuming at step 2 of 4" in caplog.text
+    assert (before["optimizer/0/step"], after["optimizer/0/step"]) == (2, 4)
+    assert all(after[key].shape == tensor.shape for key, tensor in before.items())
+
+
+def test_a_prepared_dataset_has_the_same_frames_and_labels(release):
+    dataset = open_layout(release / "dataset").select("train")
+    assert len(dataset) == 2
+    for index in range(2):
+        room, frame, boxes = render_room(index, (64, 48)), dataset.frame(index), dataset.boxes(index)
+        np.testing.assert_allclose(frame.points, room.frame().points, atol=1e-3)
+        assert np.abs(frame.color.astype(int) - room.color).mean() < 10
+        np.testing.assert_allclose(boxes.array, room.boxes.array, atol=1e-4)
+        assert boxes.labels == room.boxes.labels
+
+
+def test_detections_are_read_whole(release):
+    lines = [json.loads(line) for line in (release / "detections.jsonl").read_text().splitlines()]
+    read = read_predictions(release / "detections.jsonl")
+    assert len(lines) == 2
+    for line in lines:
+        stated = [
+            (box["label"], box["score"], *box["center"], *box["size"], box["yaw"]) for box in line["boxes"]
+        ]
+        assert stated and stated == [
+            (b.label, b.score, *b.center, *b.size, b.yaw) for b in read[line["frame"]]
+        ]
+
+
+def test_every_default_is_unchanged(release):
+    def as_known_then(now, then):
+        if isinstance(then, dict):
+            return {name: as_known_then(now[name], value) for name, value in then.items()}
+        return (
+            [as_known_then(*pair) for pair in zip(now, then, strict=True)] if isinstance(then, list) else now
+        )
+
+    for name, then in read_json(release / "defaults.json").items():
+        kind = Recipe if name == "Recipe" else getattr(settings, name)
+        assert as_known_then(asdict(kind()), then) == then
