@@ -13,8 +13,9 @@ _MOST_THREADS = 16
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, which under a scheduler are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, which a scheduler limits; but no more than threads can use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_THREADS)
 
 
 def map_ahead(
@@ -22,18 +23,26 @@ def map_ahead(
 ) -> Generator[Result, None, None]:
     """`map` on `threads` other threads, by default one a core, in order and in bounded memory.
 
-    It keeps `ahead` items under way, and at least two a thread. `items` is drawn on the caller's thread.
-    After an error, an interruption or `close`, work that has begun is finished and the rest is dropped.
+    Up to `ahead` items are under way, or one a thread if that is more. `items` is drawn on the caller's
+    thread, and if it fails the results before that come first. When the caller stops, work that has begun is
+    finished and the rest is dropped.
     """
-    threads = threads or min(_MOST_THREADS, usable_cores())
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="rgbdet")
+    threads = threads or usable_cores()
+    pool, remaining = ThreadPoolExecutor(threads, thread_name_prefix="rgbdet"), iter(items)
     started: deque[Future[Result]] = deque()
     try:
-        for item in items:
+        while True:
+            try:
+                item = next(remaining)
+            except BaseException as end:
+                while started:
+                    yield started.popleft().result()
+                if isinstance(end, StopIteration):
+                    return
+                raise
             started.append(pool.submit(work, item))
-            while started and (started[0].done() or len(started) > max(ahead, 2 * threads)):
+            # One out for one in. Handing over all that are done would leave the threads idle.
+            if started[0].done() or len(started) > max(ahead, threads):
                 yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
