@@ -1,8 +1,10 @@
 """Which device to use, and this process's share of a job started by torchrun or SLURM."""
 
+import atexit
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -11,6 +13,7 @@ from rgbdet.errors import InputError
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments import ClusterEnvironment
 
 Item = TypeVar("Item")
 
@@ -29,60 +32,67 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def _launched_processes() -> tuple[int, int]:
-    """How many processes the launcher started in all, and how many of them on this machine."""
+def _launched_processes() -> int:
+    """How many processes torchrun or srun started on this command."""
     if "LOCAL_WORLD_SIZE" in os.environ:
-        return int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
-    # The step's counts are set by srun alone: a plain command inside an allocation has no peers.
-    total = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-    return total, total // int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
+        return int(os.environ["WORLD_SIZE"])
+    # A command typed into the shell of `srun --pty` runs once, however many tasks were asked for.
+    if "SLURM_PTY_PORT" in os.environ and os.isatty(0):
+        return 1
+    # The step's count is set by srun alone: a plain command inside an allocation has no peers.
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 
-def launch_fabric(device: str | None = None) -> "Fabric":
-    """Fabric for this process, joined to its peers if it has any."""
-    from lightning_fabric import Fabric
-    from lightning_fabric.plugins.environments import (
-        LightningEnvironment,
-        SLURMEnvironment,
-        TorchElasticEnvironment,
-    )
+def _launcher() -> "ClusterEnvironment":
+    """Tells this process's ranks. It also sets the variables by which PyTorch finds the first process."""
+    from lightning_fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 
-    chosen = choose_device(device)
-    total, local = _launched_processes()
-    # Fabric's own mixed precision would round coordinates; the models autocast their layers instead.
-    if total == 1:
-        devices: list[int] | int = 1
-        if chosen.type == "cuda":
-            devices = [chosen.index or 0]
-            torch.cuda.set_device(devices[0])
-        return Fabric(
-            accelerator=chosen.type, devices=devices, precision="32-true", plugins=[LightningEnvironment()]
-        )
-    if chosen.type == "cuda" and local > torch.cuda.device_count():
-        raise InputError(
-            f"{local} processes on this machine each see {torch.cuda.device_count()} GPUs. Start one process "
-            "a GPU, and let each see them all: with SLURM, use --gres gpu:N and not --gpus-per-task."
-        )
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        return TorchElasticEnvironment()
 
     class Srun(SLURMEnvironment):
         """Fabric's own refuses `srun -n`, and is not chosen inside `salloc`."""
 
-        @staticmethod
-        def _validate_srun_variables() -> None:
+        def __init__(self) -> None:
             pass
 
         def validate_settings(self, num_devices: int, num_nodes: int) -> None:
             pass
 
-    launcher = TorchElasticEnvironment() if "LOCAL_WORLD_SIZE" in os.environ else Srun(auto_requeue=False)
-    fabric = Fabric(
-        accelerator=chosen.type,
-        strategy="ddp",
-        devices=local,
-        num_nodes=total // local,
-        precision="32-true",
-        plugins=[launcher],
-    )
+    # Fabric would go by the job, but a job's steps can run side by side, and on some of its machines.
+    job, step = (int(os.environ.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+    os.environ.setdefault("MASTER_PORT", str(15_000 + (job * 101 + step) % 10_000))
+    if nodes := os.environ.get("SLURM_STEP_NODELIST"):
+        os.environ.setdefault("MASTER_ADDR", Srun.resolve_root_node_address(nodes))
+    launcher = Srun()
+    os.environ["MASTER_ADDR"] = launcher.main_address
+    return launcher
+
+
+def launch_fabric(device: str | None = None) -> "Fabric":
+    """Fabric for this process, joined to its peers if it has any."""
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments import LightningEnvironment
+
+    chosen, total = choose_device(device), _launched_processes()
+    # Fabric's own mixed precision would round coordinates; the models autocast their layers instead.
+    make = partial(Fabric, accelerator=chosen.type, precision="32-true")
+    if total == 1:
+        if chosen.type == "cuda":
+            torch.cuda.set_device(chosen.index or 0)
+        return make(
+            devices=[chosen.index or 0] if chosen.type == "cuda" else 1, plugins=[LightningEnvironment()]
+        )
+    launcher = _launcher()
+    # srun may put more tasks on one machine than on another, and Fabric needs a device for this one.
+    nodes = int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
+    local = int(os.environ.get("LOCAL_WORLD_SIZE", max(total // nodes, launcher.local_rank() + 1)))
+    if chosen.type == "cuda" and local > torch.cuda.device_count():
+        raise InputError(
+            f"{local} processes on this machine each see {torch.cuda.device_count()} GPUs. Train with one "
+            "process a GPU, and let each see them all: with SLURM, use --gres gpu:N and not --gpus-per-task."
+        )
+    fabric = make(strategy="ddp", devices=local, num_nodes=total // local, plugins=[launcher])
     fabric.launch()
     return fabric
 
@@ -97,9 +107,18 @@ class Shard:
 
     @classmethod
     def join(cls, device: str | None = None) -> "Shard":
-        if _launched_processes()[0] == 1:
-            return cls(choose_device(device))
-        return cls.of(launch_fabric(device))
+        """Only results pass between these processes, so they may share a GPU, or each see only their own."""
+        chosen = choose_device(device)
+        if (count := _launched_processes()) == 1:
+            return cls(chosen)
+        launcher = _launcher()
+        if chosen.type == "cuda":
+            if chosen.index is None:
+                chosen = torch.device("cuda", launcher.local_rank() % torch.cuda.device_count())
+            torch.cuda.set_device(chosen)
+        torch.distributed.init_process_group("gloo", rank=launcher.global_rank(), world_size=count)
+        atexit.register(torch.distributed.destroy_process_group)
+        return cls(chosen, launcher.global_rank(), count)
 
     @classmethod
     def of(cls, fabric: "Fabric") -> "Shard":
@@ -117,5 +136,10 @@ class Shard:
         if self.count == 1:
             return results
         shares: list[Any] = [None] * self.count
-        torch.distributed.all_gather_object(shares, results)
+        try:
+            torch.distributed.all_gather_object(shares, results)
+        except RuntimeError as error:
+            raise ConnectionError(
+                f"Another process of this job has stopped: see its messages. ({error})"
+            ) from None
         return [shares[i % self.count][i // self.count] for i in range(sum(map(len, shares)))]
