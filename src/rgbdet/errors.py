@@ -1,5 +1,22 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """A file, option or array that cannot be used. The message names it, the cause and the cure."""
+
+
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    """Gives the system's errors a cure and the file's name, which they lack if the disk is full."""
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = "Make room there, or choose another place" if is_full else "Choose another place"
+        named = type(error)(f"Cannot write {place}: {error.strerror or error}. {cure}.")
+        named.errno = error.errno
+        raise named from error

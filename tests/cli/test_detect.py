@@ -146,9 +146,20 @@ def test_another_inputs_frames_of_the_same_names_replace_nothing(detect, frames,
     options = ["--out", tmp_path / "out", "--format", formats]
     assert detect(frames, *options)[0] == detect(frames, *options)[0] == 0
     before = contents(tmp_path / "out")
-    status, _, errors = detect(write_dataset(tmp_path / "other", [render_room(7)]), *options)
-    assert status == 2 and "from another input" in errors
+    other = write_dataset(tmp_path / "other", [render_room(seed) for seed in (7, 8, 9)])
+    status, _, errors = detect(other, *options)
+    assert (status, errors.count("from another input")) == (2, 1)
     assert contents(tmp_path / "out") == before
+    assert detect(frames.rename(tmp_path / "moved"), *options)[0] == 0
+
+
+def test_a_label_file_that_was_deleted_as_unchecked_stays_deleted(detect, frames, tmp_path):
+    options, labels = ["--out", tmp_path, "--format", "labelcloud"], tmp_path / "labelcloud/labels/001.json"
+    detect(frames, *options)
+    labels.unlink()
+    assert "001.json was deleted" in detect(frames, *options)[2] and not labels.exists()
+    (tmp_path / "labelcloud/pointclouds/001.ply").unlink()
+    assert detect(frames, *options)[0] == 0 and labels.exists()
 
 
 @pytest.mark.parametrize("prepared", [False, True])

@@ -94,10 +94,23 @@ def test_another_recording_does_not_replace_the_room(detect, tmp_path):
     assert (status, output) == (2, "") and "objects.json was made from another input" in messages
 
 
-def test_lines_survive_an_interruption(detect, tmp_path, monkeypatch):
-    monkeypatch.setattr(Scripted, "last", 7)
-    status, output, _ = detect(write_walk("TUM", tmp_path, box_walk()), "--json")
-    assert status != 0 and 7 <= len(records(output)) <= 8
+def test_lines_and_the_room_so_far_survive_an_interruption(detect, tmp_path, monkeypatch):
+    command = (
+        write_walk("TUM", tmp_path / "walk", box_walk()),
+        "--json",
+        "--out",
+        tmp_path,
+        "--format",
+        "json",
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Scripted, "last", 7)
+        status, output, _ = detect(*command)
+    room = json.loads((tmp_path / "room/unfinished.json").read_text())
+    assert (status, len(records(output)), room["frames"]) == (130, 8, 8)
+    assert room["boxes"] and "not the whole room" in room["notes"][0]
+    assert detect(*command)[0] == 0
+    assert sorted(path.name for path in (tmp_path / "room").iterdir()) == ["objects.html", "objects.json"]
 
 
 def test_without_poses_there_is_no_room(detect, tmp_path):
@@ -123,7 +136,7 @@ def test_rerun_gets_the_frames_and_the_objects(detect, tmp_path):
     assert all(len(rows[name]) == 12 for name in ("/photo", "/room/frame/points", "/room/objects"))
     last = max(rows["/room/objects"], key=lambda row: row["frame"])
     assert last["Boxes3D:labels"] == ["#1 chair 1.00", "#2 bed 1.00", "#3 desk 1.00"]
-    cloud = np.array(max(rows["/room/cloud"], key=lambda row: row["frame"])["Points3D:positions"])
+    (cloud,) = (np.array(row["Points3D:positions"]) for row in rows["/room/cloud"] if row["frame"] == 11)
     bottoms = np.subtract(last["Boxes3D:centers"], last["Boxes3D:half_sizes"])[:, 2]
     np.testing.assert_allclose(bottoms, cloud[:, 2].min(), atol=0.01)
 

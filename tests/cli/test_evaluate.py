@@ -119,14 +119,15 @@ def test_out_holds_the_scores_plots_and_pictures_and_spares_other_files(run_comm
     assert (out / "scores.json").read_text() == "mine"
 
 
-def test_the_report_is_saved_though_the_pipe_is_closed(run_command, dataset, tmp_path, monkeypatch):
-    def closed(*_, **__):
-        raise BrokenPipeError
-
-    monkeypatch.setattr("rgbdet.cli.evaluate.print", closed, raising=False)
-    path = write_predictions(dataset, dict.fromkeys("abc", LABELS["boxes"]))
-    run_command("evaluate", dataset, "--predictions", path, "--out", tmp_path / "report", "--pictures", 0)
-    assert json.loads((tmp_path / "report/scores.json").read_text())["mAP@0.5"] == 100
+def test_a_new_report_leaves_no_picture_of_the_last_but_those_that_were_edited(
+    run_command, dataset, tmp_path
+):
+    path, out = write_predictions(dataset, dict.fromkeys("abc", LABELS["boxes"])), tmp_path / "report"
+    command = ("evaluate", dataset, "--predictions", path, "--out", out, "--pictures")
+    run_command(*command, 3)
+    (out / "frames/c.png").write_text("annotated")
+    assert run_command(*command, 1)[0] == 0
+    assert sorted(path.name for path in (out / "frames").iterdir()) == ["a.png", "c.png"]
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_the_file_and_the_picture_show_the_same_boxes_over_the_threshold(
     rows = torch.tensor([[[0, 4, -1, 2, 1.5, 0.6, 0], [-1, 3, -1, 1.2, 0.8, 0.7, 0], chair]])
     scores, classes = torch.diag(torch.tensor([0.02, 0.6, 0.9]))[None], ("bed", "table", "chair")
     monkeypatch.setattr(Detector, "classes", classes)
-    monkeypatch.setattr(detector.model, "decode", lambda *_: (rows, scores, scores > 0))
+    monkeypatch.setattr(detector, "infer", lambda *_: (rows, scores, scores > 0))
     monkeypatch.setattr(Detector, "load", lambda *_, **__: detector)
 
     def saved(min_score):

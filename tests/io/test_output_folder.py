@@ -1,6 +1,8 @@
 import errno
-import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 
@@ -52,10 +54,27 @@ def test_a_full_disk_is_named_and_leaves_a_frames_old_files_together(tmp_path, m
     assert [path.read_bytes() for path in tmp_path.glob("*.*") if "written" not in path.name] == [b"old"] * 2
 
 
-def test_a_folder_that_became_read_only_is_refused_at_the_start(tmp_path):
-    OutputFolder(tmp_path).create()
-    tmp_path.chmod(0o555)
-    if os.access(tmp_path, os.W_OK):
-        pytest.skip("permissions do not bind this user")
-    with pytest.raises(InputError, match="Cannot write in"):
-        OutputFolder(tmp_path).create()
+def test_a_run_knows_the_files_that_another_wrote_meanwhile(tmp_path):
+    first, second = OutputFolder(tmp_path), OutputFolder(tmp_path)
+    for turn in range(6):
+        (first, second)[turn % 2].write({"a.json": bytes([turn])}, tmp_path / "a.png")
+    assert (tmp_path / "a.json").read_bytes() == bytes([5])
+
+
+def test_of_two_inputs_that_race_for_a_name_one_gets_all_its_files(tmp_path):
+    start = Barrier(2)
+
+    def run(origin):
+        folder, won = OutputFolder(tmp_path), []
+        for name in map(str, range(20)):
+            start.wait(60)
+            with suppress(InputError):
+                folder.write({f"{name}.json": origin.encode(), f"{name}.png": origin.encode()}, Path(origin))
+                won.append((name, origin))
+        return won
+
+    with ThreadPoolExecutor(2) as pool:
+        winners = [each for won in pool.map(run, ["left", "right"]) for each in won]
+    assert len(winners) == len(dict(winners)) == 20
+    for name, origin in winners:
+        assert [path.read_text() for path in tmp_path.glob(f"{name}.*")] == [origin] * 2

@@ -8,7 +8,7 @@ from rgbdet.evaluation.scores import score_boxes
 from rgbdet.viz import plots
 from tests.evaluation.test_scores import cubes
 
-AWKWARD = r"$\nocommand$ 椅子"
+AWKWARD = r"$\nocommand$ стул"
 
 
 @pytest.fixture
@@ -40,6 +40,12 @@ def test_the_confusion_plot_leaves_out_classes_without_counts(figures):
     assert [label.get_text() for label in axes.get_xticklabels()] == ["bed", AWKWARD, "(missed)"]
     cells = {text.get_position()[::-1]: text.get_text() for text in axes.texts}
     assert cells == {(0, 0): "4", (0, 1): "1", (0, 2): "2", (1, 1): "3", (2, 0): "5"}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_names_in_any_script_are_drawn_with_glyphs_that_tell_them_apart():
+    drawn = {plots.plot_confusion(np.eye(2, dtype=int), [name], "run\udcff") for name in ("椅子", "沙发")}
+    assert len(drawn) == 2
 
 
 def test_of_too_many_classes_the_commonest_are_drawn(figures, monkeypatch):

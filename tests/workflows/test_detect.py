@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rgbdet import Boxes, Frame, InputError
-from rgbdet.workflows.detect import Source, detect_sources
+from rgbdet.workflows.detect import detect_sources
 from rgbdet.workflows.export import Exporter
+from rgbdet.workflows.recording import Source
 
 
 class Batching:
@@ -33,11 +34,11 @@ def read(name):
     return Frame(np.full((12, 16), 2.0), None, (16, 16, 7.5, 5.5), up=(0, -1, 0), camera_height=1, name=name)
 
 
-@given(st.lists(st.sampled_from(["good", "good", "unreadable", "refused"]), max_size=14), st.integers(1, 3))
-def test_every_frame_has_its_own_outcome_in_order(kinds, threads):
+@given(st.lists(st.sampled_from(["good", "good", "unreadable", "refused"]), max_size=14), st.booleans())
+def test_every_frame_has_its_own_outcome_in_order(kinds, on_gpu):
     names = [f"{kind} {index}" for index, kind in enumerate(kinds)]
     sources = [Source(name, partial(read, name)) for name in names]
-    outcomes = list(detect_sources(sources, Batching, Exporter(), threads=threads))
+    outcomes = list(detect_sources(sources, Batching, Exporter(), on_gpu=on_gpu))
     assert [outcome.name for outcome in outcomes] == names
     for kind, outcome in zip(kinds, outcomes, strict=True):
         if kind == "good":
@@ -46,7 +47,8 @@ def test_every_frame_has_its_own_outcome_in_order(kinds, threads):
             assert outcome.record is None and outcome.name in outcome.error
 
 
-def test_an_endless_stream_holds_only_a_few_frames():
+def test_an_endless_stream_holds_only_a_few_frames(monkeypatch):
+    monkeypatch.setattr("rgbdet.workflows.detect.usable_cores", lambda: 8)
     alive = weakref.WeakSet()
 
     def read_and_watch():

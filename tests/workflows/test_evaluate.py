@@ -10,7 +10,8 @@ from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.output_folder import OutputFolder
-from rgbdet.workflows.evaluate import evaluate_models, write_report
+from rgbdet.workflows.evaluate import evaluate_models
+from rgbdet.workflows.report import write_report
 from tests.evaluation.test_scores import cubes, rectangles
 
 

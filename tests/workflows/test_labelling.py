@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def levelled_cloud_with_a_photo():
 def export(out, frame):
     boxes = Boxes.from_labels(BOX, ["chair"], [0.9], upright_from_camera=frame.upright_from_camera)
     exporter = Exporter(out, ["labelcloud"])
-    exporter.check([])
+    exporter.check(SimpleNamespace(inputs=[]))
     exporter.save(frame, boxes)
     return out / "labelcloud"
 

@@ -5,15 +5,19 @@ import gc
 import io
 import logging
 import sys
+import threading
+from typing import Annotated
 
 import typer
 
+from rgbdet.cli.bench import bench
 from rgbdet.cli.detect import detect
 from rgbdet.cli.evaluate import evaluate
 from rgbdet.cli.explain import explain
+from rgbdet.cli.interrupts import quiet_interrupts
 from rgbdet.cli.models import models
 from rgbdet.cli.prepare import prepare
-from rgbdet.cli.terminal import printable
+from rgbdet.cli.terminal import MessageHandler, say
 from rgbdet.cli.train import train
 from rgbdet.errors import InputError
 
@@ -24,34 +28,47 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (detect, evaluate, prepare, train, explain, models):
+for command in (detect, evaluate, prepare, train, explain, models, bench):
     app.command()(command)
 
 
-class _ConsoleHandler(logging.Handler):
-    """Prints the library's messages above any progress bar."""
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
 
-    def emit(self, record: logging.LogRecord) -> None:
-        from rgbdet.progress import console
+        say(f"rgbdet {version('rgbdet')}")
+        raise typer.Exit
 
-        console.print(
-            printable(self.format(record)), style="yellow" if record.levelno >= logging.WARNING else None
-        )
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def _report_thread_error(failure: threading.ExceptHookArgs) -> None:
+    # TensorBoard's thread raises a full disk here, and then again to its caller.
+    if not issubclass(failure.exc_type, OSError):
+        threading.__excepthook__(failure)
 
 
 def main() -> None:
     # Searching PyTorch's modules for garbage, during import and at exit, is much of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    threading.excepthook = _report_thread_error
     logger = logging.getLogger("rgbdet")
-    logger.handlers = [_ConsoleHandler()]
+    logger.handlers = [MessageHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot show is no reason to fail.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="rgbdet")
+        with quiet_interrupts():
+            app(prog_name="rgbdet")
     except (InputError, OSError) as error:
-        print("\n".join(map(printable, f"Error: {error}".split("\n"))), file=sys.stderr)
+        for line in f"Error: {error}".split("\n"):
+            logger.error("%s", line)
         sys.exit(2)

@@ -4,7 +4,7 @@ import json
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,10 +16,9 @@ from rgbdet.cli.options import (
     ModelsOption,
     UpOption,
     YawOption,
-    parse_up,
-    parse_yaw,
 )
-from rgbdet.cli.terminal import printable, table
+from rgbdet.cli.tables import score_tables
+from rgbdet.cli.terminal import printable, say
 from rgbdet.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -60,23 +59,22 @@ def evaluate(
         raise InputError("--predictions is scored instead of a model. Give either it or --model.")
     if predictions is not None and (seeds > 1 or up):
         log.warning("--seeds and --up change how a model runs, so they have no effect on --predictions.")
-    direction = parse_up(up)
 
     from rgbdet.cluster import Shard
     from rgbdet.data.datasets import open_dataset
     from rgbdet.detector import Detector
     from rgbdet.io.output_folder import OutputFolder
-    from rgbdet.workflows.evaluate import evaluate_models, evaluate_predictions, write_report
+    from rgbdet.workflows.evaluate import evaluate_models, evaluate_predictions
 
-    dataset = open_dataset(root, split, yaw=parse_yaw(dataset_yaw), labels=labels.value if labels else None)
+    dataset = open_dataset(root, split, yaw=dataset_yaw, labels=labels)
     shard = Shard.join(device)
     folder = OutputFolder(out) if out and shard.is_first else None
     if folder:
         folder.create()
     if predictions is None:
-        load = partial(Detector.load, device=shard.device, yaw=parse_yaw(yaw), points_only_fallback=False)
+        load = partial(Detector.load, device=shard.device, yaw=yaw, points_only_fallback=False)
         detectors = [load(model) for model in models] or [load()]
-        evaluation = evaluate_models(dataset, detectors, seeds=seeds, up=direction, shard=shard)
+        evaluation = evaluate_models(dataset, detectors, seeds=seeds, up=up, shard=shard)
     else:
         evaluation = evaluate_predictions(dataset, predictions)
     if not shard.is_first:
@@ -90,10 +88,12 @@ def evaluate(
     for note in summary["notes"]:
         log.warning("%s", note)
     try:
-        print(json.dumps(summary) if as_json else "\n".join(map(printable, _report(summary))), flush=True)
+        say(json.dumps(summary) if as_json else "\n".join(map(printable, score_tables(summary))))
     finally:
-        # A pipe that was closed meanwhile must not cost the whole evaluation.
+        # A fault in printing must not cost the whole evaluation.
         if folder:
+            from rgbdet.workflows.report import write_report
+
             write_report(evaluation, folder, pictures)
             log.info("Saved in %s", out)
 
@@ -109,27 +109,3 @@ def _dataset_and_models(paths: list[str], models: list[str]) -> tuple[str, list[
     )
     root, *others = [paths[-1], *paths[:-1]] if last and not first else paths
     return root, list(dict.fromkeys(models + others))
-
-
-def _report(summary: dict[str, Any]) -> list[str]:
-    trials, label_set = summary["trials"], summary["label_set"] or "the dataset's own"
-    frames = f"{summary['frames']} frame{'' if summary['frames'] == 1 else 's'}"
-    lines = [f"{summary['dataset']}: {frames}. Labels: {label_set}."]
-    means = [key for key in summary["best"] if "mAP" in key]
-    for model in summary["models"]:
-        seeds = len(trials) // len(summary["models"])
-        lines += ["", model["model"] + (f", mean of {seeds} seeds" if seeds > 1 else ""), *_by_class(model)]
-    if unscored := [name for name, figures in summary["classes"].items() if not figures["true_boxes"]]:
-        lines += ["", f"No true boxes to score against, so left out of the means: {', '.join(unscored)}."]
-    if len(trials) > 1:
-        rows = [[trial["model"], trial["seed"], *(trial[key] for key in means)] for trial in trials]
-        rows += [[way, "", *(summary[way][key] for key in means)] for way in ("best", "mean")]
-        lines += ["", *table([["model", "seed", *means], *rows])]
-    return lines
-
-
-def _by_class(model: dict[str, Any]) -> list[str]:
-    scored = {name: figures for name, figures in model["classes"].items() if figures["true_boxes"]}
-    header = ["class", "true boxes", *list(next(iter(scored.values())))[1:]]
-    rows = [[name, *figures.values()] for name, figures in scored.items()]
-    return table([header, *rows, ["mean", "", *model["mean"].values()]])

@@ -1,16 +1,13 @@
 """`rgbdet explain`."""
 
 import json
-import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rgbdet.cli import options
-from rgbdet.errors import InputError
-
-log = logging.getLogger(__name__)
+from rgbdet.cli.terminal import printable, say
 
 
 def explain(
@@ -33,44 +30,26 @@ def explain(
     world_frame: options.WorldFrameOption = None,
 ) -> None:
     """Draw where a model reads the photo and where its votes fall."""
-    from rgbdet.cli.terminal import printable
     from rgbdet.detector import Detector
-    from rgbdet.workflows import explain as workflow
+    from rgbdet.workflows.explain import explain_recording
     from rgbdet.workflows.export import Exporter
     from rgbdet.workflows.recording import Recording
 
-    options.check_min_score(min_score)
-    topics = {"depth_topic": depth_topic, "color_topic": color_topic, "world_frame": world_frame}
     recording = Recording(
         path,
+        every=every,
         color=color,
         camera=camera,
+        depth_topic=depth_topic,
+        color_topic=color_topic,
+        world_frame=world_frame,
         depth_unit=depth_unit,
         up=up,
-        rotate=rotate,
         camera_height=camera_height,
-        every=every,
-        **topics,
+        rotate=rotate,
     )
-    exporter = Exporter(out, ["png"])
-    exporter.check(recording.inputs)
-    assert exporter.folder is not None
-    detector = Detector.load(model, device=device, yaw=options.parse_yaw(yaw), points_only_fallback=False)
-    workflow.check_explainable(detector)
-    failures = 0
-    for frame in recording:
-        try:
-            explanation = workflow.explain(detector, frame, min_score=min_score)
-            saved = [str(each) for each in workflow.save_pictures(explanation, exporter.folder)]
-        except InputError as error:
-            if len(recording) == 1:
-                raise
-            failures += 1
-            log.warning("Skipped %s: %s", frame.name, error)
-            continue
-        record = exporter.record(frame, explanation.boxes) | {"pictures": saved}
-        print(json.dumps(record) if as_json else "\n".join(map(printable, saved)), flush=True)
-    if failures := failures + len(recording.skipped):
-        raise InputError(f"{failures} of {len(recording)} frames were skipped, for the reasons above.")
-    if recording.fault is not None:
-        raise InputError(recording.fault)
+    exporter = Exporter(out)
+    exporter.check(recording)
+    detector = Detector.load(model, device=device, yaw=yaw, points_only_fallback=False)
+    for record in explain_recording(recording, detector, exporter, min_score=min_score):
+        say(json.dumps(record) if as_json else "\n".join(map(printable, record["pictures"])))

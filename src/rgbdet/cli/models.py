@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 
 from rgbdet.cli.options import JsonOption
+from rgbdet.cli.terminal import say
 
 
 def models(as_json: JsonOption = False) -> None:
@@ -11,11 +12,11 @@ def models(as_json: JsonOption = False) -> None:
     from rgbdet.checkpoints.catalogue import BUNDLED, PUBLISHED
 
     if as_json:
-        print(json.dumps([asdict(model) for model in (BUNDLED, *PUBLISHED.values())]))
+        say(json.dumps([asdict(model) for model in (BUNDLED, *PUBLISHED.values())]))
         return
-    print(f"{BUNDLED.name} (the default)\n  score  {BUNDLED.score}\n  terms  {BUNDLED.terms}\n")
-    print("Published checkpoints. Scores are their publishers' mAP@0.25 / mAP@0.5 on all of SUN RGB-D.")
+    say(f"{BUNDLED.name} (the default)\n  score  {BUNDLED.score}\n  terms  {BUNDLED.terms}\n")
+    say("Published checkpoints. Scores are their publishers' mAP@0.25 / mAP@0.5 on all of SUN RGB-D.")
     for model in PUBLISHED.values():
         use = "downloaded when named" if model.is_direct else "download it from the link on its page"
-        print(f"\n{model.name} ({use})")
-        print(f"  score  {model.score}\n  terms  {model.terms}\n  from   {model.address}")
+        say(f"\n{model.name} ({use})")
+        say(f"  score  {model.score}\n  terms  {model.terms}\n  from   {model.address}")

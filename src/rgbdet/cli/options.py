@@ -1,6 +1,5 @@
 """Options that several commands share. Use one as a parameter's type: `device: DeviceOption = None`."""
 
-from enum import Enum
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,16 +7,21 @@ import typer
 
 from rgbdet.errors import InputError
 
-
-class Yaw(str, Enum):
-    cw = "cw"
-    ccw = "ccw"
+Yaw = Literal["cw", "ccw"]
 
 
-class Labels(str, Enum):
-    v1 = "v1"
-    v2 = "v2"
-    v2_complete = "v2-complete"
+def _checked_min_score(min_score: float | None) -> float | None:
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise InputError(f"--min-score {min_score:g} is not a score. Give a number from 0 to 1, such as 0.5.")
+    return min_score
+
+
+def _checked_up(text: str | None) -> str | None:
+    if text is not None:
+        from rgbdet.geometry.gravity import stated_up
+
+        stated_up(text)
+    return text
 
 
 _MODEL_HELP = (
@@ -43,7 +47,7 @@ DatasetYawOption = Annotated[
     ),
 ]
 LabelsOption = Annotated[
-    Labels | None,
+    Literal["v1", "v2", "v2-complete"] | None,
     typer.Option(
         "--labels",
         case_sensitive=False,
@@ -60,6 +64,7 @@ UpOption = Annotated[
     typer.Option(
         "--up",
         metavar="auto|x,y,z",
+        callback=_checked_up,
         help="The direction against gravity in the input's own axes, or auto to estimate it. "
         "Default: the tilt that the files state, and otherwise an estimate.",
     ),
@@ -91,7 +96,9 @@ CameraHeightOption = Annotated[
 MinScoreOption = Annotated[
     float | None,
     typer.Option(
-        metavar="S", help="From 0 to 1; 0 gives every box that evaluate scores. Default: the model's."
+        metavar="S",
+        callback=_checked_min_score,
+        help="From 0 to 1; 0 gives every box that evaluate scores. Default: the model's.",
     ),
 ]
 EveryOption = Annotated[int, typer.Option(metavar="N", help="Take one frame in N.")]
@@ -102,20 +109,3 @@ WorldFrameOption = Annotated[
     typer.Option(metavar="FRAME", help="The frame of /tf for poses. Default: map, world, odom or the root."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
-
-
-def check_min_score(min_score: float | None) -> None:
-    if min_score is not None and not 0 <= min_score <= 1:
-        raise InputError(f"--min-score {min_score:g} is not a score. Give a number from 0 to 1, such as 0.5.")
-
-
-def parse_yaw(yaw: Yaw | None) -> Literal["cw", "ccw"] | None:
-    return None if yaw is None else yaw.value
-
-
-def parse_up(text: str | None) -> str | None:
-    """Refuses a wrong `--up` before any work is done. `Frame` takes it as typed."""
-    from rgbdet.geometry.gravity import stated_up
-
-    stated_up(text)
-    return text

@@ -1,6 +1,47 @@
-"""Users' text on a terminal."""
+"""Results on standard output and messages on standard error, with users' text kept as text."""
 
+import logging
+import os
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TextIO
+
+from rgbdet.errors import writing
+
+
+class MessageHandler(logging.Handler):
+    """Shows the library's messages. That they cannot be shown is no reason to stop the work."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno == logging.WARNING else None
+        with suppress(OSError):
+            _print(sys.stderr, printable(self.format(record)), style)
+
+
+def say(text: str) -> bool:
+    """Prints a result. Gives False once, when the pipe turns out to be closed, and drops what follows."""
+    try:
+        with writing("standard output"):
+            _print(sys.stdout, text)
+    except BrokenPipeError:
+        return False
+    return True
+
+
+def _print(stream: TextIO, text: str, style: str | None = None) -> None:
+    if sys.stderr.isatty() and stream.isatty():
+        from rgbdet.progress import console
+
+        # It keeps any progress bar below the text.
+        console.print(text, style=style)
+        return
+    try:
+        print(text, file=stream, flush=True)
+    except OSError:
+        # Python would try the text again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rgbdet.cli.options import DatasetYawOption, DeviceOption, LabelsOption, YawOption, parse_yaw
+from rgbdet.cli.options import DatasetYawOption, DeviceOption, LabelsOption, YawOption
 
 
 def train(
@@ -46,7 +46,7 @@ def train(
         start=start,
         overrides=changes,
         device=device,
-        yaw=parse_yaw(yaw),
-        dataset_yaw=parse_yaw(dataset_yaw),
-        labels=labels.value if labels else None,
+        yaw=yaw,
+        dataset_yaw=dataset_yaw,
+        labels=labels,
     )

@@ -2,42 +2,38 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from uuid import uuid4
+
+from rgbdet.errors import writing
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """A hidden path with the same suffix to write to, which replaces `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid4().hex}{path.suffix}")
-    try:
+    with _partial(path) as partial:
         yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        with writing(path):
+            _sync(partial)
+            partial.replace(path)
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Names the file in the system's errors, which name none if the disk is full."""
-    try:
-        yield
-    except OSError as error:
-        message = f"Cannot write {path}: {error.strerror or error}. Make room there, or choose another place."
-        raise type(error)(message) from error
+def write_files(files: Mapping[Path, bytes], guard: AbstractContextManager[object] | None = None) -> None:
+    """None is replaced until all are on the disk, so a full one cannot leave new files among old ones.
 
-
-def write_files(files: Mapping[Path, bytes]) -> None:
-    """None is replaced until all are written, so a full disk cannot leave new files among old ones."""
+    They then take their places in the order given, inside `guard`.
+    """
     with ExitStack() as stack:
-        # They take their places in the order given.
-        for path, content in reversed(list(files.items())):
+        partials = {path: stack.enter_context(_partial(path)) for path in files}
+        for path, partial in partials.items():
             with writing(path):
-                stack.enter_context(atomic_path(path)).write_bytes(content)
+                partial.write_bytes(files[path])
+                _sync(partial)
+        with guard or nullcontext():
+            for path, partial in partials.items():
+                with writing(path):
+                    partial.replace(path)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -51,3 +47,20 @@ def write_text(path: Path, text: str) -> None:
 def encode_text(text: str) -> bytes:
     # A file's name need not be Unicode.
     return text.encode(errors="backslashreplace")
+
+
+@contextmanager
+def _partial(path: Path) -> Iterator[Path]:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid4().hex}{path.suffix}")
+    try:
+        yield partial
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as written:
+        os.fsync(written.fileno())

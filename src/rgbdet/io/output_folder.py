@@ -2,95 +2,131 @@
 
 import os
 import platform
-import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Lock
 
-from rgbdet.errors import InputError
-from rgbdet.io.atomic import write_files, writing
+from filelock import FileLock
+
+from rgbdet.errors import InputError, writing
+from rgbdet.io.atomic import write_files
 
 _LEDGER = ".written"
+_BYTES_THAT_TELL_INPUTS_APART = 1 << 20
+
+
+class EditedError(InputError):
+    """Somebody has worked on a file, so it is kept. A job can go on to its other files."""
 
 
 class OutputFolder:
     """Keeps a hidden ledger with a digest of each file that it writes. Any other file is somebody's work.
 
-    Each machine of a job appends to its own ledger, as appending is not atomic on network disks.
+    Threads and processes may share the folder. Each machine appends to its own ledger, as appending is not
+    atomic on network disks.
     """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self._ledger = root / f"{_LEDGER}-{_digest(platform.node())[:8].decode()}"
-        self._written = {
-            digest for path in root.glob(f"{_LEDGER}-*") for digest in re.findall(rb"\w+", path.read_bytes())
-        }
+        self._listed: set[bytes] = set()
+        self._read_to: dict[Path, int] = {}
         self._lock = Lock()
 
     def create(self) -> None:
-        """Makes the folder and its ledger now, to find out early whether it can be written."""
+        """Makes the folder now, to find out early whether it can be written."""
         try:
-            self._record(set())
-            # A ledger that is there already can be added to even in a read-only folder.
+            self.root.mkdir(parents=True, exist_ok=True)
             TemporaryFile(dir=self.root).close()
+            self._ledger.touch()
         except OSError as error:
             raise InputError(
                 f"Cannot write in {self.root}: {error.strerror}. Choose another --out."
             ) from None
 
-    def objection(self, name: str, origin: Path | None = None) -> str | None:
-        """Why this file must be kept, if it must. `origin` is the input that its replacement comes from."""
+    def is_ours(self, name: str) -> bool:
+        """Whether this file is as we wrote it, or absent."""
         path = self.root / name
-        if not path.exists():
-            return None
-        own, same_input = self._digests(name, path.read_bytes() if path.is_file() else b"", origin)
-        if own not in self._written:
-            return f"{path} was edited or is not rgbdet's"
-        return None if same_input in self._written else f"{path} was made from another input than {origin}"
+        return not path.exists() or (path.is_file() and self._lists({_digest(name, path.read_bytes())}))
+
+    def check(self, name: str, origin: Path | None = None) -> None:
+        """Raises if this file must be kept. `origin` is the input that its replacement comes from."""
+        path = self.root / name
+        if not self.is_ours(name):
+            raise EditedError(
+                f"{path} was edited or is not rgbdet's, so it and the files that go with it are kept. "
+                "To replace them, delete them; or choose another --out."
+            )
+        if origin and path.exists():
+            own = _digest(name, path.read_bytes())
+            if not self._lists({_digest(mark, own) for mark in self._marks(origin)}):
+                raise InputError(
+                    f"{path} was made from another input than {origin}, whose results would be lost. "
+                    "Give each input its own --out, or delete the old results."
+                )
 
     def write(self, files: Mapping[str, bytes | None], origin: Path | None = None) -> None:
         """Writes files by their relative paths: all of them, or none if any must be kept.
 
         None in place of the content removes what an earlier run left there.
         """
-        for name in files:
-            if objection := self.objection(name, origin):
-                raise InputError(
-                    f"{objection}, so it and the files that go with it are kept as they are. "
-                    "To replace them, delete them; or choose another --out."
-                )
         new = {name: content for name, content in files.items() if content is not None}
-        # The ledger comes first, so that an interruption cannot leave a file of ours unlisted.
-        with writing(self.root):
-            self._record({digest for item in new.items() for digest in self._digests(*item, origin)})
-        write_files({self.root / name: content for name, content in new.items()})
-        for name in files.keys() - new.keys():
-            (self.root / name).unlink(missing_ok=True)
+        digests = [_digest(*item) for item in new.items()]
+        digests += [_digest(mark, own) for mark in (self._marks(origin) if origin else ()) for own in digests]
+        write_files(
+            {self.root / name: content for name, content in new.items()},
+            guard=self._replacing(files, origin, digests),
+        )
 
-    def _digests(self, name: str, content: bytes, origin: Path | None) -> tuple[bytes, bytes]:
-        """Of the file, and of the file with its origin."""
-        # With the name, since copying one frame's labels over another's is a correction too.
-        own = _digest(name, content)
-        if origin is None:
-            return own, own
+    def remove(self, names: Iterable[str]) -> None:
+        """Removes those of these files that are our own and untouched."""
+        self.write(dict.fromkeys(filter(self.is_ours, names)))
+
+    @contextmanager
+    def _replacing(
+        self, files: Mapping[str, bytes | None], origin: Path | None, digests: list[bytes]
+    ) -> Iterator[None]:
+        # Threads queue at their own lock, since the file's is polled.
+        with self._lock, FileLock(self.root / f"{_LEDGER}.lock").acquire(poll_interval=0.002):
+            for name in files:
+                self.check(name, origin)
+            # The ledger comes first, so that an interruption cannot leave a file of ours unlisted.
+            with writing(self.root), self._ledger.open("ab") as ledger:
+                ledger.writelines(b"\n" + digest for digest in digests if digest not in self._listed)
+            yield
+            for name, content in files.items():
+                if content is None:
+                    (self.root / name).unlink(missing_ok=True)
+
+    def _lists(self, digests: set[bytes]) -> bool:
+        """Whether a ledger has one of these. They are read only when needed, and only what is new in them."""
+        if self._listed.isdisjoint(digests):
+            for path in self.root.glob(f"{_LEDGER}-*"):
+                with path.open("rb") as ledger:
+                    start = ledger.seek(self._read_to.get(path, 0))
+                    self._listed.update((text := ledger.read()).split())
+                # Another process may be in the middle of the last line.
+                self._read_to[path] = start + max(text.rfind(b"\n"), 0)
+        return not self._listed.isdisjoint(digests)
+
+    def _marks(self, origin: Path) -> list[str]:
+        """An input is the same if it is in the same place, or is the same file in another."""
         place = str(origin.resolve())
         # Relative, so that the two folders can be moved together. Windows has no path between drives.
         with suppress(ValueError):
             place = os.path.relpath(place, self.root.resolve())
-        return own, _digest(place, own)
-
-    def _record(self, digests: set[bytes]) -> None:
-        with self._lock:
-            self.root.mkdir(parents=True, exist_ok=True)
-            with self._ledger.open("ab") as ledger:
-                ledger.writelines(b"\n" + digest for digest in digests - self._written)
-            self._written |= digests
+        if not origin.is_file():
+            return [place]
+        with origin.open("rb") as file:
+            start = file.read(_BYTES_THAT_TELL_INPUTS_APART)
+        return [place, _digest(str(origin.stat().st_size), start).decode()]
 
 
 def _digest(name: str, content: bytes = b"") -> bytes:
+    """With the name, since copying one frame's labels over another's is a correction too."""
     digest = sha256(ascii(name).encode())
     digest.update(content)
     return digest.hexdigest()[:32].encode()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
+from math import hypot
 from pathlib import Path
 
 import cv2
@@ -15,6 +16,12 @@ from rgbdet.viz.palette import Color
 HEIGHT = 20
 _FONT_SIZE = 14
 _LONGEST = 48
+# Where a caption may move to, nearest first.
+_STEPS = np.array(
+    sorted(
+        ((x * 30, y * (HEIGHT + 2)) for x in range(-6, 7) for y in range(-8, 9)), key=lambda at: hypot(*at)
+    )
+)
 # For scripts that DejaVu lacks. Pillow looks these names up among the system's fonts.
 _SYSTEM_FONTS = (
     "NotoSansCJK-Regular.ttc",
@@ -27,20 +34,25 @@ _SYSTEM_FONTS = (
 )
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=1024)
 def caption(text: str, background: Color, ink: Color = (0, 0, 0), longest: int = _LONGEST) -> np.ndarray:
     """(HEIGHT, W, 3) one line of text on a plain background."""
-    text = " ".join(text.split())
-    if len(text) > longest:
-        text = f"{text[: longest - 11]}…{text[-10:]}"
-    font = next((font for font in _fonts() if _covers(font, text)), None)
-    if font is None:
-        # Code points tell two names apart, where empty rectangles would not.
-        font = _usual_font()
-        text = "".join(c if _covers(font, c) else c.encode("unicode_escape").decode() for c in text)
+    text, font = legible(text, longest)
     image = Image.new("RGB", (round(font.getlength(text)) + 8, HEIGHT), background)
     ImageDraw.Draw(image).text((4, HEIGHT - 5), text, fill=ink, font=font, anchor="ls")
     return np.asarray(image)
+
+
+def legible(text: str, longest: int) -> tuple[str, ImageFont.FreeTypeFont]:
+    """The text on one line, shortened in its middle if need be, and a font that has all its characters."""
+    text = " ".join(text.split())
+    if len(text) > longest:
+        text = f"{text[: longest - 11]}…{text[-10:]}"
+    if font := next((font for font in fonts() if _covers(font, text)), None):
+        return text, font
+    # Code points tell two names apart, where empty rectangles would not.
+    font = _usual_font()
+    return "".join(c if _covers(font, c) else c.encode("unicode_escape").decode() for c in text), font
 
 
 def paste(image: np.ndarray, patch: np.ndarray, left: int, top: int) -> None:
@@ -54,14 +66,12 @@ def place_captions(image: np.ndarray, captions: Sequence[tuple[str, Color, np.nd
     Failing that it goes to the nearest free place, with a line to its object. With none, it is left out.
     """
     height, width = image.shape[:2]
-    steps = np.array([(x * 30, y * (HEIGHT + 2)) for x in range(-6, 7) for y in range(-8, 9)])
-    steps = steps[np.argsort(np.hypot(*steps.T), kind="stable")]
     taken = np.empty((0, 4), int)
     placed = []
     for text, color, anchors in captions:
         patch = caption(text, color)
         size = np.array(patch.shape[1::-1])
-        starts = np.r_[anchors, anchors[0] + steps] - (0, HEIGHT)
+        starts = np.r_[anchors, anchors[0] + _STEPS] - (0, HEIGHT)
         starts = starts.clip(0, np.maximum((width, height) - size, 0)).astype(int)
         overlaps = (starts[:, None] < taken[:, 2:] + 2) & (starts[:, None] + size + 2 > taken[:, :2])
         free = np.flatnonzero(~overlaps.all(axis=2).any(axis=1))
@@ -78,7 +88,7 @@ def place_captions(image: np.ndarray, captions: Sequence[tuple[str, Color, np.nd
         paste(image, patch, left, top)
 
 
-def _fonts() -> Iterator[ImageFont.FreeTypeFont]:
+def fonts() -> Iterator[ImageFont.FreeTypeFont]:
     yield _usual_font()
     yield from _system_fonts()
 
@@ -93,13 +103,13 @@ def _usual_font() -> ImageFont.FreeTypeFont:
 
 @cache
 def _system_fonts() -> list[ImageFont.FreeTypeFont]:
-    fonts = []
+    found = []
     for name in _SYSTEM_FONTS:
         with suppress(OSError):
-            fonts.append(ImageFont.truetype(name, _FONT_SIZE))
-    return fonts
+            found.append(ImageFont.truetype(name, _FONT_SIZE))
+    return found
 
 
 def _covers(font: ImageFont.FreeTypeFont, text: str) -> bool:
     missing = bytes(font.getmask("\uffff")) if not text.isascii() else None
-    return all(c.isascii() or bytes(font.getmask(c)) != missing for c in set(text))
+    return text.isprintable() and all(c.isascii() or bytes(font.getmask(c)) != missing for c in set(text))

@@ -9,8 +9,8 @@ import numpy as np
 
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import EDGES, Boxes
+from rgbdet.viz.clouds import lightened, thinned_cloud, without_ceiling
 from rgbdet.viz.palette import class_colors
-from rgbdet.viz.views import lightened, thinned_cloud, without_ceiling
 
 MOST_POINTS = 200_000
 

@@ -11,7 +11,7 @@ from rgbdet.geometry.boxes import EDGES, Boxes
 from rgbdet.io.atomic import write_bytes
 from rgbdet.viz.captions import HEIGHT, caption, paste, place_captions
 from rgbdet.viz.palette import Color, class_colors
-from rgbdet.viz.views import BACKGROUND, INK, View, frame_views
+from rgbdet.viz.views import BACKGROUND, INK, View, blank, frame_views
 
 MOST_BOXES = 100
 """A panel shows no more than these, the best scoring."""
@@ -56,7 +56,7 @@ def render_boxes(frame: Frame, panels: Mapping[str, Boxes]) -> np.ndarray:
 
 
 def titled(image: np.ndarray, title: str) -> np.ndarray:
-    header = np.tile(np.array(BACKGROUND, np.uint8), (HEIGHT + 8, image.shape[1], 1))
+    header = blank(image.shape[1], HEIGHT + 8)
     paste(header, caption(title, BACKGROUND, INK, longest=140), 4, 4)
     return np.vstack([header, image])
 

@@ -1,7 +1,6 @@
 """Plots of scores: precision-recall curves and the confusion matrix."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
@@ -11,10 +10,12 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.lines import Line2D
 
 from rgbdet.evaluation.confusion import CONFIDENT_SCORE
 from rgbdet.evaluation.scores import Scores
+from rgbdet.viz.captions import fonts, legible
 
 MOST_CLASSES = 40
 """More cannot be read in one picture, so the commonest are drawn."""
@@ -73,8 +74,10 @@ def plot_confusion(counts: np.ndarray, classes: Sequence[str], model: str) -> by
 @contextmanager
 def _figure(width: float, height: float) -> Iterator[Figure]:
     """A figure that needs no display. Names with dollar signs stay text in it."""
-    with matplotlib.style.context(["default", {"text.parse_math": False}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    for font in fonts():
+        fontManager.addfont(str(font.path))
+    style = {"text.parse_math": False, "font.family": [font.getname()[0] for font in fonts()]}
+    with matplotlib.style.context(["default", style]):
         yield Figure((width, height), layout="constrained")
 
 
@@ -95,4 +98,4 @@ def _headline(scores: Scores) -> str:
 
 
 def _shortened(name: str, most: int = 24) -> str:
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+    return legible(name, most)[0]

@@ -1,5 +1,6 @@
 """Frames, their boxes and a room's objects over time, in Rerun. Everything is shown with z up."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,18 @@ from rgbdet.geometry.merging import Objects, in_world
 from rgbdet.geometry.world import World
 from rgbdet.viz.palette import class_colors
 
+_LEAST_FREE_BYTES = 16 << 20
+_CUT_SHORT = "Cannot write the file of --rerun: its disk is full. Make room there, or choose another place."
+
 
 class RerunView:
     """Writes to an .rrd file, or without one starts the viewer."""
 
     def __init__(self, name: str, world: World | None, file: Path | None = None) -> None:
-        self._stream = rr.RecordingStream("rgbdet")
+        self._stream, self._file = rr.RecordingStream("rgbdet"), file
         self._upright_from_world = np.eye(3) if world is None else world.upright_from_world
         self._start: float | None = None
+        self._now: tuple[int, float | None] = 0, None
         try:
             self._stream.spawn() if file is None else self._stream.save(file)
         except (RuntimeError, OSError) as error:
@@ -30,6 +35,10 @@ class RerunView:
         self._stream.log("room", rr.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
 
     def set_time(self, index: int, timestamp: float | None) -> None:
+        # Rerun can wait for ever on a full disk, so it is not let near one.
+        if self._file is not None and shutil.disk_usage(self._file.parent).free < _LEAST_FREE_BYTES:
+            raise OSError(_CUT_SHORT)
+        self._now = index, timestamp
         self._stream.set_time("frame", sequence=index)
         if timestamp is not None:
             self._start = timestamp if self._start is None else self._start
@@ -70,8 +79,17 @@ class RerunView:
         self._stream.log("room/objects", _outlines(objects.boxes, names, 0.012, labelled=True))
 
     def show_cloud(self, points: np.ndarray, colors: np.ndarray, path: np.ndarray) -> None:
+        # Rerun keeps a time for each thread, and the last cloud comes from another than the frames.
+        self.set_time(*self._now)
         self._stream.log("room/cloud", rr.Points3D(points, colors=colors))
         self._stream.log("room/path", rr.LineStrips3D([path], colors=(255, 255, 255)))
+
+    def flush(self) -> None:
+        """Waits until all is in the file. Nothing else in Rerun raises if it cannot be written."""
+        try:
+            self._stream.flush()
+        except RuntimeError:
+            raise OSError(_CUT_SHORT) from None
 
     def close(self) -> None:
         self._stream.disconnect()

@@ -8,16 +8,16 @@ import numpy as np
 from rgbdet.frame import Frame
 from rgbdet.geometry.camera import project, resize_matrix
 from rgbdet.viz.captions import HEIGHT, caption, paste
+from rgbdet.viz.clouds import lightened, thinned_cloud, without_ceiling
 
 BACKGROUND = (24, 26, 30)
 INK = (215, 218, 224)
-SIDE = 560
+SIDE = 480
 """The height of every view, in pixels."""
 
 _GRID = (48, 51, 58)
-_MOST_POINTS = 120_000
-_CEILING = 2.1
-"""Metres above the floor. What is higher would hide the furniture from a viewer above it."""
+_POINTS_ALONE = 120_000
+_POINTS_BESIDE_A_PHOTO = 50_000
 
 
 @dataclass(frozen=True)
@@ -27,36 +27,16 @@ class View:
     """3 x 4, from the upright frame to the image's pixels."""
 
 
-def thinned_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """At most `count` upright points and their colours, which show height if the frame has none."""
-    points, colors = frame.points, frame.point_colors
-    if len(points) > count:
-        # Uneven steps, since a fixed stride through an image's pixels leaves stripes.
-        chosen = ((np.arange(count) + np.random.default_rng(0).random(count)) * (len(points) / count)).astype(
-            int
-        )
-        points, colors = points.take(chosen, axis=0), None if colors is None else colors.take(chosen, axis=0)
-    return points, height_colors(frame, points) if colors is None else colors
-
-
-def height_colors(frame: Frame, points: np.ndarray) -> np.ndarray:
-    height = ((points[:, 2:] - (frame.floor if len(points) else 0)) / _CEILING).clip(0, 1)
-    return ((50, 70, 100) + np.sqrt(height) * (175, 150, 105)).astype(np.uint8)
-
-
-def lightened(colors: np.ndarray) -> np.ndarray:
-    """Lifts dark colours clear of the background."""
-    return (55 + 200 * np.linspace(0, 1, 256) ** 0.85).astype(np.uint8).take(colors)
-
-
-def without_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    low = points[:, 2] < (frame.floor + _CEILING if len(points) else 0)
-    return points.compress(low, axis=0), colors.compress(low, axis=0)
+def blank(width: int, height: int) -> np.ndarray:
+    # NumPy is slow at filling with a colour.
+    return cv2.rectangle(
+        np.empty((height, width, 3), np.uint8), (0, 0), (width, height), BACKGROUND, cv2.FILLED
+    )
 
 
 def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
     """The frame as its camera saw it, and from above with room for these (N, 3) upright corners."""
-    points, colors = thinned_cloud(frame, _MOST_POINTS)
+    points, colors = thinned_cloud(frame, _POINTS_ALONE if frame.color is None else _POINTS_BESIDE_A_PHOTO)
     colors = lightened(colors)
     low_points, low_colors = without_ceiling(frame, points, colors)
     if frame.color is not None and frame.projection is not None:
@@ -94,14 +74,16 @@ def _rendering(points: np.ndarray, colors: np.ndarray, eye: np.ndarray) -> View:
     focal = 0.96 * (size / np.maximum(high - low, 0.1)).min()
     projection = np.r_[np.c_[np.eye(2) * focal, size / 2 - focal * (low + high) / 2], [[0, 0, 1]]] @ pose
 
-    image = np.full((size[1], size[0], 3), BACKGROUND, np.uint8)
+    image = blank(*size.tolist())
     dot = int(np.clip(1.6 * SIDE / np.sqrt(len(points) + 1), 4, 9))
-    distances = _splat(image, project(projection, points), points @ forward - eye @ forward, colors, dot)
+    x, y, distances = projection[:, :3] @ points.T + projection[:, 3:]
+    distances[distances <= 0] = np.nan
+    nearest = _splat(image, x / distances, y / distances, distances, colors, dot)
     # Darkening what lies behind its neighbours brings out shapes, which a cloud has no lighting to show.
-    depth = np.log(distances.clip(1e-3, 1e3))
+    depth = np.log(np.r_[distances, 1e3].astype(np.float32)).take(nearest)
     behind = depth - cv2.erode(depth, np.ones((5, 5), np.uint8))
-    shade = np.where(np.isfinite(distances), 0.4 + 0.6 * np.exp(-25 * behind), 1)
-    return View((image * shade[..., None]).astype(np.uint8), projection)
+    shade = np.where(nearest < len(points), 0.4 + 0.6 * np.exp(-25 * behind), 1)
+    return View(cv2.multiply(image, cv2.merge([shade] * 3), dtype=cv2.CV_8U), projection)
 
 
 def _from_above(points: np.ndarray, colors: np.ndarray, corners: np.ndarray, *, has_camera: bool) -> View:
@@ -113,12 +95,12 @@ def _from_above(points: np.ndarray, colors: np.ndarray, corners: np.ndarray, *, 
         [[scale, 0, 0, SIDE / 2 - scale * x], [0, -scale, 0, SIDE / 2 + scale * y], [0, 0, 0, 1]]
     )
 
-    image = np.empty((SIDE, SIDE, 3), np.uint8)
-    cv2.rectangle(image, (0, 0), (SIDE, SIDE), BACKGROUND, cv2.FILLED)
+    image = blank(SIDE, SIDE)
     step = 10 ** np.ceil(np.log10(span / 30)).clip(0)
     columns, rows = np.arange(32) * step * scale + projection[:2, 3:] % (step * scale)
     image[:, columns[columns < SIDE].astype(int)] = image[rows[rows < SIDE].astype(int)] = _GRID
-    _splat(image, points[:, :2] * (scale, -scale) + projection[:2, 3], -points[:, 2], colors, dot=3)
+    pixels = (points[:, 0] * scale + projection[0, 3], projection[1, 3] - points[:, 1] * scale)
+    _splat(image, *pixels, -points[:, 2], colors, dot=3)
     if has_camera:
         cv2.circle(image, projection[:2, 3].astype(int).tolist(), 5, INK, 2, cv2.LINE_AA)
     paste(image, caption(f"from above, {step:g} m grid", BACKGROUND, INK), 4, SIDE - HEIGHT - 4)
@@ -126,27 +108,20 @@ def _from_above(points: np.ndarray, colors: np.ndarray, corners: np.ndarray, *, 
 
 
 def _splat(
-    image: np.ndarray, pixels: np.ndarray, distances: np.ndarray, colors: np.ndarray, dot: int
+    image: np.ndarray, x: np.ndarray, y: np.ndarray, distances: np.ndarray, colors: np.ndarray, dot: int
 ) -> np.ndarray:
-    """Paints points as squares `dot` wide, the nearest on top, and gives each pixel's distance."""
+    """Paints N points as squares `dot` wide, the nearest on top, and gives each pixel's point, or else N."""
     height, width = image.shape[:2]
-    x, y = pixels.T
     inside = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height))
-    order = inside[np.argsort(-distances[inside])]
+    order = inside.take(np.argsort(-distances.take(inside)))
     # Each pixel takes the highest rank within reach: the nearest point's.
     ranks = np.zeros((height, width), np.float32)
-    np.maximum.at(
-        ranks.ravel(),
-        y[order].astype(int) * width + x[order].astype(int),
-        np.arange(1, len(order) + 1, dtype="f"),
-    )
-    spread = cv2.dilate(ranks, np.ones((dot, dot), np.uint8)).ravel()
-    painted = np.flatnonzero(spread)
-    winners = order[spread[painted].astype(int) - 1]
-    image.reshape(-1, 3)[painted] = colors.take(winners, axis=0)
-    nearest = np.full(height * width, np.inf, np.float32)
-    nearest[painted] = distances[winners]
-    return nearest.reshape(height, width)
+    pixels = y.take(order).astype(int) * width + x.take(order).astype(int)
+    np.maximum.at(ranks.ravel(), pixels, np.arange(1, len(order) + 1, dtype=np.float32))
+    nearest = np.r_[len(x), order].take(cv2.dilate(ranks, np.ones((dot, dot), np.uint8)).astype(int))
+    painted = np.r_[colors, np.zeros((1, 3), np.uint8)].take(nearest, axis=0)
+    cv2.copyTo(painted, (nearest < len(x)).view(np.uint8), image)
+    return nearest
 
 
 def _extent(places: np.ndarray) -> np.ndarray:

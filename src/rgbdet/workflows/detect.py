@@ -1,35 +1,33 @@
 """Detecting in many frames: reading, the model and writing run side by side, in constant memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
+from rgbdet.io.output_folder import EditedError
+from rgbdet.progress import track
+from rgbdet.threads import map_ahead, usable_cores
 from rgbdet.workflows.export import Exporter
-from rgbdet.workflows.room import Glimpse
+from rgbdet.workflows.mapping import follow, open_viewer
+from rgbdet.workflows.recording import Recording, Source
+from rgbdet.workflows.room import Glimpse, Room
 
 if TYPE_CHECKING:
     from rgbdet.cluster import Shard
     from rgbdet.detector import Detector
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+Show = Callable[[dict[str, Any]], object]
 
 _FRAMES_BETWEEN_GATHERS = 16
-
-
-@dataclass(frozen=True)
-class Source:
-    """A frame that has not been read yet."""
-
-    name: str
-    read: Callable[[], Frame]
+# A GPU takes frames a batch at a time, so a batch must be under way while it works.
+_FRAMES_AHEAD_OF_A_GPU = 16
 
 
 @dataclass(frozen=True)
@@ -42,33 +40,86 @@ class Outcome:
     glimpse: Glimpse | None = None
 
 
+def detect_recording(
+    recording: Recording,
+    load_detector: Callable[[], "Detector"],
+    exporter: Exporter,
+    shard: "Shard",
+    *,
+    show_frame: Show,
+    show_room: Show,
+    min_score: float | None = None,
+    rerun: str | None = None,
+) -> None:
+    """All that `rgbdet detect` does. The shard's first process shows every frame's record, in order."""
+    total, room = len(recording), None if recording.world is None else Room(recording.world)
+    exporter.check(recording, with_room=room is not None)
+    own = detect_sources(
+        recording.sources(shard.share(range(total))),
+        load_detector,
+        exporter,
+        min_score=min_score,
+        on_gpu=shard.device.type != "cpu",
+        glimpse=partial(Glimpse.of, with_photo=bool(rerun)) if room or rerun else None,
+    )
+    outcomes = _gather(shard, own, total)
+    if not shard.is_first:
+        deque(outcomes, maxlen=0)
+        return
+
+    def finish_room() -> None:
+        if room is not None and room.frames:
+            try:
+                show_room(room.record(recording.name, poses=exporter.poses))
+            finally:
+                exporter.save_room(room, recording.name, recording.path)
+
+    def merge(numbered: tuple[int, Outcome]) -> Outcome:
+        index, outcome = numbered
+        if outcome.glimpse is not None:
+            follow(index, outcome.glimpse, room, viewer)
+        return outcome
+
+    with open_viewer(rerun, recording, room) if rerun else nullcontext() as viewer:
+        try:
+            # On a thread of its own, merging overlaps the model and Ctrl-C cannot leave it half done.
+            with closing(own), closing(map_ahead(merge, enumerate(outcomes), threads=1)) as merged:
+                for outcome in track(merged, "Detecting", total, show=total > 1):
+                    if outcome.record is not None:
+                        show_frame(outcome.record)
+                    if outcome.error is not None:
+                        recording.skip(outcome.name, InputError(outcome.error))
+        except KeyboardInterrupt:
+            if room is not None:
+                room.is_unfinished = True
+            finish_room()
+            raise
+        finish_room()
+    recording.check_complete()
+
+
 def detect_sources(
     sources: Iterable[Source],
     load_detector: Callable[[], "Detector"],
     exporter: Exporter,
     *,
     min_score: float | None = None,
-    threads: int = 2,
+    on_gpu: bool = False,
     glimpse: Callable[[Frame, Boxes], Glimpse] | None = None,
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     """An outcome for each source, in order. The detector is not loaded until a frame has been read well.
 
     `glimpse` makes what the outcomes carry for a `Room` or a viewer.
     """
-    frames = _map_ahead(_read, sources, threads)
+    # On a CPU the model needs most of the cores itself.
+    threads, ahead = (usable_cores(), _FRAMES_AHEAD_OF_A_GPU) if on_gpu else (max(1, usable_cores() // 4), 0)
+    frames = map_ahead(_read, sources, threads, ahead)
     for first in frames:
         if isinstance(first, Frame):
             detections = _detect(load_detector(), chain([first], frames), min_score)
-            yield from _map_ahead(partial(_export, exporter, glimpse), detections, threads)
+            yield from map_ahead(partial(_export, exporter, glimpse), detections, threads, ahead)
         else:
             yield first
-
-
-def gather_outcomes(shard: "Shard", own: Iterator[Outcome], total: int) -> Iterator[Outcome]:
-    """Every process's outcomes for its share of `total` frames, in order, a few at a time."""
-    step = _FRAMES_BETWEEN_GATHERS if shard.count > 1 else 1
-    for _ in range(0, total, step * shard.count):
-        yield from shard.gather(list(islice(own, step)))
 
 
 def _read(source: Source) -> Frame | Outcome:
@@ -122,23 +173,17 @@ def _export(
     if isinstance(detection, Outcome):
         return detection
     frame, boxes = detection
-    outcome = Outcome(
-        frame.name, exporter.record(frame, boxes), None, glimpse(frame, boxes) if glimpse else None
-    )
+    record = exporter.record(frame, boxes)
+    outcome = Outcome(frame.name, record, None, glimpse(frame, boxes) if glimpse else None)
     try:
-        exporter.save(frame, boxes)
-    except InputError as error:
+        exporter.save(frame, boxes, record)
+    except EditedError as error:
         return replace(outcome, error=str(error))
     return outcome
 
 
-def _map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """`map` on other threads, holding only a few results at a time."""
-    with ThreadPoolExecutor(threads) as pool:
-        started: deque[Future[Result]] = deque()
-        for item in items:
-            started.append(pool.submit(work, item))
-            while started and (started[0].done() or len(started) > threads):
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
+def _gather(shard: "Shard", own: Iterator[Outcome], total: int) -> Iterator[Outcome]:
+    """Every process's outcomes for its share of `total` frames, in order, a few at a time."""
+    step = _FRAMES_BETWEEN_GATHERS if shard.count > 1 else 1
+    for _ in range(0, total, step * shard.count):
+        yield from shard.gather(list(islice(own, step)))

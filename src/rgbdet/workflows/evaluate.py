@@ -1,12 +1,12 @@
 """Scoring models, or saved predictions, on a labelled dataset."""
 
-import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,12 @@ from rgbdet.evaluation.confusion import confident_boxes, confusion_matrix
 from rgbdet.evaluation.matching import RULE_2D, RULE_3D, Matches, Pool, Rule, match_boxes
 from rgbdet.evaluation.scores import Scores
 from rgbdet.evaluation.trials import Trial, summarise_trials
-from rgbdet.frame import Frame, Up
+from rgbdet.frame import Up
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.levelling import degrees_between
 from rgbdet.io.labels import class_letters, read_predictions
-from rgbdet.io.output_folder import OutputFolder
 from rgbdet.progress import track
+from rgbdet.threads import map_ahead
 
 log = logging.getLogger(__name__)
 
@@ -91,17 +91,19 @@ def evaluate_models(
     runs = [(model, seed) for model in named for seed in range(seeds)]
     indices = shard.share(range(len(dataset)))
     color = any(detector.uses_photo for detector in detectors)
+    frames = map_ahead(partial(dataset.frame, color=color, up=up), indices, ahead=_FRAMES_AT_ONCE)
     detections = (
-        (run, index, boxes)
-        for part, frames in _read_ahead(dataset, indices, color, up)
+        (run, boxes)
+        for part in iter(lambda: list(islice(frames, _FRAMES_AT_ONCE)), [])
         for run in runs
-        for index, boxes in zip(part, named[run[0]].stream(frames, min_score=0, seed=run[1]), strict=True)
+        for boxes in named[run[0]].stream(part, min_score=0, seed=run[1])
     )
     outcomes: dict[tuple[str, int | None], list[_Outcome]] = {run: [] for run in runs}
-    for run, index, boxes in track(detections, "Evaluating", len(indices) * len(runs), show=shard.is_first):
-        outcomes[run].append(scorer.outcome(index, boxes))
+    with closing(frames):
+        for run, boxes in track(detections, "Evaluating", len(indices) * len(runs), show=shard.is_first):
+            outcomes[run].append(scorer.outcome(indices[len(outcomes[run])], boxes))
     scored = scorer.evaluation({run: shard.gather(own) for run, own in outcomes.items()})
-    shown = {model: list(map(named[model].shown, frames)) for model, frames in scored.confident.items()}
+    shown = {model: list(map(named[model].shown, own)) for model, own in scored.confident.items()}
     return replace(scored, confident=shown)
 
 
@@ -130,31 +132,6 @@ def evaluate_predictions(dataset: Dataset, path: Path) -> Evaluation:
     if classes and set(scorer.renamed.values()).isdisjoint(dataset.classes):
         log.warning("%s has none of the dataset's classes, only: %s.", path, ", ".join(classes))
     return scorer.evaluation({(path.name, None): [scorer.outcome(*each) for each in enumerate(predictions)]})
-
-
-def write_report(evaluation: Evaluation, out: OutputFolder, pictures: int = 20) -> None:
-    """Saves the scores, their plots, and the true boxes beside each model's in evenly spaced frames."""
-    from rgbdet.viz.pictures import encode_png, render_boxes
-    from rgbdet.viz.plots import plot_confusion, plot_precision_recall
-
-    out.write({"scores.json": json.dumps(evaluation.summary(), indent=1).encode()})
-    firsts = [trial for trial in evaluation.trials if not trial.seed]
-    out.write(
-        {"precision-recall.png": plot_precision_recall({trial.model: trial.scores for trial in firsts})}
-    )
-    for number, trial in enumerate(firsts, 1):
-        name = "confusion.png" if len(firsts) == 1 else f"confusion-{number}.png"
-        out.write({name: plot_confusion(trial.confusion, list(trial.scores.true_counts), trial.model)})
-    if firsts[0].scores.rule == RULE_2D:
-        return
-    dataset = evaluation.dataset
-    chosen = np.linspace(0, len(dataset) - 1, min(pictures, len(dataset))).round().astype(int).tolist()
-    for index in track(chosen, "Drawing", len(chosen)):
-        panels = {"true boxes": evaluation.truths[index]}
-        panels |= {model: boxes[index] for model, boxes in evaluation.confident.items()}
-        out.write(
-            {f"frames/{dataset.names[index]}.png": encode_png(render_boxes(dataset.frame(index), panels))}
-        )
 
 
 class _Scorer:
@@ -234,16 +211,3 @@ def _check_axes(dataset: Dataset, path: Path, predictions: list[Boxes], truths: 
             'dataset\'s own files, or correct "upright_from_camera".'
         )
     log.warning("%s Their boxes will count as wrong.", fault)
-
-
-def _read_ahead(
-    dataset: Dataset, indices: Sequence[int], color: bool, up: Up
-) -> Iterator[tuple[Sequence[int], list[Frame]]]:
-    """Runs of indices with their frames. The next run is read while the caller works on this one."""
-    parts = [indices[start : start + _FRAMES_AT_ONCE] for start in range(0, len(indices), _FRAMES_AT_ONCE)]
-    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        readings = (pool.map(partial(dataset.frame, color=color, up=up), part) for part in parts)
-        coming = next(readings, iter(()))
-        for part in parts:
-            frames, coming = list(coming), next(readings, iter(()))
-            yield part, frames

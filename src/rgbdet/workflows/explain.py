@@ -1,5 +1,6 @@
 """Looking inside a model as it detects: where DeMF reads the photo, and what becomes of the votes."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +14,17 @@ from rgbdet.detector import Detector
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.io.output_folder import OutputFolder
+from rgbdet.io.output_folder import EditedError, OutputFolder
 from rgbdet.models.attention import DecoderLayer, DeformableAttention
 from rgbdet.models.detector_stream import DetectorStream
 from rgbdet.models.system import Detections, System
 from rgbdet.models.votenet import VoteNet, VoteOutputs
+from rgbdet.progress import track
+from rgbdet.threads import map_ahead
 from rgbdet.viz.fusion import Samples, Votes, VotesInBox, render_samples, render_votes
 from rgbdet.viz.pictures import encode_png
+from rgbdet.workflows.export import Exporter
+from rgbdet.workflows.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -33,16 +38,34 @@ class Explanation:
     """From a model that votes."""
 
 
-def check_explainable(detector: Detector) -> None:
-    if not isinstance(detector.model, VoteNet) and _last_fusion_layer(detector.model) is None:
-        raise InputError(
-            f"{detector.name} has neither votes nor DeMF, so there is nothing to draw. "
-            "Choose a model such as bundled, or one trained with the recipe tsff."
-        )
+def explain_recording(
+    recording: Recording, detector: Detector, exporter: Exporter, *, min_score: float | None = None
+) -> Iterator[dict[str, Any]]:
+    """Saves each frame's pictures, and gives its line of `detect --json` with their paths."""
+    _check_explainable(detector)
+
+    def explanations() -> Iterator[Explanation]:
+        for frame in track(recording, "Explaining", len(recording), show=len(recording) > 1):
+            try:
+                yield explain(detector, frame, min_score=min_score)
+            except InputError as error:
+                recording.skip(frame.name, error)
+
+    def save(explanation: Explanation) -> dict[str, Any] | None:
+        assert exporter.folder is not None
+        try:
+            saved = _save_pictures(explanation, exporter.folder)
+        except EditedError as error:
+            recording.skip(explanation.frame.name, error)
+            return None
+        return exporter.record(explanation.frame, explanation.boxes) | {"pictures": list(map(str, saved))}
+
+    yield from filter(None, map_ahead(save, explanations()))
+    recording.check_complete()
 
 
 def explain(detector: Detector, frame: Frame, *, min_score: float | None = None) -> Explanation:
-    check_explainable(detector)
+    _check_explainable(detector)
     if frame.color is None or frame.projection is None:
         raise InputError(f"{frame.name} has no photo to draw on. Give one with --color.")
     if len(frame.tiles()) > 1:
@@ -52,7 +75,8 @@ def explain(detector: Detector, frame: Frame, *, min_score: float | None = None)
     with ExitStack() as hooks:
         for module in filter(None, (model, layer, layer and layer.cross_attention)):
             hooks.enter_context(module.register_forward_hook(lambda key, *call: calls.update({key: call})))
-        boxes = detector(frame, min_score=min_score)
+        # A loaded detector runs a faster copy of the model, which these hooks would not see.
+        boxes = Detector(model, detector.name)(frame, min_score=min_score)
     (batch,), outputs = calls[model]
 
     samples = None
@@ -65,7 +89,15 @@ def explain(detector: Detector, frame: Frame, *, min_score: float | None = None)
     return Explanation(frame, boxes, samples, votes)
 
 
-def save_pictures(explanation: Explanation, out: OutputFolder) -> list[Path]:
+def _check_explainable(detector: Detector) -> None:
+    if not isinstance(detector.model, VoteNet) and _last_fusion_layer(detector.model) is None:
+        raise InputError(
+            f"{detector.name} has neither votes nor DeMF, so there is nothing to draw. "
+            "Choose a model such as bundled, or one trained with the recipe tsff."
+        )
+
+
+def _save_pictures(explanation: Explanation, out: OutputFolder) -> list[Path]:
     frame, samples, votes = explanation.frame, explanation.samples, explanation.votes
     files = {
         f"{frame.name}-samples.png": None

@@ -6,21 +6,49 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.photo import upright_photo
+from rgbdet.io import labelcloud
+from rgbdet.io.atomic import encode_text
 from rgbdet.io.cameras import encode_camera
 from rgbdet.io.frame_settings import FLOORS, given_settings
-from rgbdet.io.labelcloud import format_labelcloud
 from rgbdet.io.labels import VERSION
+from rgbdet.io.output_folder import EditedError, OutputFolder
 from rgbdet.io.ply_writer import encode_ply
-from rgbdet.viz.views import thinned_cloud
+from rgbdet.viz.clouds import thinned_cloud
+from rgbdet.viz.palette import class_colors
+
+PROJECT = "labelcloud"
 
 _MOST_POINTS = 5_000_000
 
 
-def project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
+def check_project(out: OutputFolder) -> None:
+    stated = labelcloud.labelcloud_format(out.root / PROJECT / "labels")
+    if stated not in (None, labelcloud.DEGREES):
+        raise InputError(
+            f"{out.root / PROJECT} is set to the format {stated}, and would misread new files in "
+            f"{labelcloud.DEGREES}. Choose another --out."
+        )
+
+
+def frame_files(out: OutputFolder, frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
+    """What adding a frame to the project in `out` writes, by paths in `out`."""
+    labels = out.root / PROJECT / f"labels/{frame.name}.json"
+    cloud = out.root / PROJECT / f"pointclouds/{frame.name}.ply"
+    if cloud.exists() and not labels.exists():
+        # That is how a frame is left out of training, which must not learn from unchecked proposals.
+        raise EditedError(f"{labels} was deleted, and stays so. For new proposals, delete {cloud} too.")
+    # labelCloud saves this file at every start, with the classes that the user has added.
+    if out.is_ours(classes := f"{PROJECT}/labels/{labelcloud.CLASSES_FILE}"):
+        out.write({classes: encode_text(labelcloud.format_labelcloud_classes(class_colors([boxes.classes])))})
+    return {f"{PROJECT}/{path}": content for path, content in _project_files(frame, boxes).items()}
+
+
+def _project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
     """One frame's files by their paths in the folder, with None for those that it does not have.
 
     labelCloud gets an upright cloud. Training gets the depth, the photo and a camera with that cloud's tilt,
@@ -33,8 +61,8 @@ def project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
     files: dict[str, bytes | None] = {
         **dict.fromkeys(optional),
         f"{FLOORS}/{name}.json": json.dumps({"version": VERSION, "floor": floor}).encode() if floor else None,
-        f"pointclouds/{name}.ply": encode_ply(points, None if frame.point_colors is None else colors),
-        f"labels/{name}.json": format_labelcloud(boxes, f"{name}.ply").encode(),
+        f"labels/{name}.json": labelcloud.format_labelcloud(boxes, f"{name}.ply").encode(),
+        f"pointclouds/{name}.ply": encode_ply(points, colors if frame.has_point_colors else None),
     }
     if frame.camera is None or (frame.depth is None and frame.color is None):
         return files

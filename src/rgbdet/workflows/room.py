@@ -19,8 +19,8 @@ from rgbdet.geometry.sight import Sight
 from rgbdet.geometry.voxel_cloud import VoxelCloud
 from rgbdet.geometry.world import World
 from rgbdet.io.labels import boxes_to_json
+from rgbdet.viz.clouds import thinned_cloud, without_ceiling
 from rgbdet.viz.page import MOST_POINTS
-from rgbdet.viz.views import height_colors, without_ceiling
 
 log = logging.getLogger(__name__)
 
@@ -47,13 +47,7 @@ class Glimpse:
 
     @classmethod
     def of(cls, frame: Frame, boxes: Boxes, *, with_photo: bool = False) -> "Glimpse":
-        points, colors = np.empty((0, 3), np.float32), np.empty((0, 3), np.uint8)
-        count, rng = min(_GLIMPSE_POINTS, frame.point_count), np.random.default_rng(frame.point_count)
-        if count and frame.has_point_colors:
-            points, colors = frame.draw_colored_points(count, rng)
-        elif count:
-            colors = height_colors(frame, points := frame.draw_points(count, rng))
-        points, colors = without_ceiling(frame, points, colors)
+        points, colors = without_ceiling(frame, *thinned_cloud(frame, _GLIMPSE_POINTS))
         sight = photo = None
         if frame.pose is not None and frame.depth is not None and frame.camera is not None:
             sight = Sight.of(frame.depth, frame.camera, frame.pose)
@@ -70,6 +64,9 @@ class Room:
     Args:
         up: against gravity in the poses' world, such as (0, 0, 1) for a ROS map; or a `Recording`'s `world`.
     """
+
+    is_unfinished = False
+    """Set by whoever stops adding frames before their end."""
 
     def __init__(self, up: World | ArrayLike | None) -> None:
         if not isinstance(up, World):
@@ -119,6 +116,8 @@ class Room:
             notes.append(f"The estimate of up is doubtful: {self.world.doubt}. Give --up x,y,z.")
         if self._tilted:
             notes.append(f"{self._tilted} frames are left out, as their up is not the room's.")
+        if self.is_unfinished:
+            notes.append(f"The run was stopped after {self.frames} frames, so this is not the whole room.")
         return replace(objects, boxes=replace(objects.boxes, notes=tuple(notes)))
 
     def cloud(self) -> tuple[np.ndarray, np.ndarray]:

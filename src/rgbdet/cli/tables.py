@@ -1,8 +1,8 @@
-"""The JSON of a frame or a room as a table to read."""
+"""The JSON of a frame, a room or an evaluation as tables to read."""
 
 from typing import Any
 
-from rgbdet.cli.terminal import printable
+from rgbdet.cli.terminal import printable, table
 
 
 def frame_table(record: dict[str, Any]) -> str:
@@ -43,3 +43,27 @@ def _rows(record: dict[str, Any], heading: str, names: list[str]) -> list[str]:
         width = max(map(cell_len, names))
         lines = [f"  {set_cell_size(name, width)}  {row}" for name, row in zip(names, rows, strict=True)]
     return lines + [f"  Note: {printable(note)}" for note in record["notes"]]
+
+
+def score_tables(summary: dict[str, Any]) -> list[str]:
+    trials, label_set = summary["trials"], summary["label_set"] or "the dataset's own"
+    frames = f"{summary['frames']} frame{'' if summary['frames'] == 1 else 's'}"
+    lines = [f"{summary['dataset']}: {frames}. Labels: {label_set}."]
+    means = [key for key in summary["best"] if "mAP" in key]
+    for model in summary["models"]:
+        seeds = len(trials) // len(summary["models"])
+        lines += ["", model["model"] + (f", mean of {seeds} seeds" if seeds > 1 else ""), *_by_class(model)]
+    if unscored := [name for name, figures in summary["classes"].items() if not figures["true_boxes"]]:
+        lines += ["", f"No true boxes to score against, so left out of the means: {', '.join(unscored)}."]
+    if len(trials) > 1:
+        rows = [[trial["model"], trial["seed"], *(trial[key] for key in means)] for trial in trials]
+        rows += [[way, "", *(summary[way][key] for key in means)] for way in ("best", "mean")]
+        lines += ["", *table([["model", "seed", *means], *rows])]
+    return lines
+
+
+def _by_class(model: dict[str, Any]) -> list[str]:
+    scored = {name: figures for name, figures in model["classes"].items() if figures["true_boxes"]}
+    header = ["class", "true boxes", *list(next(iter(scored.values())))[1:]]
+    rows = [[name, *figures.values()] for name, figures in scored.items()]
+    return table([header, *rows, ["mean", "", *model["mean"].values()]])

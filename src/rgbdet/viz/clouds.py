@@ -1,0 +1,40 @@
+"""A frame's points, made fit to look at."""
+
+import cv2
+import numpy as np
+
+from rgbdet.frame import Frame
+
+_CEILING = 2.1
+"""Metres above the floor. What is higher would hide the furniture from a viewer above it."""
+_LIGHTER = (55 + 200 * np.linspace(0, 1, 256) ** 0.85).astype(np.uint8)
+_BY_HEIGHT = ((50, 70, 100) + np.sqrt(np.linspace(0, 1, 256))[:, None] * (175, 150, 105)).astype(np.uint8)
+
+
+def thinned_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `count` upright points and their colours, which show height if the frame has none."""
+    rng = np.random.default_rng(frame.point_count)
+    if frame.point_count <= count:
+        points, colors = frame.points, frame.point_colors
+    elif frame.has_point_colors:
+        points, colors = frame.draw_colored_points(count, rng)
+    else:
+        points, colors = frame.draw_points(count, rng), None
+    if colors is None:
+        colors = _BY_HEIGHT.take((255 * _heights(frame, points).clip(0, 1)).astype(np.uint8), axis=0)
+    return points, colors
+
+
+def without_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low = _heights(frame, points) < 1
+    return points.compress(low, axis=0), colors.compress(low, axis=0)
+
+
+def lightened(colors: np.ndarray) -> np.ndarray:
+    """Lifts dark colours clear of the background."""
+    return cv2.LUT(colors.reshape(1, -1), _LIGHTER).reshape(-1, 3) if len(colors) else colors
+
+
+def _heights(frame: Frame, points: np.ndarray) -> np.ndarray:
+    """From 0 at the floor to 1 at the ceiling."""
+    return (points[:, 2] - (frame.floor if len(points) else 0)) / _CEILING
