@@ -6,6 +6,7 @@ python benchmarks/gravity.py DATASET [--model NAME|FILE] [--every N] [--only CON
 import argparse
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from time import thread_time
 
 import numpy as np
@@ -69,6 +70,17 @@ def speckled_cloud(frame: Frame, rng: np.random.Generator) -> Frame:
     return Frame.from_points(points @ np.linalg.inv(tilt).T, color=frame.color, camera=frame.camera, up=tilt)
 
 
+def hidden_floor(frame: Frame, rng: np.random.Generator, *, give_height: bool = False) -> Frame:
+    """Without the lowest 35 cm, if the frame shows its floor."""
+    if frame.report()["floor"]["source"] != "plane":
+        return frame
+    rows, columns = np.indices(frame.depth.shape)
+    heights = frame.camera.unproject(columns, rows, frame.depth) @ frame.upright_from_camera[2] - frame.floor
+    height = -frame.floor if give_height else None
+    depth = frame.depth * (heights > 0.35)
+    return Frame(depth, frame.color, frame.camera, up=frame.upright_from_camera, camera_height=height)
+
+
 CONDITIONS = {
     "stated": lambda frame, rng: frame,
     "estimated": estimated,
@@ -76,6 +88,8 @@ CONDITIONS = {
     "speckle": sunk(speckle),
     "puddle": sunk(puddle),
     "speckled-cloud": speckled_cloud,
+    "hidden-floor": hidden_floor,
+    "height-given": partial(hidden_floor, give_height=True),
     "no-photo": lambda frame, rng: Frame(frame.depth, None, frame.camera),
 }
 
@@ -92,8 +106,8 @@ def main() -> None:
     detector = Detector.load(arguments.model, points_only_fallback=False) if arguments.model else None
     indices = range(0, len(dataset), arguments.every)
     print(f"{len(indices)} frames. Errors are against the stated tilt and the clean frame's floor.")
-    print(f"{'':15}{'up, degrees':>16}{'doubtful':>10}{'floor off':>11}{'CPU ms':>8}{'mAP':>12}")
-    print(f"{'':15}{'median':>8}{'95%':>8}{'':>10}{'by 0.1 m':>11}{'':>8}{'0.25':>8}{'0.5':>6}")
+    print(f"{'':15}{'up, degrees':>16}{'doubtful':>10}{'floor 0.1 m':>16}{'CPU ms':>8}{'mAP':>12}")
+    print(f"{'':15}{'median':>8}{'95%':>8}{'':>10}{'low':>8}{'high':>8}{'':>8}{'0.25':>8}{'0.5':>6}")
     for name in arguments.only:
         measures, found = [], []
         for index in indices:
@@ -103,14 +117,12 @@ def main() -> None:
             seconds = thread_time() - start
             tilt = frame.upright_from_camera @ (TURNED_FROM_CAMERA if name == "turned" else np.eye(3))
             error = degrees_between(tilt[2], clean.upright_from_camera[2])
-            measures.append(
-                (error, frame.report()["up"]["doubtful"], abs(frame.floor - clean.floor) > 0.1, seconds)
-            )
+            measures.append((error, frame.report()["up"]["doubtful"], frame.floor - clean.floor, seconds))
             if detector:
                 found.append(replace(detector(frame, min_score=0), upright_from_camera=tilt))
         errors, doubtful, floor_off, times = np.array(measures).T
         row = f"{name:15}{np.median(errors):8.2f}{np.percentile(errors, 95):8.2f}"
-        row += f"{doubtful.mean():10.1%}{floor_off.mean():11.1%}"
+        row += f"{doubtful.mean():10.1%}{np.mean(floor_off < -0.1):8.1%}{np.mean(floor_off > 0.1):8.1%}"
         row += f"{1000 * np.median(times):8.1f}" if name in ("estimated", "turned") else " " * 8
         if detector:
             summary = score_boxes(

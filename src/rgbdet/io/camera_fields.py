@@ -255,5 +255,9 @@ def _realsense_modes(content: Mapping[str, Any]) -> Camera | None:
     names = ("width", "height", "fx", "fy", "ppx", "ppy")
     fields = {key: [value] for key, value in content.items() if prefixes}
     rows = [[_number(fields, prefix + name) for name in names] for prefix in prefixes]
-    modes = tuple(Camera(int(row[0]), int(row[1]), *row[2:]) for row in rows if min(row) > 0)
+    modes = tuple(
+        Camera(int(w), int(h), fx, fy, cx, cy)
+        for w, h, fx, fy, cx, cy in rows
+        if min(w, h, fx, fy, cx, cy) > 0
+    )
     return replace(modes[0], modes=modes) if modes else None

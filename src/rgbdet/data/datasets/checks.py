@@ -50,14 +50,14 @@ class LabelReport:
         return Counter(label for frame in frames for label in self.labels[frame])
 
 
-def check_labels(dataset: Dataset, *, most_frames: int | None = None, show: bool = True) -> LabelReport:
+def check_labels(dataset: Dataset, *, most_frames: int | None = None) -> LabelReport:
     """Reads every label file, and logs a warning for each kind of fault. A file that is unusable raises.
 
     With `most_frames`, boxes are compared with points in only so many frames, evenly spread.
     """
     step = -(-len(dataset) // (most_frames or len(dataset)))
     labels, faults, compared = {}, [], 0
-    for index, name in enumerate(track(dataset.names, "Checking labels", len(dataset), show=show)):
+    for index, name in enumerate(track(dataset.names, "Checking labels", len(dataset))):
         boxes = dataset.boxes(index)
         labels[name] = boxes.labels
         frame = dataset.frame(index, color=False) if len(boxes) and index % step == 0 else None
