@@ -28,23 +28,34 @@ def call_every_op(frames, points, centres, levels):
     ops.furthest_points(cloud, centres)
     ops.three_nearest(cloud, middles)
     ops.count_points_in_boxes(cloud, boxes)
+    ops.occupancy(cloud, boxes, 16, 12)
     conflicts = ops.paired_iou(boxes[:, :, None], boxes[:, None]) > 0.25
     ops.suppress(conflicts, boxes[..., 0], boxes[..., 0] > 0)
+    pyramid = [empty(frames, 256, *level, dtype=torch.half) for level in levels]
+    ops.pool_regions(boxes[..., :4], boxes[..., 0].long(), pyramid, (4, 8, 16, 32), 7)
+    ops.suppress_overlapping(boxes, boxes[..., 0], boxes[..., 0] > 0, 0.5)
 
     for neighbours, (first, hidden, last) in ((64, (64, 64, 128)), (16, (256, 256, 256))):
         index = ops.ball_query(cloud, middles, 0.2, neighbours)
-        terms = (empty(frames, rows, first, dtype=torch.half) for rows in (points, centres))
+        terms = [empty(frames, rows, first) for rows in (points, centres)]
         ops.pooled_mlp(
             *terms, index, [(empty(hidden, first), empty(hidden)), (empty(last, hidden), empty(last))]
         )
+    ops.pair_sums(*(each.requires_grad_() for each in terms), index, torch.bfloat16).sum().backward()
     features = empty(frames, points, 128, dtype=torch.bfloat16).requires_grad_()
     ops.neighbour_max(features, index).sum().backward()
 
     values = empty(frames, sum(height * width for height, width in levels), 8, 32, dtype=torch.half)
     places, weights = empty(frames, centres, 8, 4, 4, 2), empty(frames, centres, 8, 4, 4)
+    references = empty(frames, centres, 4, 2)
+    ops.attend_around(values, levels, empty(4, 2), references, places.half(), weights.half())
+    tokens = ops.zero_rows_(values.flatten(2), empty(*values.shape[:2], dtype=torch.bool))
+    ops.residual_norm(tokens, tokens, empty(256), empty(256), 1e-5)
+    ops.position_terms(cloud, empty(3, 64), empty(frames, points, 64, dtype=torch.half))
+    ops.position_terms(middles, empty(3, 192))
     ops.deformable_attention(values.requires_grad_(), levels, places, weights).sum().backward()
 
-    table = empty(27, points, dtype=torch.int32)
+    table = indexed.find_keys(*(empty(count, dtype=torch.long) for count in (centres, points, 27)))
     for depth, width, dtype in ((3, 64, torch.half), (64, 128, torch.float32), (512, 512, torch.bfloat16)):
         rows = empty(centres, depth, dtype=dtype)
         sums = indexed.gathered_product(rows, empty(27, depth, width, dtype=dtype), table)
@@ -75,7 +86,8 @@ def main():
     )
     triton.runtime.driver.set_active(h100)
     dispatch.backend_for = lambda device: "gpu"
-    torch.is_autocast_enabled = lambda device_type: False  # It refuses the meta device.
+    # As under autocast, which refuses the meta device.
+    torch.is_autocast_enabled, torch.get_autocast_dtype = lambda _: True, lambda _: torch.half
     run, kernels = JITFunction.run, {}
 
     def compile_only(self, *args, **kwargs):

@@ -28,9 +28,10 @@ def interpret_triton(patch):
     from triton.runtime.jit import JITFunction
 
     patch.setenv("TRITON_INTERPRET", "1")
-    # Triton's own functions, such as `tl.max`, were defined before that variable was set.
+    # Triton's own functions, and any kernels imported earlier, were defined before that variable was set.
     interpreted = cache(InterpretedFunction)
     patch.setattr(JITFunction, "__call__", lambda self, *args, **kw: interpreted(self.fn)(*args, **kw))
+    patch.setattr(JITFunction, "run", lambda self, *args, **kw: interpreted(self.fn).run(*args, **kw))
     patch.setattr(dispatch, "backend_for", lambda device: "gpu")
 
 

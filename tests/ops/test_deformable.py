@@ -1,8 +1,10 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from torch.testing import assert_close
 
-from rgbdet.ops import deformable_attention
+from rgbdet.ops import attend_around, deformable_attention, dispatch
 from tests.ops.inputs import with_gradients
 
 LEVELS = [(5, 7), (1, 3)]
@@ -71,3 +73,14 @@ def test_reference_attention(backend, reference):
     )
     expected = [reference[f"deform.{name}"] for name in ("out", "grad_values", "grad_places", "grad_weights")]
     assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 2e-3)])
+def test_kernel_attends_around_references_as_the_definition(kernel, dtype, tolerance):
+    values, places, weights = random_inputs(7, 24, dtype)
+    # Logits this large overflow a softmax that does not subtract the largest.
+    offsets, logits = (6 * places - 3).to(dtype), (100 + 4 * weights).to(dtype)
+    inputs = values, LEVELS, torch.tensor(LEVELS).flip(1).float(), torch.rand(2, 7, 2, 2), offsets, logits
+    found = kernel(attend_around, *inputs)
+    with patch.object(dispatch, "backend_for", lambda device: None):
+        assert_close(found, attend_around(*inputs), rtol=tolerance, atol=tolerance)

@@ -12,7 +12,8 @@ from tests.ops.inputs import cloud, random_boxes
 
 SELECTING = {"_sample", "_first_hits", "_three_nearest", "_count"}
 OTHERS = {"_morton_codes", "_fill", "_suppress", "_pooled_mlp", "_find_maxima", "_forward", "_backward"}
-SPARSE = {"_gathered_product", "_gathered_outer"}
+SPARSE = {"_thin", "_pool_row", "_find_keys", "_gathered_product", "_gathered_outer"}
+FUSED = {"_pair_sums", "_zero_rows", "_residual_norm", "_position_terms"}
 
 
 def test_every_kernel_compiles_once_for_all_sizes():
@@ -22,7 +23,7 @@ def test_every_kernel_compiles_once_for_all_sizes():
         [sys.executable, Path(__file__).with_name("compile_for_h100.py")], text=True
     )
     kernels = [json.loads(line) for line in lines.splitlines()]
-    assert {kernel["name"] for kernel in kernels} == SELECTING | OTHERS | SPARSE
+    assert {kernel["name"] for kernel in kernels} == SELECTING | OTHERS | SPARSE | FUSED
     for kernel in kernels:
         assert not kernel["recompiled"], kernel
         assert not (kernel["fused"] and kernel["name"] in SELECTING), kernel

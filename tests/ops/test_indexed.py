@@ -18,6 +18,13 @@ def test_keys_are_found_as_a_dictionary_finds_them(keys, queries, in_order):
         assert find(*(torch.tensor(each).long() for each in (keys, queries, steps))).tolist() == expected
 
 
+@pytest.mark.parametrize("count", [1, 2, 7, 64, 300])
+def test_kernel_finds_keys_as_the_definition(kernel, count):
+    keys, queries = torch.randperm(400)[:count].sort().values + 2**60, torch.arange(-5, 405) + 2**60
+    steps = torch.tensor([-3, 0, 2**40])
+    assert torch.equal(kernel(find_keys, keys, queries, steps), find_keys.definition(keys, queries, steps))
+
+
 def random_table(offsets, inputs, outputs):
     table = torch.randint(-inputs, inputs, (offsets, outputs), dtype=torch.int32).clamp(min=-1)
     table[1] = -1

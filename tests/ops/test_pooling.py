@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rgbdet.ops import neighbour_max, pooled_mlp
+from rgbdet.ops import group_max, neighbour_max, pair_sums, pooled_mlp
 from tests.ops.inputs import with_gradients
 
 
@@ -68,3 +68,24 @@ def test_pooled_mlp_gives_a_gradient_when_one_is_wanted(kernel):
     *inputs, [(weight, bias)] = mlp_inputs(3, 4, (8, 8))
     kernel(pooled_mlp, *inputs, [(weight.requires_grad_(), bias)]).sum().backward()
     assert weight.grad.any()
+
+
+def test_pooled_mlp_passes_on_nan(kernel):
+    point_terms, centre_terms, index, layers = mlp_inputs(2, 4, (32, 32, 32))
+    index[0, 0], index[0, 1], point_terms[0, 7, 0] = torch.tensor([1, 2, 7, 1]), 3, torch.nan
+    with torch.autocast(kernel.device, torch.float16):
+        pooled = kernel(pooled_mlp, point_terms, centre_terms, index, layers)
+    assert pooled[0, 0].isnan().all() and pooled[0, 1].isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("centres", "neighbours", "channels"), [(9, 5, 130), (40, 2, 32)])
+def test_pairs_are_summed_and_pooled_as_by_the_definitions(kernel, centres, neighbours, channels, dtype):
+    terms = [torch.randint(-9, 9, (2, channels, rows)).float().mT for rows in (20, centres)]
+    index, upstream = balls(20, centres, neighbours), torch.randint(-4, 5, (2, centres, channels))
+
+    def pooled(call):
+        return lambda *terms: call(group_max, call(pair_sums, *terms, index, dtype))
+
+    expected = with_gradients(pooled(lambda op, *given: op.definition(*given)), terms, upstream)
+    assert_close(with_gradients(pooled(kernel), terms, upstream), expected, rtol=0, atol=0)

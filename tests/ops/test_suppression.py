@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from rgbdet.ops import aligned_iou, suppress
+from rgbdet.ops import aligned_iou, paired_iou, suppress, suppress_overlapping
+from tests.ops.inputs import random_boxes
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,17 @@ def test_reference_survivors(backend, reference):
     conflicts = (aligned_iou(hulls[:, None], hulls) > 0.25) & (classes[:, None] == classes)
     kept = backend(suppress, conflicts[None], scores[None], torch.ones(1, len(scores), dtype=torch.bool))
     assert torch.equal(kept[0].nonzero()[:, 0], reference["nms.kept"].sort().values)
+
+
+@pytest.mark.parametrize(("rows", "count"), [(3, 40), (2, 1), (2, 0), (0, 4)])
+def test_overlapping_boxes_are_suppressed_as_by_their_matrix(backend, monkeypatch, rows, count):
+    if backend.name == "gpu":
+        monkeypatch.setattr("rgbdet.ops.overlap.gpu._BOXES_AT_ONCE", 16)
+    boxes, scores = random_boxes(rows, count), torch.randint(8, (count, rows)).float().T
+    boxes[:, 2:3, 0] = torch.nan
+    eligible = (torch.rand(count, rows) < 0.8).T
+    eligible[2:] = False
+    conflicts = paired_iou.definition(boxes[:, :, None], boxes[:, None]) > 0.05
+    before, expected = eligible.clone(), suppress.definition(conflicts, scores, eligible)
+    assert torch.equal(backend(suppress_overlapping, boxes, scores, eligible, 0.05), expected)
+    assert torch.equal(eligible, before)

@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from rgbdet import ops
 from rgbdet.models.image.features import ImageFeatures
-from rgbdet.models.layers import Linear, at_least_float32
+from rgbdet.models.layers import Linear
+from rgbdet.ops.deformable import sample_places
 
 
 class DeformableAttention(nn.Module):
@@ -35,21 +36,20 @@ class DeformableAttention(nn.Module):
 
     def forward(self, queries: Tensor, references: Tensor, image: ImageFeatures) -> Tensor:
         """(B, Q, C) queries, at (B, Q, 2) fractions of the unpadded image."""
-        values = self.values(image.tokens).masked_fill(image.is_padding[..., None], 0)
-        places, weights = self.samples(queries, references, image)
-        return self.output(
-            ops.deformable_attention(
-                values.unflatten(-1, (self.layout[0], -1)), image.shapes, places, weights
-            )
-        )
+        values = ops.zero_rows_(self.values(image.tokens), image.is_padding)
+        by_head = values.unflatten(-1, (self.layout[0], -1))
+        return self.output(ops.attend_around(by_head, image.shapes, *self._aim(queries, references, image)))
 
     def samples(self, queries: Tensor, references: Tensor, image: ImageFeatures) -> tuple[Tensor, Tensor]:
         """The places and weights that `ops.deformable_attention` takes."""
-        offsets = at_least_float32(self.offsets(queries)).unflatten(-1, (*self.layout, 2))
-        cell_sizes = (1 / image.level_sizes)[:, None].expand(*self.layout, 2).contiguous()
-        places = torch.addcmul(image.on_levels(references)[:, :, None, :, None], offsets, cell_sizes)
-        logits = at_least_float32(self.weights(queries)).unflatten(-1, (self.layout[0], -1))
-        return places, logits.softmax(-1).unflatten(-1, self.layout[1:])
+        return sample_places(*self._aim(queries, references, image))
+
+    def _aim(
+        self, queries: Tensor, references: Tensor, image: ImageFeatures
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        offsets = self.offsets(queries).unflatten(-1, (*self.layout, 2))
+        logits = self.weights(queries).unflatten(-1, self.layout)
+        return image.level_sizes, image.on_levels(references), offsets, logits
 
 
 class Residual(nn.Module):
@@ -60,7 +60,7 @@ class Residual(nn.Module):
         self.dropout, self.norm = nn.Dropout(dropout), nn.LayerNorm(width)
 
     def forward(self, rows: Tensor, update: Tensor) -> Tensor:
-        return self.norm(rows + self.dropout(update))
+        return ops.residual_norm(rows, self.dropout(update), self.norm.weight, self.norm.bias, self.norm.eps)
 
 
 class FeedForward(nn.Module):

@@ -33,6 +33,10 @@ class DetectorStream(ImageStream):
     def forward(self, batch: Batch) -> ImageFeatures | None:
         return super().forward(batch) if self.gives_maps else None
 
+    def with_frozen(self, batch: Batch) -> Batch:
+        batch = self.with_boxes(batch)
+        return super().with_frozen(batch) if self.gives_maps else batch
+
     def with_boxes(self, batch: Batch) -> Batch:
         if batch.found_2d is not None:
             return batch

@@ -31,6 +31,9 @@ class ExactLinear(nn.Linear):
 class NormedLinear(nn.Module):
     """Linear, batch norm, ReLU."""
 
+    settled: tuple[Tensor, Tensor] | None = None
+    """What `folded` gives, in a copy whose weights no longer change."""
+
     def __init__(self, width_in: int, width: int, *, bias: bool = False) -> None:
         super().__init__()
         self.linear = nn.Linear(width_in, width, bias=bias)
@@ -42,19 +45,33 @@ class NormedLinear(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         if self.norm.training:
             return self.activate(self.linear(rows))
-        return ops.linear(rows, *self.folded(), True)
+        weight, bias = self.folded()
+        if weight.dtype == torch.float16:  # A fused ReLU might hide an overflow.
+            return ops.linear(rows, weight, bias).relu_()
+        return ops.linear(rows, weight, bias, True)
 
     def activate(self, rows: Tensor) -> Tensor:
         """The norm and ReLU alone."""
         return functional.relu(self.norm(rows.flatten(0, -2)), inplace=True).view_as(rows)
 
+    def pooled(self, pairs: Tensor) -> Tensor:
+        """In training, the largest output for each centre's (B, M, K, C) pairs, taken before the ReLU."""
+        return ops.group_max(self.norm(self.linear(pairs.flatten(0, 2))).unflatten(0, pairs.shape[:3])).relu()
+
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weight and bias of one linear layer that includes the norm's running statistics."""
-        mean, variance = self.norm.running_mean, self.norm.running_var
-        assert mean is not None and variance is not None
-        scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
-        offset = -mean if self.linear.bias is None else self.linear.bias - mean
-        return self.linear.weight * scale[:, None], self.norm.bias + offset * scale
+        if self.settled:
+            return self.settled
+        scale, bias = scale_and_bias(self.norm, self.linear.bias)
+        return self.linear.weight * scale[:, None], bias
+
+
+def scale_and_bias(norm: nn.BatchNorm1d | nn.BatchNorm2d, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    """What folding a norm into the layer before it multiplies each output by, and the layer's new bias."""
+    mean, variance = norm.running_mean, norm.running_var
+    assert mean is not None and variance is not None
+    scale = norm.weight * (variance + norm.eps).rsqrt()
+    return scale, norm.bias + (-mean if bias is None else bias - mean) * scale
 
 
 def normed_mlp(*widths: int, bias: bool = False) -> nn.Sequential:

@@ -19,3 +19,9 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) 
 def launch_exactly(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
     """As `launch`, with no fused multiply-add, so that selections equal the definitions'."""
     launch(kernel, grid, *arguments, enable_fp_fusion=False, **options)
+
+
+def working_dtype(tensor: Tensor) -> torch.dtype:
+    """The type in which a matrix product would take this tensor: autocast's, where that is on."""
+    device = tensor.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype

@@ -1,6 +1,14 @@
 """Any timm model as a source of feature maps."""
 
+import atexit
 import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +33,19 @@ class BackboneUnavailableError(InputError):
     """Pre-trained weights are neither cached nor to be had."""
 
 
+_is_random = ContextVar("random weights", default=False)
+
+
+@contextmanager
+def random_weights() -> Iterator[None]:
+    """Within it no backbone is pre-trained, so that a model can be timed with no network."""
+    token = _is_random.set(True)
+    try:
+        yield
+    finally:
+        _is_random.reset(token)
+
+
 class Backbone(nn.Module):
     """Takes bytes. Its batch norms always use their running statistics, and are never trained."""
 
@@ -35,7 +56,7 @@ class Backbone(nn.Module):
         import timm
 
         super().__init__()
-        name = settings.backbone
+        name, pretrained = settings.backbone, pretrained and not _is_random.get()
         # Only timm's own names: a model file must not be able to point at any other source.
         if not timm.is_model(name) or ":" in name:
             raise InputError(
@@ -108,9 +129,26 @@ def fetch_weights(name: str) -> str:
         huggingface_hub.get_hf_file_metadata(
             huggingface_hub.hf_hub_url(published.hf_hub_id, "model.safetensors")
         )
-        return huggingface_hub.hf_hub_download(published.hf_hub_id, "model.safetensors")
+        return huggingface_hub.hf_hub_download(
+            published.hf_hub_id, "model.safetensors", cache_dir=_writable_cache()
+        )
     except Exception as error:  # Which ones the hub raises depends on its version's HTTP client.
         raise BackboneUnavailableError(
             f"The image backbone {published.hf_hub_id} is not cached and could not be fetched "
-            f"({type(error).__name__}). Run once with access to huggingface.co, or copy its cache here."
+            f"({type(error).__name__}). Run once with access to huggingface.co, "
+            "or set HF_HOME to a copy of its cache."
         ) from error
+
+
+def _writable_cache() -> Path:
+    """The hub's own cache or, where that is read-only, a folder that lasts as long as this process."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    cache = Path(HF_HUB_CACHE)
+    with suppress(OSError):
+        cache.mkdir(parents=True, exist_ok=True)
+    if not os.access(cache, os.W_OK):
+        logger.warning("%s is read-only, so each run fetches it again. Set HF_HOME to keep it.", cache)
+        cache = Path(tempfile.mkdtemp(prefix="rgbdet-"))
+        atexit.register(shutil.rmtree, cache, ignore_errors=True)
+    return cache

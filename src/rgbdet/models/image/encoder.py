@@ -48,11 +48,23 @@ class Encoder(nn.Module):
         self.layers = nn.ModuleList(EncoderLayer(settings, dropout) for _ in range(settings.encoder_layers))
 
     def forward(self, image: ImageFeatures) -> ImageFeatures:
-        centres = image.cell_centres()
-        position = _sine_code(centres, image.tokens.shape[-1]) + image.per_token(self.level_embedding[None])
+        centres, position = image.cell_centres(), self._position_codes(image)
         for layer in self.layers:
             image = image._replace(tokens=layer(image, position, centres))
         return image
+
+    def _position_codes(self, image: ImageFeatures) -> Tensor:
+        """(B, T, C). Half of a cell's code is its row's and half its column's, so each is made only once."""
+        sizes = image.level_sizes
+        lines = torch.arange(max(map(max, image.shapes)), dtype=sizes.dtype, device=sizes.device) + 0.5
+        places = lines[:, None] / (image.valid_ratios * sizes)[:, :, None]
+        codes = _sine_code(places, image.tokens.shape[-1]) + self.level_embedding[:, None]
+        of_rows, of_columns = codes.to(image.tokens.dtype).chunk(2, dim=-1)
+        halves = (
+            torch.broadcast_tensors(of_rows[:, level, :height, None], of_columns[:, level, None, :width])
+            for level, (height, width) in enumerate(image.shapes)
+        )
+        return torch.cat([torch.cat(pair, dim=-1).flatten(1, 2) for pair in halves], dim=1)
 
 
 def _sine_code(places: Tensor, width: int) -> Tensor:

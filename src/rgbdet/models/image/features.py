@@ -58,9 +58,6 @@ class ImageFeatures(NamedTuple):
             self.valid_ratios * self.level_sizes, self.shapes
         )
 
-    def per_token(self, per_level: Tensor) -> Tensor:
-        return _per_token(per_level, self.shapes)
-
     def only(self, levels: Sequence[int]) -> "ImageFeatures":
         counts = [height * width for height, width in self.shapes]
 

@@ -1,6 +1,9 @@
 """Image streams. Each has a first part that is frozen in 3D training, whose output can be kept."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +15,9 @@ from rgbdet.models.image.encoder import Encoder, Neck
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.layers import Linear
 from rgbdet.models.settings import ImageSettings
+from rgbdet.ops.streams import side_by_side
+
+Result = TypeVar("Result")
 
 
 class ImageStream(nn.Module, ABC):
@@ -28,6 +34,10 @@ class ImageStream(nn.Module, ABC):
 
     def maps(self, batch: Batch) -> list[Tensor]:
         return batch.frozen_maps or self.frozen_maps(batch.images, batch.image_sizes)
+
+    def with_frozen(self, batch: Batch) -> Batch:
+        """The batch with all that this stream's frozen part gives."""
+        return batch._replace(frozen_maps=self.maps(batch)) if batch.images.numel() else batch
 
     def forward(self, batch: Batch) -> ImageFeatures | None:
         """None if no frame has a photo."""
@@ -81,6 +91,16 @@ def frozen_stream(settings: ImageSettings) -> ImageStream:
     return (
         EncodedStream(settings).requires_grad_(False) if settings.encoder_layers else PublicStream(settings)
     )
+
+
+def beside_image(
+    stream: ImageStream | None, batch: Batch, work: Callable[[], Result]
+) -> tuple[Batch, Result]:
+    """A 3D model's `stream.with_frozen(batch)`, and the result of `work`, which a GPU can do meanwhile."""
+    if stream is None:
+        return batch, work()
+    result, batch = side_by_side(work, partial(stream.with_frozen, batch))
+    return batch, result
 
 
 def unit_cells(level: Tensor) -> Tensor:

@@ -17,8 +17,21 @@ class PointSet(NamedTuple):
     """(B, N, C)"""
 
 
+class FirstLayer(NamedTuple):
+    """A set abstraction's first linear map, by what it is applied to."""
+
+    point_axes: Tensor
+    centre_axes: Tensor
+    weight: Tensor
+    """For the features."""
+    bias: Tensor | None
+
+
 class SetAbstraction(nn.Module):
     """Gives each centre the maximum, over its neighbours, of an MLP on their offsets and features."""
+
+    settled: FirstLayer | None = None
+    """What `first_layer` gives, in a copy whose weights no longer change."""
 
     def __init__(self, settings: AbstractionSettings, width_in: int) -> None:
         super().__init__()
@@ -31,35 +44,31 @@ class SetAbstraction(nn.Module):
         radius, count = self.settings.radius, self.settings.neighbours
         if index is None:
             index = ops.ball_query(points.positions.detach(), centres.detach(), radius, count)
-        weight, bias = (self.first.linear.weight, None) if self.first.norm.training else self.first.folded()
-
         # The first layer is linear, so it is applied once to each point and each centre, before pairing them.
-        axes = weight[:, :3].T / radius
-        feature_terms = ops.linear(points.features, weight[:, 3:], bias)
-        point_terms = _add_position_terms(feature_terms, points.positions, axes)
-        centre_terms = _add_position_terms(axes.new_zeros(1), centres, -axes)
+        point_axes, centre_axes, weight, bias = self.settled or self.first_layer()
+        feature_terms = ops.linear(points.features, weight, bias)
+        point_terms = ops.position_terms(points.positions, point_axes, feature_terms)
+        centre_terms = ops.position_terms(centres, centre_axes)
 
-        if self.settings.pool_early:
+        layers = [layer for layer in self.rest if isinstance(layer, NormedLinear)]
+        if self.settings.pool_early and self.first.norm.training:
             # A norm that turns a channel over would otherwise find its maximum only before it is folded in.
-            sign = self.first.norm.weight.detach().sign() if self.first.norm.training else 1
+            sign = self.first.norm.weight.detach().sign()
             pooled = ops.neighbour_max(point_terms * sign, index) * sign + centre_terms
-            features = self.rest(self.first.activate(pooled) if self.first.norm.training else pooled.relu())
+            features = self.rest(self.first.activate(pooled))
+        elif self.settings.pool_early:
+            features = self.rest((ops.neighbour_max(point_terms, index) + centre_terms).relu_())
         elif self.first.norm.training:
-            pairs = (ops.gather_rows(point_terms, index) + centre_terms[:, :, None]).to(feature_terms.dtype)
-            pairs = self.rest(self.first.activate(pairs)).flatten(1, 2)
-            own_pairs = torch.arange(pairs.shape[1], device=index.device).view_as(index[0]).expand_as(index)
-            features = ops.neighbour_max(pairs, own_pairs)
+            pairs = self.first.activate(ops.pair_sums(point_terms, centre_terms, index, feature_terms.dtype))
+            features = layers[-1].pooled(self.rest[:-1](pairs)) if layers else ops.group_max(pairs)
         else:
-            layers = [layer.folded() for layer in self.rest if isinstance(layer, NormedLinear)]
-            features = ops.pooled_mlp(point_terms, centre_terms, index, layers)
+            features = ops.pooled_mlp(point_terms, centre_terms, index, [layer.folded() for layer in layers])
         return PointSet(centres, features)
 
-
-def _add_position_terms(terms: Tensor, positions: Tensor, axes: Tensor) -> Tensor:
-    """`terms + positions @ axes`, in full precision: these are large numbers whose differences matter."""
-    for axis in range(3):
-        terms = torch.addcmul(terms, positions[..., axis, None], axes[axis].contiguous())
-    return terms
+    def first_layer(self) -> FirstLayer:
+        weight, bias = (self.first.linear.weight, None) if self.first.norm.training else self.first.folded()
+        axes = (weight[:, :3].T / self.settings.radius).contiguous()
+        return FirstLayer(axes, -axes, weight[:, 3:].contiguous(), bias)
 
 
 class PointNet(nn.Module):

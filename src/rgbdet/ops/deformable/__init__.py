@@ -31,6 +31,33 @@ def deformable_attention(
     return total.unflatten(0, (len(values), values.shape[2])).flatten(1, 2).transpose(1, 2).to(values.dtype)
 
 
+def sample_places(
+    level_sizes: Tensor, references: Tensor, offsets: Tensor, logits: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The places and weights that `deformable_attention` takes, in the references' type.
+
+    level_sizes: (levels, 2) widths and heights. references: (B, Q, levels, 2) fractions of those.
+    offsets: (B, Q, heads, levels, samples, 2) in cells. logits: (B, Q, heads, levels, samples).
+    """
+    cell_sizes = (1 / level_sizes)[:, None].expand(offsets.shape[2:]).contiguous()
+    places = torch.addcmul(references[:, :, None, :, None], offsets.to(references.dtype), cell_sizes)
+    return places, logits.to(references.dtype).flatten(3).softmax(-1).view_as(logits)
+
+
+@op("BTHC", "L2", "BQL2", "BQHLS2", "BQHLS")
+def attend_around(
+    values: Tensor,
+    level_shapes: Sequence[tuple[int, int]],
+    level_sizes: Tensor,
+    references: Tensor,
+    offsets: Tensor,
+    logits: Tensor,
+) -> Tensor:
+    """`deformable_attention` at `sample_places`, which the GPU's kernel never writes to memory."""
+    places, weights = sample_places(level_sizes, references, offsets, logits)
+    return deformable_attention(values, level_shapes, places, weights)
+
+
 def level_table(
     values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor
 ) -> tuple[tuple[int, ...], ...]:

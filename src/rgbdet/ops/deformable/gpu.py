@@ -25,6 +25,21 @@ def deformable_attention(
     return _Attention.apply(values, places, weights, levels).flatten(2)
 
 
+@kernel(*SINGLE_AND_HALF, inference_only=True)
+def attend_around(
+    values: Tensor,
+    level_shapes: Sequence[tuple[int, int]],
+    level_sizes: Tensor,
+    references: Tensor,
+    offsets: Tensor,
+    logits: Tensor,
+) -> Tensor:
+    levels = _on_device(level_table(values, level_shapes, offsets), values.device)
+    sums = values.new_empty(*offsets.shape[:3], values.shape[3])
+    _launch_over_rows(_forward, _FORWARD_TILE, values, offsets, logits, references, levels, sums)
+    return sums.flatten(2)
+
+
 @cache  # Never dropped, since a CUDA graph may still read it.
 def _on_device(levels: tuple[tuple[int, ...], ...], device: torch.device) -> Tensor:
     return torch.tensor(levels, dtype=torch.int32, device=device)
@@ -36,7 +51,7 @@ class _Attention(torch.autograd.Function):
         context.save_for_backward(values, places, weights)
         context.levels = levels
         sums = values.new_empty(*places.shape[:3], values.shape[3])
-        _launch_over_rows(_forward, _FORWARD_TILE, values, places, weights, levels, sums)
+        _launch_over_rows(_forward, _FORWARD_TILE, values, places, weights, None, levels, sums)
         return sums
 
     @staticmethod
@@ -80,11 +95,23 @@ def _own_rows(
 
 
 @triton.jit
-def _split(fraction: tl.tensor, size: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+def _split(fraction: tl.tensor, size: tl.tensor, cells: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Along one axis: the cell before a sample, and how far beyond that cell's centre it lies."""
-    place = tl.load(fraction).to(tl.float32) * size - 0.5
+    place = tl.load(fraction).to(tl.float32) * size - 0.5 + cells
     low = tl.floor(place)
     return tl.where((low >= -1) & (low < size), low, -2.0).to(tl.int32), place - low
+
+
+@triton.jit
+def _log_sum_exp(logits: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
+    """Unrolled: a column that a loop carries gets a layout of its own, which each sample pays for."""
+    largest = tl.load(logits).to(tl.float32)
+    for step in tl.static_range(1, COUNT):
+        largest = tl.maximum(largest, tl.load(logits + step).to(tl.float32))
+    mass = tl.zeros_like(largest)
+    for step in tl.static_range(COUNT):
+        mass += tl.exp(tl.load(logits + step).to(tl.float32) - largest)
+    return largest + tl.log(mass)
 
 
 @triton.jit
@@ -113,6 +140,7 @@ def _forward(
     values: tl.tensor,
     places: tl.tensor,
     weights: tl.tensor,
+    references: tl.tensor,
     levels: tl.tensor,
     sums: tl.tensor,
     tokens: int,
@@ -124,14 +152,23 @@ def _forward(
     ROWS: tl.constexpr,
     PADDED: tl.constexpr,
 ) -> None:
+    """With `references`, `places` are offsets from them in cells, and `weights` are logits."""
     row, exists, channel, offset = _own_rows(tokens, queries, HEADS, CHANNELS, ROWS, PADDED)
     total = tl.zeros([ROWS, PADDED], tl.float32)
+    if references is not None:
+        log_mass = _log_sum_exp(weights + row * (LEVELS * SAMPLES), LEVELS * SAMPLES)
     for step in range(LEVELS * SAMPLES):
         first, height, width = _level(levels, step // SAMPLES)
         sample = row * (LEVELS * SAMPLES) + step
-        x, right = _split(places + 2 * sample, width)
-        y, down = _split(places + 2 * sample + 1, height)
         weight = tl.load(weights + sample).to(tl.float32)
+        if references is None:
+            x, right = _split(places + 2 * sample, width, 0.0)
+            y, down = _split(places + 2 * sample + 1, height, 0.0)
+        else:
+            reference = references + (row // HEADS * LEVELS + step // SAMPLES) * 2
+            x, right = _split(reference, width, tl.load(places + 2 * sample).to(tl.float32))
+            y, down = _split(reference + 1, height, tl.load(places + 2 * sample + 1).to(tl.float32))
+            weight = tl.exp(weight - log_mass)
         for corner in tl.static_range(4):
             cell, on_map, share_x, share_y = _corner(x, y, right, down, height, width, corner)
             value = tl.load(
@@ -166,8 +203,8 @@ def _backward(
     for step in range(LEVELS * SAMPLES):
         first, height, width = _level(levels, step // SAMPLES)
         sample = row * (LEVELS * SAMPLES) + step
-        x, right = _split(places + 2 * sample, width)
-        y, down = _split(places + 2 * sample + 1, height)
+        x, right = _split(places + 2 * sample, width, 0.0)
+        y, down = _split(places + 2 * sample + 1, height, 0.0)
         weight = tl.load(weights + sample).to(tl.float32)
         blend = tl.zeros([ROWS, PADDED], tl.float32)
         slope_x, slope_y = blend, blend

@@ -1,5 +1,8 @@
-"""The linear layer."""
+"""Dense layers, each with the steps around it that a kernel can take in the same pass over memory."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -8,6 +11,41 @@ from rgbdet.ops.dispatch import op
 
 @op()
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """`functional.linear`, then a ReLU if asked. Its kernel serves float32 inference on the CPU."""
+    """`functional.linear`, then a ReLU if asked."""
     y = functional.linear(x, weight, bias)
     return y.relu() if relu else y
+
+
+@op("BIHW", "OIYX", "O")
+def relu_convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    shortcut: Tensor | None = None,
+) -> Tensor:
+    """The ReLU of `functional.conv2d` plus any shortcut of its shape. The kernels want channels last."""
+    y = functional.conv2d(x, weight, bias, stride, padding)
+    return (y if shortcut is None else y + shortcut).relu_()
+
+
+@op("BNC", "BNC", "C", "C")
+def residual_norm(rows: Tensor, update: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """The layer norm of a sum. The GPU's kernel keeps the sum's type, which autocast would widen."""
+    return functional.layer_norm(rows + update, weight.shape, weight, bias, eps)
+
+
+@op("BNC", "BN")
+def zero_rows_(rows: Tensor, mask: Tensor) -> Tensor:
+    """Sets to zero, in place, the (B, N, C) rows at which a (B, N) mask holds."""
+    return rows.masked_fill_(mask[..., None], 0)
+
+
+@op("BN3", "3C", "BNC")
+def position_terms(positions: Tensor, axes: Tensor, terms: Tensor | None = None) -> Tensor:
+    """`positions @ axes + terms` in full precision: these are large numbers whose differences matter."""
+    terms = axes.new_zeros(1) if terms is None else terms
+    for axis in range(3):
+        terms = torch.addcmul(terms, positions[..., axis, None], axes[axis].contiguous())
+    return terms

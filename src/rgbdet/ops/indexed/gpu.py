@@ -12,7 +12,16 @@ from rgbdet.ops.dispatch import SINGLE_AND_HALF, kernel
 from rgbdet.ops.gpu_runtime import launch
 
 _ROWS = 64
+_QUERIES = 256
 _ENOUGH_PROGRAMS = 256
+
+
+@kernel()
+def find_keys(keys: Tensor, queries: Tensor, steps: Tensor) -> Tensor:
+    rows = keys.new_empty(len(steps), len(queries), dtype=torch.int32)
+    grid = (triton.cdiv(len(queries), _QUERIES), len(steps))
+    launch(_find_keys, grid, keys, queries, steps, rows, len(keys), len(queries), _QUERIES)
+    return rows
 
 
 @kernel(*SINGLE_AND_HALF, inference_only=True)
@@ -51,6 +60,28 @@ def _tile(channels: int, features: Tensor, lines: int = 1) -> int:
 
 def _precision() -> str:
     return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
+
+
+@triton.jit(do_not_specialize=["key_count", "query_count"])
+def _find_keys(
+    keys: tl.tensor,
+    queries: tl.tensor,
+    steps: tl.tensor,
+    rows: tl.tensor,
+    key_count: int,
+    query_count: int,
+    QUERIES: tl.constexpr,
+) -> None:
+    query, k = tl.program_id(0) * QUERIES + tl.arange(0, QUERIES), tl.program_id(1).to(tl.int64)
+    wanted = tl.load(queries + query, query < query_count, 0) + tl.load(steps + k)
+    # Bisection for the last key that is not above the one wanted.
+    row, span = tl.zeros_like(query), key_count
+    while span > 1:
+        half = span // 2
+        row = tl.where(tl.load(keys + row + half) <= wanted, row + half, row)
+        span -= half
+    row = tl.where(tl.load(keys + row) == wanted, row, -1)
+    tl.store(rows + k * query_count + query, row, query < query_count)
 
 
 @triton.jit

@@ -25,8 +25,10 @@ def split_against(queries: Tensor, points: Tensor) -> tuple[Tensor, ...]:
 
 def gather_rows(rows: Tensor, index: Tensor) -> Tensor:
     """(B, ..., C): the (B, N, C) rows at a (B, ...) index."""
-    starts = torch.arange(len(rows), device=rows.device)[:, None] * rows.shape[1]
-    return rows.flatten(0, 1).index_select(0, (index.flatten(1) + starts).flatten()).unflatten(0, index.shape)
+    flat = index.flatten(1)
+    if len(rows) > 1:
+        flat = flat.add(torch.arange(len(rows), device=rows.device)[:, None], alpha=rows.shape[1])
+    return rows.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, index.shape)
 
 
 @op("BN3", "BM3")

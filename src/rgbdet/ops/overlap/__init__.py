@@ -41,6 +41,24 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     return _over_union(shared, a[..., 3:6], b[..., 3:6], 1e-30).clamp(max=1)
 
 
+@op("BN7", "BN", "BN")
+def suppress_overlapping(boxes: Tensor, scores: Tensor, eligible: Tensor, max_overlap: float) -> Tensor:
+    """`suppress`, where (B, N, 7) boxes conflict if their IoU is above `max_overlap`.
+
+    Its kernels measure only against the boxes that they keep, and hold no matrix of pairs.
+    """
+    kept = torch.zeros_like(eligible)
+    for row, order in enumerate(scores.argsort(dim=1, descending=True, stable=True)):
+        order = order[eligible[row, order]]
+        beats = (paired_iou(boxes[row, order, None], boxes[row, None, order]) > max_overlap).triu(1)
+        stays = torch.ones_like(order, dtype=torch.bool)
+        # Each pass settles at least the next box, and usually a few passes settle all.
+        while not stays.equal(unbeaten := ~(beats & stays[:, None]).any(0)):
+            stays = unbeaten
+        kept[row, order] = stays
+    return kept
+
+
 def _clamp_segment(first: Tensor, last: Tensor, limit: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """A segment's ends clamped to +-limit, and the fractions along it at which those lie."""
     low, high = first.clamp(-limit, limit), last.clamp(-limit, limit)

@@ -18,6 +18,31 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     return iou
 
 
+@kernel(torch.float32, torch.float64)
+def suppress_overlapping(boxes: Tensor, scores: Tensor, eligible: Tensor, max_overlap: float) -> Tensor:
+    rows, count = scores.shape
+    kept = eligible.clone(memory_format=torch.contiguous_format)
+    order = scores.argsort(dim=1, descending=True, stable=True)
+    spread(_thin, rows, count * count, boxes[None], order, kept, float(max_overlap))
+    return kept
+
+
+@compiled
+def _thin(start: int, stop: int, boxes: Array, order: Array, kept: Array, max_overlap: float) -> None:
+    for row in range(start, stop):
+        winners, count = np.empty(order.shape[1], np.int64), 0
+        for index in order[row]:
+            if kept[row, index]:
+                box = _box(boxes, 0, row, index)
+                for winner in range(count):
+                    if _iou(_box(boxes, 0, row, winners[winner]), box) > max_overlap:
+                        kept[row, index] = False
+                        break
+                else:
+                    winners[count] = index
+                    count += 1
+
+
 @compiled
 def _fill(start: int, stop: int, a: Array, b: Array, iou: Array) -> None:
     _, rows, columns = iou.shape

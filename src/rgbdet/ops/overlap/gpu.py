@@ -10,6 +10,7 @@ from rgbdet.ops.gpu_runtime import launch
 from rgbdet.ops.overlap.broadcasting import pair_up
 
 _BLOCK = 128
+_BOXES_AT_ONCE = 1024
 
 
 @kernel(torch.float32, inference_only=True)
@@ -22,6 +23,16 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
         _fill, (triton.cdiv(iou.numel(), _BLOCK),), a, b, grid, iou.numel(), *grid.shape[1:], *strides, _BLOCK
     )
     return iou
+
+
+@kernel(torch.float32)
+def suppress_overlapping(boxes: Tensor, scores: Tensor, eligible: Tensor, max_overlap: float) -> Tensor:
+    rows, count = scores.shape
+    order = scores.argsort(dim=1, descending=True, stable=True)
+    ranked = boxes.gather(1, order[..., None].expand(-1, -1, 7))
+    kept = eligible.gather(1, order).contiguous()
+    launch(_thin, (rows,), ranked, kept, count, float(max_overlap), _BOXES_AT_ONCE, num_warps=16)
+    return kept.scatter(1, order, kept)
 
 
 @triton.jit
@@ -70,8 +81,35 @@ def _fill(
     pair = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     within = tl.minimum(pair, pairs - 1)
     i, j, k = within // columns // rows, within // columns % rows, within % columns
-    ax, ay, az, a_dx, a_dy, a_dz, a_yaw = _box(a + i * a_i + j * a_j + k * a_k)
-    bx, by, bz, b_dx, b_dy, b_dz, b_yaw = _box(b + i * b_i + j * b_j + k * b_k)
+    first, second = a + i * a_i + j * a_j + k * a_k, b + i * b_i + j * b_j + k * b_k
+    tl.store(iou + pair, _iou(first, second), pair < pairs)
+
+
+@triton.jit(do_not_specialize=["count"])
+def _thin(boxes: tl.tensor, kept: tl.tensor, count: int, max_overlap: float, BLOCK: tl.constexpr) -> None:
+    """One program a row, in blocks of its boxes, which come best first. `kept` starts as the eligible."""
+    boxes += tl.program_id(0).to(tl.int64) * count * 7
+    kept += tl.program_id(0).to(tl.int64) * count
+    for first in range(0, count, BLOCK):
+        rank = first + tl.arange(0, BLOCK)
+        own, stays = boxes + tl.minimum(rank, count - 1) * 7, tl.load(kept + rank, rank < count, 0)
+        start = boxes + tl.zeros_like(rank)
+        if tl.max(stays.to(tl.int32)) > 0:
+            for earlier in range(first):
+                if tl.load(kept + earlier):
+                    stays &= _iou(start + earlier * 7, own) <= max_overlap
+            best = tl.min(tl.where(stays, rank, count))
+            while best < count:
+                stays &= (rank <= best) | (_iou(start + best * 7, own) <= max_overlap)
+                best = tl.min(tl.where(stays & (rank > best), rank, count))
+            tl.store(kept + rank, stays, rank < count)
+        tl.debug_barrier()
+
+
+@triton.jit
+def _iou(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    ax, ay, az, a_dx, a_dy, a_dz, a_yaw = _box(a)
+    bx, by, bz, b_dx, b_dy, b_dz, b_yaw = _box(b)
 
     # In a's axes: b's centre, and the offsets (ux, uy) and (vx, vy) of two adjacent corners.
     cos, sin = tl.cos(a_yaw), tl.sin(a_yaw)
@@ -88,4 +126,4 @@ def _fill(
     touch = (area > 0) & (height > 0) & (a_dx > 0) & (a_dy > 0) & (b_dx > 0) & (b_dy > 0)
     shared = tl.where(touch, area * height, 0.0)
     union = tl.maximum(a_dx * a_dy * a_dz + b_dx * b_dy * b_dz - shared, 1e-30)
-    tl.store(iou + pair, tl.minimum(shared / union, 1.0), pair < pairs)
+    return tl.minimum(shared / union, 1.0)

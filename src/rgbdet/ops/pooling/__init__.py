@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,6 +14,18 @@ from rgbdet.ops.neighbours import gather_rows
 def neighbour_max(features: Tensor, index: Tensor) -> Tensor:
     """(B, M, C): the largest of the (B, N, C) features over each row of a (B, M, K) index."""
     return gather_rows(features, index).max(dim=2).values
+
+
+@op("BMKC")
+def group_max(pairs: Tensor) -> Tensor:
+    """(B, M, C): the largest of each centre's own (B, M, K, C) rows. Only the first gets the gradient."""
+    return pairs.max(dim=2).values
+
+
+@op("BNC", "BMC", "BMK")
+def pair_sums(point_terms: Tensor, centre_terms: Tensor, index: Tensor, dtype: torch.dtype) -> Tensor:
+    """(B, M, K, C): the (B, N, C) terms at a (B, M, K) index plus their centres', and only then rounded."""
+    return (gather_rows(point_terms, index) + centre_terms[:, :, None]).to(dtype)
 
 
 @op("BNC", "BMC", "BMK")

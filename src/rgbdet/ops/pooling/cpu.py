@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from rgbdet.ops.cpu_runtime import Array, array, compiled, spread
 from rgbdet.ops.dense import linear
-from rgbdet.ops.dispatch import FLOATS, kernel
+from rgbdet.ops.dispatch import FLOATS, SINGLE_AND_HALF, kernel
 
 _CHUNK_FLOATS = 2**18  # of the widest layer's output, for each thread
 
@@ -20,11 +20,20 @@ def neighbour_max(features: Tensor, index: Tensor) -> Tensor:
     return _NeighbourMax.apply(features, _checked(index, features))
 
 
-@kernel(torch.float32, inference_only=True)
+@kernel(*FLOATS)
+def group_max(pairs: Tensor) -> Tensor:
+    frames, centres, neighbours, _ = pairs.shape
+    own = torch.arange(centres * neighbours).view(centres, neighbours).expand(frames, -1, -1)
+    return _NeighbourMax.apply(pairs.flatten(1, 2), own)
+
+
+@kernel(*SINGLE_AND_HALF, inference_only=True)
 def pooled_mlp(
     point_terms: Tensor, centre_terms: Tensor, index: Tensor, layers: Sequence[tuple[Tensor, Tensor]]
 ) -> Tensor:
     """Takes the pairs a cache-sized chunk at a time, without those that repeat a centre's first neighbour."""
+    if not point_terms.dtype == centre_terms.dtype == torch.float32:
+        return NotImplemented
     frames, centres, _ = index.shape
     widths = [point_terms.shape[2], *(len(weight) for weight, _ in layers)]
     points, middles = array(point_terms.flatten(0, 1)), array(centre_terms.flatten(0, 1))
@@ -128,11 +137,17 @@ def _list_pairs(index: Array, points_a_frame: int, pairs: Array) -> int:
 
 
 @compiled
+def _larger(a: float, b: float) -> float:
+    """Unlike `max`, it passes on a NaN."""
+    return b if (b > a) | (b != b) else a
+
+
+@compiled
 def _sum_terms(point_terms: Array, centre_terms: Array, pairs: Array, rows: Array) -> None:
     for row in range(len(pairs)):
         centre, point = pairs[row, 0], pairs[row, 1]
         for c in range(rows.shape[1]):
-            rows[row, c] = max(point_terms[point, c] + centre_terms[centre, c], np.float32(0))
+            rows[row, c] = _larger(np.float32(0), point_terms[point, c] + centre_terms[centre, c])
 
 
 @compiled
@@ -140,4 +155,4 @@ def _raise_maxima(rows: Array, pairs: Array, pooled: Array) -> None:
     for row in range(len(pairs)):
         centre = pairs[row, 0]
         for c in range(rows.shape[1]):
-            pooled[centre, c] = max(pooled[centre, c], rows[row, c])
+            pooled[centre, c] = _larger(pooled[centre, c], rows[row, c])

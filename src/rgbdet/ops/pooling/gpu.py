@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from rgbdet.ops.dispatch import HALF, SINGLE_AND_HALF, kernel
-from rgbdet.ops.gpu_runtime import launch
+from rgbdet.ops.gpu_runtime import launch, working_dtype
 
-_CENTRES, _CHANNELS = 8, 128
+_TILE, _CHANNELS = 1024, 128
 _PAIRS, _SLICE = 64, 32
 _FUSED_WIDTHS = (32, 64, 128, 256)
 _FUSED_NEIGHBOURS = (4, 8, 16, 32, 64)
@@ -23,15 +23,20 @@ def neighbour_max(features: Tensor, index: Tensor) -> Tensor:
     return _NeighbourMax.apply(features, index)
 
 
+@kernel(torch.float32)
+def pair_sums(point_terms: Tensor, centre_terms: Tensor, index: Tensor, dtype: torch.dtype) -> Tensor:
+    """The pairs are the largest tensors of a training step, and never exist in float32."""
+    if torch.are_deterministic_algorithms_enabled():
+        return NotImplemented
+    return _PairSums.apply(point_terms, centre_terms, index, dtype)
+
+
 @kernel(*SINGLE_AND_HALF, inference_only=True)
 def pooled_mlp(
     point_terms: Tensor, centre_terms: Tensor, index: Tensor, layers: Sequence[tuple[Tensor, Tensor]]
 ) -> Tensor:
     """Gathers, applies two layers in half precision and pools, without writing the pairs to memory."""
-    device = point_terms.device
-    dtype = (
-        torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else point_terms.dtype
-    )
+    device, dtype = point_terms.device, working_dtype(point_terms)
     (frames, centres, neighbours), (_, points, width) = index.shape, point_terms.shape
     widths = [width, *(len(weight) for weight, _ in layers)]
     fits = len(layers) == 2 and neighbours in _FUSED_NEIGHBOURS and all(w in _FUSED_WIDTHS for w in widths)
@@ -48,15 +53,39 @@ def pooled_mlp(
     return pooled
 
 
+def _over_centres(work: Any, rows: Tensor, index: Tensor, *others: Tensor, **constants: bool) -> None:
+    (frames, centres, neighbours), (_, points, channels) = index.shape, rows.shape
+    width = min(triton.next_power_of_2(channels), _CHANNELS)
+    sizes = points, centres, neighbours, channels, _TILE // width, width
+    grid = triton.cdiv(centres, _TILE // width), triton.cdiv(channels, width), frames
+    launch(work, grid, rows, index, *others, *sizes, **constants)
+
+
+class _PairSums(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, point_terms: Tensor, centre_terms: Tensor, index: Tensor, dtype: torch.dtype
+    ) -> Tensor:
+        pairs = point_terms.new_empty(*index.shape, point_terms.shape[2], dtype=dtype)
+        _over_centres(_pair_sums, point_terms, index, centre_terms, pairs, BACKWARD=False)
+        context.save_for_backward(index)
+        context.shapes = point_terms.shape, centre_terms.shape
+        return pairs
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, d_pairs: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        d_points, d_centres = (d_pairs.new_zeros(shape, dtype=torch.float32) for shape in context.shapes)
+        _over_centres(_pair_sums, d_points, *context.saved_tensors, d_centres, d_pairs, BACKWARD=True)
+        return d_points, d_centres, None, None
+
+
 class _NeighbourMax(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, features: Tensor, index: Tensor) -> Tensor:
-        (frames, centres, neighbours), (_, points, channels) = index.shape, features.shape
-        largest = features.new_empty(frames, centres, channels)
+        largest = features.new_empty(*index.shape[:2], features.shape[2])
         winners = torch.empty_like(largest, dtype=torch.int32)
-        grid = triton.cdiv(centres, _CENTRES), triton.cdiv(channels, _CHANNELS), frames
-        sizes = points, centres, neighbours, channels, _CENTRES, _CHANNELS
-        launch(_find_maxima, grid, features, index, largest, winners, *sizes)
+        _over_centres(_find_maxima, features, index, largest, winners)
         context.save_for_backward(winners)
         context.shape = features.shape
         return largest
@@ -73,6 +102,55 @@ def _neighbour(index: tl.tensor, points: int) -> tl.tensor:
     return tl.minimum(tl.maximum(tl.load(index).to(tl.int32), 0), points - 1)
 
 
+@triton.jit
+def _own_centres(
+    centres: int, channels: int, CENTRES: tl.constexpr, CHANNELS: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """This program's frame, its centres counted through the batch, its channels, and which of those exist."""
+    frame = tl.program_id(2).to(tl.int64)
+    centre = tl.program_id(0) * CENTRES + tl.arange(0, CENTRES)[:, None]
+    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    row = frame * centres + tl.minimum(centre, centres - 1)
+    return frame, row, channel, (centre < centres) & (channel < channels)
+
+
+@triton.jit
+def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Passes on a NaN, so that an overflow cannot go unseen."""
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit(do_not_specialize=["points", "centres", "neighbours"])
+def _pair_sums(
+    point_terms: tl.tensor,
+    index: tl.tensor,
+    centre_terms: tl.tensor,
+    pairs: tl.tensor,
+    points: int,
+    centres: int,
+    neighbours: int,
+    channels: int,
+    CENTRES: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BACKWARD: tl.constexpr,
+) -> None:
+    """Backward, the three tensors are gradients, and the pairs' is added to the other two."""
+    frame, row, channel, exists = _own_centres(centres, channels, CENTRES, CHANNELS)
+    own = tl.load(centre_terms + row * channels + channel, exists, 0)
+    for slot in range(neighbours):
+        point = _neighbour(index + row * neighbours + slot, points)
+        term = point_terms + (frame * points + point) * channels + channel
+        pair = pairs + (row * neighbours + slot) * channels + channel
+        if BACKWARD:
+            gradient = tl.load(pair, exists, 0).to(tl.float32)
+            tl.atomic_add(term, gradient, exists, sem="relaxed")
+            own += gradient
+        else:
+            tl.store(pair, tl.load(term, exists, 0) + own, exists)
+    if BACKWARD:
+        tl.store(centre_terms + row * channels + channel, own, exists)
+
+
 @triton.jit(do_not_specialize=["points", "centres", "neighbours"])
 def _find_maxima(
     features: tl.tensor,
@@ -86,19 +164,13 @@ def _find_maxima(
     CENTRES: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    frame = tl.program_id(2).to(tl.int64)
-    centre = tl.program_id(0) * CENTRES + tl.arange(0, CENTRES)[:, None]
-    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    row = frame * centres + tl.minimum(centre, centres - 1)
+    frame, row, channel, exists = _own_centres(centres, channels, CENTRES, CHANNELS)
     best, winner = tl.zeros([CENTRES, CHANNELS], tl.float32), tl.zeros([CENTRES, CHANNELS], tl.int32)
     for slot in range(neighbours):
         point = _neighbour(index + row * neighbours + slot, points)
-        value = tl.load(features + (frame * points + point) * channels + channel, channel < channels, 0).to(
-            tl.float32
-        )
+        value = tl.load(features + (frame * points + point) * channels + channel, exists, 0).to(tl.float32)
         wins = (value > best) | (value != value) | (slot == 0)
         best, winner = tl.where(wins, value, best), tl.where(wins, point, winner)
-    exists = (centre < centres) & (channel < channels)
     tl.store(largest + row * channels + channel, best, exists)
     tl.store(winners + row * channels + channel, winner, exists)
 
@@ -129,17 +201,17 @@ def _pooled_mlp(
     first, last = tl.arange(0, FIRST), tl.arange(0, LAST)
     rows = tl.load(point_terms + (frame * points + point) * FIRST + first[None, :]).to(tl.float32)
     rows += tl.load(centre_terms + (frame * centres + pair // NEIGHBOURS) * FIRST + first[None, :])
-    rows = tl.maximum(rows, 0.0).to(pooled.dtype.element_ty)
+    rows = _larger(rows, 0.0).to(pooled.dtype.element_ty)
 
     total = tl.zeros([PAIRS, LAST], tl.float32)
     for start in range(0, HIDDEN, SLICE):
         unit = start + tl.arange(0, SLICE)
         hidden = tl.dot(rows, tl.load(hidden_weight + unit[None, :] * FIRST + first[:, None]))
-        hidden = tl.maximum(hidden + tl.load(hidden_bias + unit)[None, :], 0.0).to(rows.dtype)
+        hidden = _larger(hidden + tl.load(hidden_bias + unit)[None, :], 0.0).to(rows.dtype)
         total = tl.dot(hidden, tl.load(last_weight + last[None, :] * HIDDEN + unit[:, None]), total)
 
     # The bias and the ReLU keep the order, so they can follow the maximum.
-    largest = tl.max(tl.reshape(total, [PAIRS // NEIGHBOURS, NEIGHBOURS, LAST]), 1)
-    largest = tl.maximum(largest + tl.load(last_bias + last)[None, :], 0.0)
+    largest = tl.reduce(tl.reshape(total, [PAIRS // NEIGHBOURS, NEIGHBOURS, LAST]), 1, _larger)
+    largest = _larger(largest + tl.load(last_bias + last)[None, :], 0.0)
     centre = tl.program_id(0) * (PAIRS // NEIGHBOURS) + tl.arange(0, PAIRS // NEIGHBOURS)[:, None]
     tl.store(pooled + (frame * centres + centre) * LAST + last[None, :], largest, centre < centres)

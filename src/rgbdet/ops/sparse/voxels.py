@@ -94,7 +94,10 @@ class Voxels:
     @cached_property
     def counts(self) -> list[int]:
         """Rows in each scene."""
-        return self.scenes.bincount(minlength=self.scene_count).tolist()
+        if self.scene_count == 1:
+            return [len(self)]
+        scenes = torch.arange(self.scene_count + 1, device=self.keys.device)
+        return torch.searchsorted(self.scenes, scenes).diff().tolist()
 
     def padded(self, rows: Tensor) -> Tensor:
         """(N, ...) rows as (scenes, the most in a scene, ...), filled up with zeros."""
@@ -115,7 +118,10 @@ class Voxels:
     def generating(self, size: int) -> tuple["Voxels", Neighbours]:
         """The output and table of a generative transposed convolution, which halves the stride."""
         steps = kernel_steps(size, self.stride // 2, self.keys.device)
-        out = Voxels((self.keys[:, None] + steps).unique(), self.stride // 2, self.scene_count)
+        reached = (self.keys[:, None] + steps).flatten()
+        # With a size of 2 no voxels share a child, so the host need not wait to hear how many there are.
+        keys = reached.sort().values if size == 2 else reached.unique()
+        out = Voxels(keys, self.stride // 2, self.scene_count)
         return out, Neighbours(self.keys, out.keys, -steps)
 
     def _coarser(self, stride: int) -> "Voxels":
