@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import overload
@@ -16,11 +17,13 @@ from rgbdet.checkpoints.native import save_model
 from rgbdet.cluster import choose_device
 from rgbdet.data.sample import Sample, collate, fit_to_model, padded_size
 from rgbdet.errors import InputError
+from rgbdet.fast.inference import Inference, Precision, detect
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes, Yaw, likeness
 from rgbdet.geometry.tiling import merge_tiles
 from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.models.system import System
+from rgbdet.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +35,13 @@ CPU_BATCH = 1
 class Detector:
     """A model on a device. Call it with a `Frame`, or a list of them, to get `Boxes`."""
 
-    def __init__(self, model: System, name: str = "model") -> None:
+    def __init__(self, model: System, name: str = "model", *, precision: Precision | None = None) -> None:
+        """With a `precision`, as from `load`, it takes the fast path on the model's present weights.
+
+        Without one it calls the model itself, and so sees its hooks and its training.
+        """
         self.model, self.name = model, name
+        self.infer = partial(detect, model) if precision is None else Inference(model, precision)
         self._no_photo_note = "There is no photo, so these boxes come from the points alone."
 
     @classmethod
@@ -44,18 +52,26 @@ class Detector:
         device: str | torch.device | None = None,
         yaw: Yaw | None = None,
         points_only_fallback: bool = True,
+        precision: Precision = "auto",
+        system: type[System] | None = None,
     ) -> "Detector":
         """The bundled model, a name from `rgbdet models`, a model file or run, or a published `.pth`.
 
         If a public image backbone cannot be fetched, a model that can do without photos is loaded without it,
-        unless `points_only_fallback` is off.
+        unless `points_only_fallback` is off. The learnt layers' `precision` is float16 on a GPU that has
+        matrix units, and otherwise float32. `system` is the class of a model that you defined yourself.
         """
         chosen, stored = choose_device(device), read_model(model, yaw=yaw)
         name = str(model or "bundled")
+        if system:
+            # Nothing is known of its code, so it takes the fast path only in a precision that is named.
+            return cls(
+                stored.build(system).to(chosen), name, precision=None if precision == "auto" else precision
+            )
         try:
-            return cls(stored.build().to(chosen), name)
+            return cls(stored.build().to(chosen), name, precision=precision)
         except BackboneUnavailableError as error:
-            detector = cls(stored.build_without_image().to(chosen), name)
+            detector = cls(stored.build_without_image().to(chosen), name, precision=precision)
             if detector.model.needs_photo or not points_only_fallback:
                 raise
             detector._no_photo_note = f"These boxes come from the points alone. {error}"
@@ -69,6 +85,11 @@ class Detector:
     @property
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
+
+    @property
+    def batch_size(self) -> int:
+        """The most frames that go through the model together."""
+        return GPU_BATCH if self.device.type == "cuda" else CPU_BATCH
 
     @property
     def uses_photo(self) -> bool:
@@ -111,8 +132,7 @@ class Detector:
         """As a call does, but taking frames only as they are needed: on a GPU, a batch at a time."""
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score is from 0 to 1, not {min_score}.")
-        batch_size = GPU_BATCH if self.device.type == "cuda" else CPU_BATCH
-        remaining = iter(frames)
+        remaining, batch_size = iter(frames), self.batch_size
         while group := list(islice(remaining, batch_size)):
             tiled = [self._checked(frame).tiles() for frame in group]
             found = self._detect([tile.frame for tiles in tiled for tile in tiles], seed, batch_size)
@@ -132,14 +152,14 @@ class Detector:
 
     def _detect(self, frames: Sequence[Frame], seed: int, batch_size: int) -> Iterator[Boxes]:
         pad_to = self.model.settings.inputs.pad_to
-        drawn = ((frame, self._draw(frame, seed)) for frame in frames)
+        # Drawing points and resizing a photo take longer than a GPU's whole network.
+        each = map_ahead if batch_size > 1 and len(frames) > 1 else map
+        drawn = zip(frames, each(partial(self._draw, seed=seed), frames), strict=True)
         # Padding changes what an image stream sees, so only images of one padded size share a batch.
         for _, alike in groupby(drawn, lambda pair: padded_size(pair[1].image_size, pad_to)):
             while group := list(islice(alike, batch_size)):
-                with torch.inference_mode():
-                    batch = collate([sample for _, sample in group], pad_to)
-                    batch = batch._replace(truth=None).to(self.device)
-                    detections = [part.cpu().numpy() for part in self.model.decode(self.model(batch), batch)]
+                batch = collate([sample for _, sample in group], pad_to)._replace(truth=None)
+                detections = [part.numpy() for part in self.infer(batch)]
                 for (frame, _), *found in zip(group, *detections, strict=True):
                     yield self._as_boxes(frame, *found)
 

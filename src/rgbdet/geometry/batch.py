@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 @dataclass
@@ -37,6 +38,11 @@ class Truth(NamedTuple):
     def is_in_photo(self) -> Tensor:
         """(B, T): which are objects with a 2D box that is not empty."""
         return (self.labels >= 0) & (self.boxes_2d[..., 2:] > self.boxes_2d[..., :2]).all(-1)
+
+    def padded(self, count: int) -> "Truth":
+        more = count - self.labels.shape[1]
+        boxes, boxes_2d = (functional.pad(part, (0, 0, 0, more)) for part in (self.boxes, self.boxes_2d))
+        return Truth(boxes, functional.pad(self.labels, (0, more), value=-1), boxes_2d)
 
 
 class Batch(NamedTuple):

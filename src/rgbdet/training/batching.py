@@ -1,6 +1,5 @@
 """How a run's steps are cut into forward passes, and the loader that feeds this process's."""
 
-import os
 import signal
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from torch.utils.data import DataLoader
 from rgbdet.cluster import Shard
 from rgbdet.data.training_frames import Drawn, TrainingFrames
 from rgbdet.geometry.batch import Batch
+from rgbdet.threads import usable_cores
 from rgbdet.training.recipe import Recipe
 
 
@@ -48,9 +48,7 @@ def load_passes(
 ) -> Generator[tuple[Batch, list[Drawn]], None, None]:
     is_gpu = plan.shard.device.type == "cuda"
     if workers is None:
-        # A scheduler allots only some of the machine's cores.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = min(8, cores - 1) if is_gpu else 0
+        workers = min(8, usable_cores() - 1) if is_gpu else 0
     starts = (start for step in range(first_step, plan.steps) for start in plan.first_positions(step))
     loader: DataLoader[Any] = DataLoader(
         frames,  # type: ignore[arg-type]

@@ -1,18 +1,21 @@
 """One update of the weights."""
 
 import logging
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rgbdet.data.training_frames import Drawn
+from rgbdet.fast.folding import autocast_to
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.system import System
 from rgbdet.training.batching import Plan
 from rgbdet.training.feature_cache import FeatureCache
+from rgbdet.training.passes import Terms, pass_taker
 from rgbdet.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -22,8 +25,14 @@ logger = logging.getLogger(__name__)
 
 
 class NotFiniteError(ArithmeticError):
-    def __init__(self, frames: list[int]) -> None:
-        self.frames = frames
+    def __init__(self, step: int, frames: list[int]) -> None:
+        self.step, self.frames = step, frames
+
+
+class _Verdict(NamedTuple):
+    step: int
+    is_finite: Callable[[], bool]
+    results: list[tuple[Tensor, list[Drawn]]]
 
 
 class Stepper:
@@ -32,7 +41,6 @@ class Stepper:
     def __init__(self, model: System, recipe: Recipe, plan: Plan, fabric: "Fabric") -> None:
         self.model, self.recipe, self.plan, self.fabric = model.to(fabric.device), recipe, plan, fabric
         self.cache: FeatureCache | None = None
-        self._synchronised = fabric.setup_module(model)
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in model.named_parameters():
             factor = min(
@@ -52,46 +60,94 @@ class Stepper:
         )
         precision = recipe.resources.precision
         self.is_mixed = precision == "bf16" or (precision == "auto" and _has_fast_bf16(fabric.device))
+        self.dtype = torch.bfloat16 if self.is_mixed else torch.float32
+        self._trained = [parameter for parameters in groups.values() for parameter in parameters]
+        self._gradients = _one_gradient(self._trained)
+        self._unread: _Verdict | None = None
+        if plan.shard.count > 1:
+            for tensor in model.state_dict().values():
+                torch.distributed.broadcast(tensor, 0)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.fabric.device.type, torch.bfloat16, enabled=self.is_mixed)
+        return autocast_to(self.dtype, self.fabric.device)
 
     def rate(self, step: int) -> float:
         return self.recipe.learning_rate * self.recipe.schedule.factor(step, self.plan.steps)
 
     def step(self, step: int, passes: Iterator[tuple[Batch, list[Drawn]]]) -> dict[str, Tensor]:
-        """Takes this step's passes, and gives the mean of each loss term. Bad gradients are never applied."""
+        """Takes this step's passes, and gives the mean of each loss term. Bad gradients are never applied.
+
+        It does not wait for a GPU, and so reports them a step late: `settle` before using the weights.
+        """
         self.model.train()
-        self.optimizer.zero_grad()
+        self._gradients.zero_()
         results = []
-        for position in (positions := self.plan.first_positions(step)):
+        for position in self.plan.first_positions(step):
             batch, drawn = next(passes)
             # Dropout follows the frames, whichever process has them and wherever the run was resumed.
             torch.manual_seed(int(np.random.SeedSequence([self.recipe.seed, position]).generate_state(1)[0]))
-            with self.fabric.no_backward_sync(self._synchronised, enabled=position != positions[-1]):
-                with self.autocast():
-                    batch = self.cache.attach(batch, drawn) if self.cache else batch
-                    outputs = self._synchronised(batch)
-                terms = self.model.losses(outputs, batch)
-                values = torch.stack(list(terms.values()))
-                self.fabric.backward(values.sum() / len(positions))
-            results.append((values.detach(), drawn))
+            with self.autocast():
+                batch = self.cache.attach(batch, drawn) if self.cache else batch
+            names, values = self._take_pass(batch)
+            results.append((values, drawn))
 
         losses = torch.stack([values for values, _ in results])
-        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_norm)
-        # Summed over processes, so that all of them stop together.
-        if not self.fabric.strategy.all_reduce(norm + losses.sum()).isfinite():
-            raise NotFiniteError(self._suspects(results))
+        # The loss goes with the gradients, so that all processes stop together.
+        self._gradients[-1] = losses.sum()
+        if self.plan.shard.count > 1:
+            torch.distributed.all_reduce(self._gradients)
+        norm = torch.nn.utils.clip_grad_norm_(self._trained, self.recipe.clip_norm)
+        is_finite = (norm + self._gradients[-1]).isfinite()
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate(step) * group["factor"]
+        # As for a gradient scaler, the fused optimiser then skips the step on the device.
+        self.optimizer.found_inf = (~is_finite).float()  # type: ignore[attr-defined]
         self.optimizer.step()
-        return dict(zip(terms, losses.mean(0), strict=True))
+
+        self.settle()
+        self._unread = _Verdict(step, _read_later(is_finite), results)
+        if not is_finite.is_cuda:
+            self.settle()
+        return dict(zip(names, losses.mean(0), strict=True))
+
+    def settle(self) -> None:
+        """Waits for the last step, and raises if its loss or gradient was not finite."""
+        verdict, self._unread = self._unread, None
+        if verdict and not verdict.is_finite():
+            raise NotFiniteError(verdict.step, self._suspects(verdict.results))
+
+    @cached_property
+    def _take_pass(self) -> Callable[[Batch], Terms]:
+        """Made at the first step, when a resumed run has its weights."""
+        return pass_taker(self.model, 1 / (self.plan.passes * self.plan.shard.count), self.dtype)
 
     def _suspects(self, results: list[tuple[Tensor, list[Drawn]]]) -> list[int]:
         """The frames of the passes whose loss is not finite, or of all passes if only the gradient is not."""
         passes = self.plan.shard.gather([(bool(values.isfinite().all()), drawn) for values, drawn in results])
         bad = [drawn for is_finite, drawn in passes if not is_finite] or [drawn for _, drawn in passes]
         return sorted({each.frame for drawn in bad for each in drawn})
+
+
+def _one_gradient(parameters: list[Tensor]) -> Tensor:
+    """Makes their gradients parts of one tensor, which stays where a graph expects it. It has a spare end."""
+    sizes = [parameter.numel() for parameter in parameters]
+    whole = parameters[0].new_zeros(sum(sizes) + 1)
+    for parameter, part in zip(parameters, whole[:-1].split(sizes), strict=True):
+        parameter.grad = part.as_strided(parameter.shape, parameter.stride())
+    return whole
+
+
+def _read_later(flag: Tensor) -> Callable[[], bool]:
+    """Reading it then waits for the work before this call, and for none after."""
+    if not flag.is_cuda:
+        return flag.__bool__
+    copy, copied = flag.to("cpu", non_blocking=True), torch.cuda.current_stream(flag.device).record_event()
+
+    def read() -> bool:
+        copied.synchronize()
+        return bool(copy)
+
+    return read
 
 
 def _has_fast_bf16(device: torch.device) -> bool:

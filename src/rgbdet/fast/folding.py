@@ -1,0 +1,98 @@
+"""A copy of a model for inference, in which whatever depends only on the weights is worked out once."""
+
+from copy import deepcopy
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rgbdet.fast.backbones import fold_backbone
+from rgbdet.models.image.backbone import Backbone
+from rgbdet.models.image.encoder import Neck
+from rgbdet.models.layers import ExactLinear, NormedLinear, scale_and_bias
+from rgbdet.models.points.pointnet import SetAbstraction
+from rgbdet.models.sparse.layers import Convolution, Normed
+from rgbdet.models.system import System
+from rgbdet.ops.sparse import Sparse
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+@torch.no_grad()
+def folded(model: Model, dtype: torch.dtype) -> Model:
+    """The copy, to be run under `autocast_to(dtype)`. It shares the tensors that it keeps."""
+    shared: list[object] = [*model.parameters(), *model.buffers()]
+    shared += [model.settings] if isinstance(model, System) else []
+    copy = deepcopy(model, {id(each): each for each in shared}).eval()
+    _fold(copy, dtype)
+    return copy
+
+
+def autocast_to(dtype: torch.dtype, device: torch.device) -> torch.autocast:
+    """Off for float32. It caches no cast, since a graph cannot use one that was made outside it."""
+    is_mixed = dtype != torch.float32
+    return torch.autocast(device.type, dtype if is_mixed else None, is_mixed, cache_enabled=False)
+
+
+def _fold(module: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """The module, changed in place, or what takes its place."""
+    match module:
+        case ExactLinear():
+            return module
+        case NormedLinear():
+            weight, bias = module.folded()
+            module.settled = weight.to(dtype), bias.to(dtype)
+            return module
+        case Normed():
+            return _FoldedSparse(module, dtype)
+        case SetAbstraction():
+            first = module.first_layer()
+            assert first.bias is not None
+            module.settled = first._replace(weight=first.weight.to(dtype), bias=first.bias.to(dtype))
+        case Backbone():
+            fold_backbone(module.network, dtype)
+        case Neck():
+            for level in module.levels:
+                assert isinstance(level, nn.Sequential)
+                level[1].__class__ = _NarrowGroupNorm
+                _cast(level[1], dtype)
+        case nn.Linear() | nn.Conv2d() | nn.MultiheadAttention():
+            _cast(module, dtype)
+        case Convolution():
+            _cast(module, _sparse_dtype(module, dtype))
+    for name, child in list(module.named_children()):
+        setattr(module, name, _fold(child, dtype))
+    return module
+
+
+def _cast(module: nn.Module, dtype: torch.dtype) -> None:
+    """Gives it new parameters, since the model has the old ones."""
+    for name, parameter in list(module.named_parameters(recurse=False)):
+        layout = torch.channels_last if parameter.ndim == 4 else torch.preserve_format
+        setattr(module, name, nn.Parameter(parameter.to(dtype, memory_format=layout), requires_grad=False))
+
+
+def _sparse_dtype(convolution: Convolution, dtype: torch.dtype) -> torch.dtype:
+    """The CPU's kernel for sparse convolution is float32."""
+    return convolution.kernel.dtype if convolution.kernel.is_cpu else dtype
+
+
+class _NarrowGroupNorm(nn.GroupNorm):
+    """Stays in half precision, where autocast would widen it, and with it every token of the encoder."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        with torch.autocast(maps.device.type, enabled=False):
+            return super().forward(maps.to(self.weight.dtype))
+
+
+class _FoldedSparse(nn.Module):
+    def __init__(self, layer: Normed, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.convolution, self.activation = layer.convolution, layer.activation
+        dtype, (scale, bias) = _sparse_dtype(self.convolution, dtype), scale_and_bias(layer.norm, None)
+        self.convolution.kernel = nn.Parameter((self.convolution.kernel * scale).to(dtype), False)
+        self.bias = nn.Parameter(bias.to(dtype), False)
+
+    def forward(self, x: Sparse) -> Sparse:
+        x = self.convolution(x)
+        return x.with_features(self.activation(x.features.add_(self.bias)))

@@ -1,0 +1,172 @@
+"""CUDA graphs: a function's hundreds of launches as one, for each shape of input that comes again."""
+
+import gc
+import logging
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map_only
+
+from rgbdet.ops import dispatch
+from rgbdet.ops.streams import spare_stream
+
+logger = logging.getLogger(__name__)
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+MOST_GRAPHS = 8
+_MOST_SHAPES = 1024
+
+# A process can capture only one graph at a time, and those of a device share their memory.
+_turn = threading.RLock()
+
+
+def can_capture(device: torch.device) -> bool:
+    """Some ops' definitions read values on the host, so this needs the kernels."""
+    return device.type == "cuda" and dispatch.backend_for(device) == "gpu"
+
+
+class Recorder:
+    """Captures and replays all the graphs of one device.
+
+    They share one pool of memory, which so grows to the largest graph's needs and not to their sum. It also
+    holds cuBLAS's workspace, which newer PyTorch frees with any one graph while the others still use it.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream, self._spare = torch.cuda.Stream(device), torch.cuda.Stream(device)
+        self._living: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
+        self._finished = torch.cuda.Event()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Within it, a replay's results are safe from other threads and streams."""
+        # Tensors made in inference mode, such as the random generator's state, could not be written later.
+        with _turn, torch.cuda.device(self._device), torch.inference_mode(False):
+            self._finished.wait()
+            try:
+                yield
+            finally:
+                self._finished.record()
+
+    def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        """What replays `work`, and the tensors that each replay fills. Nothing is computed yet."""
+        # A pool lasts only as long as one of its graphs.
+        elder, graph = next(iter(self._living), None), torch.cuda.CUDAGraph()
+        pool = elder.pool() if elder else torch.cuda.graph_pool_handle()
+        try:
+            with self._capturing(graph, pool), spare_stream(self._spare):
+                result = work()
+        except BaseException:
+            self._recover(pool)
+            raise
+        self._living.add(graph)
+        return graph.replay, result
+
+    @contextmanager
+    def _capturing(self, graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
+        # Collecting an old graph would spoil the capture. Other threads, such as the loader's, may carry on.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            # `torch.cuda.graph` does not leave its stream if the capture fails.
+            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, pool, self._stream, "thread_local"):
+                yield
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    def _recover(self, pool: Any) -> None:
+        """A broken capture leaves the allocator and the random generator thinking that it goes on."""
+        with suppress(RuntimeError):
+            torch._C._cuda_endAllocateToPool(self._stream.device_index, pool)
+        # The first launch also reports the old error once more.
+        with suppress(RuntimeError):
+            torch.zeros(1, device=self._device)
+        with suppress(RuntimeError), self._capturing(torch.cuda.CUDAGraph(), None):
+            torch.zeros(1, device=self._device)
+        self._living.clear()
+
+
+recorder_of = cache(Recorder)
+
+
+class _Graph(NamedTuple):
+    replay: Callable[[], None]
+    inputs: list[Any]
+    result: Any
+
+
+class Replayed(Generic[Given, Result]):
+    """A function of nested tensors that reads nothing back to the host, and whose shapes follow its input's.
+
+    Each call does the work exactly once: as written until its shapes have come twice, and then by a replay.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Given], Result],
+        device: torch.device,
+        take: Callable[[Tensor], Tensor] = torch.clone,
+    ) -> None:
+        """`take` copies each tensor of the result, which the next replay would overwrite."""
+        self._function, self._device, self._take = function, device, take
+        self._recorder = recorder_of(device)
+        self._graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
+        self._sightings: Counter[Hashable] = Counter()
+        self._patience: float = 2
+
+    def __len__(self) -> int:
+        return len(self._graphs)
+
+    def __call__(self, given: Given) -> Result:
+        """`given` may still be on the host."""
+        leaves, structure = tree_flatten(given)
+        key = structure, tuple((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
+        with self._recorder.turn():
+            if graph := self._graphs.get(key):
+                self._graphs.move_to_end(key)
+                for slot, leaf in zip(graph.inputs, leaves, strict=True):
+                    if isinstance(leaf, Tensor):
+                        slot.copy_(leaf, non_blocking=True)
+                graph.replay()
+                return tree_map_only(Tensor, self._take, graph.result)
+            given = tree_map_only(Tensor, self._own_copy, given)
+            # This also compiles the kernels and sets up this thread's libraries, which a capture cannot.
+            result = tree_map_only(Tensor, self._take, self._function(given))
+            if self._is_due(key):
+                self._capture(key, given)
+            return result
+
+    def _own_copy(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._device, non_blocking=True, copy=True)
+
+    def _is_due(self, key: Hashable) -> bool:
+        if len(self._sightings) > _MOST_SHAPES:
+            self._sightings.clear()
+        self._sightings[key] += 1
+        return self._sightings[key] >= self._patience
+
+    def _capture(self, key: Hashable, given: Given) -> None:
+        try:
+            replay, result = self._recorder.capture(lambda: self._function(given))
+        except RuntimeError as error:
+            self._patience = float("inf")
+            cause = str(error).partition("\n")[0]
+            logger.warning("Going on without new CUDA graphs, which is slower. Capturing one gave: %s", cause)
+            return
+        self._graphs[key] = _Graph(replay, tree_flatten(given)[0], result)
+        if len(self._graphs) > MOST_GRAPHS:
+            # Too many shapes are in use, so each must now come more often to be worth a capture.
+            self._graphs.popitem(last=False)
+            self._sightings.clear()
+            self._patience *= 2

@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from rgbdet.ops import dispatch
+from tests.fast.pretend import TapeRecorder
+
+
+@pytest.fixture
+def tape(monkeypatch):
+    """Makes the CPU capture and replay, as a GPU would."""
+    recorder = TapeRecorder()
+    monkeypatch.setattr("rgbdet.fast.graphs.recorder_of", lambda device: recorder)
+    monkeypatch.setattr(dispatch, "backend_for", lambda device: None)
+    for module in ("fast.inference", "training.passes"):
+        monkeypatch.setattr(f"rgbdet.{module}.can_capture", lambda device: True)
+    return recorder
+
+
+@pytest.fixture
+def device(request):
+    """The GPU, or else the CPU with a stand-in for its graphs."""
+    if torch.cuda.is_available():
+        return torch.device("cuda", 0)
+    request.getfixturevalue("tape")
+    return torch.device("cpu")

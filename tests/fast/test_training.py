@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rgbdet.cluster import Shard, launch_fabric
+from rgbdet.data.training_frames import Drawn
+from rgbdet.fast import graphs
+from rgbdet.training.batching import Plan
+from rgbdet.training.recipe import load_recipe
+from rgbdet.training.step import NotFiniteError, Stepper
+from tests.fast.systems import VOTING, batch_for, narrow
+
+DRAWN = [Drawn(3, 0), Drawn(5, 0)]
+
+
+def stepper_for(name, device, **changes):
+    recipe = replace(load_recipe(name, ["resources.precision=float32"]), **changes)
+    fabric = launch_fabric(str(device))
+    return Stepper(narrow(name), recipe, Plan(10, 1, 2, Shard.of(fabric)), fabric)
+
+
+@pytest.mark.parametrize("name", VOTING if torch.cuda.is_available() else ["votenet", "demf-votenet"])
+def test_replayed_steps_are_the_plain_ones(name, device, monkeypatch):
+    def course():
+        # A GPU adds gradients in no fixed order, which larger steps would make grow.
+        stepper = stepper_for(name, device, learning_rate=1e-9 if device.type == "cuda" else 1e-5)
+        model = stepper.model
+        graphs.recorder_of(device).state = lambda: [*model.buffers(), stepper._gradients]
+        passes = ((batch_for(model, seed).to(device), DRAWN) for seed in range(4))
+        losses = [stepper.step(step, passes) for step in range(4)]
+        stepper.settle()
+        return losses, dict(model.named_buffers()), stepper._gradients
+
+    *replayed, gradient = course()
+    monkeypatch.setattr("rgbdet.training.passes.can_capture", lambda device: False)
+    *plain, plain_gradient = course()
+    assert_close(replayed, plain, rtol=1e-3, atol=1e-3)
+    assert (gradient - plain_gradient)[:-1].norm() < 1e-2 * plain_gradient[:-1].norm()
+
+
+def test_a_step_that_is_not_finite_is_not_applied(device):
+    stepper = stepper_for("votenet", device)
+    batch = batch_for(stepper.model).to(device)
+    for step in range(2):
+        stepper.step(step, iter([(batch, DRAWN)]))
+    before = [parameter.clone() for parameter in stepper.model.parameters()]
+    batch.truth.boxes[..., 3] = torch.inf
+    with pytest.raises(NotFiniteError) as error:
+        stepper.step(2, iter([(batch, DRAWN)]))
+        stepper.settle()
+    assert (error.value.step, error.value.frames) == (2, [3, 5])
+    assert_close(list(stepper.model.parameters()), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["votenet-improved", "bundled", "tsff"])
+def test_padding_the_truth_changes_no_loss(name):
+    model = narrow(name)
+    batch = batch_for(model)
+    outputs, padded = model(batch), batch._replace(truth=batch.truth.padded(32))
+    assert_close(model.losses(outputs, padded), model.losses(outputs, batch))
