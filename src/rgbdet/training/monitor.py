@@ -11,6 +11,7 @@ from rich.progress import Progress
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from rgbdet.errors import writing
 from rgbdet.progress import console, progress_bar
 
 logger = logging.getLogger(__name__)
@@ -35,9 +36,10 @@ class Monitor:
             return
         means = {name: float(sum(each[name] for each in self._recent)) / len(self._recent) for name in terms}
         self._recent.clear()
-        for name, value in (means | {"total": sum(means.values())}).items():
-            self._writer.add_scalar(f"loss/{name}", value, done)
-        self._writer.add_scalar("learning_rate", rate, done)
+        with writing(self._writer.log_dir):
+            for name, value in (means | {"total": sum(means.values())}).items():
+                self._writer.add_scalar(f"loss/{name}", value, done)
+            self._writer.add_scalar("learning_rate", rate, done)
         self._bar.update(self._task, description=f"Training, loss {sum(means.values()):.2f}")
         # A log file cannot show a bar.
         if not console.is_terminal and (seconds := monotonic() - self._last_line[0]) > _SECONDS_A_LINE:
@@ -48,9 +50,10 @@ class Monitor:
     def validated(self, done: int, figures: dict[str, float]) -> None:
         if self._writer is None:
             return
-        for name, value in figures.items():
-            self._writer.add_scalar(f"validation/{name}", value, done)
-        self._writer.flush()
+        with writing(self._writer.log_dir):
+            for name, value in figures.items():
+                self._writer.add_scalar(f"validation/{name}", value, done)
+            self._writer.flush()
         scores = ", ".join(f"{name} {value:.1f}" for name, value in figures.items())
         logger.info(
             "Step %d of %d: %s", done, self._steps, scores or "the validation frames have no box to score"
@@ -65,4 +68,5 @@ def monitor(folder: Path, first_step: int, steps: int, *, is_shown: bool) -> Ite
             yield Monitor(writer, bar, first_step, steps)
     finally:
         if writer:
-            writer.close()
+            with writing(folder):
+                writer.close()

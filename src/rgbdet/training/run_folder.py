@@ -16,8 +16,8 @@ from torch.optim import Optimizer
 
 from rgbdet.checkpoints.catalogue import sha256_of
 from rgbdet.data.datasets.base import Dataset
-from rgbdet.errors import InputError
-from rgbdet.io.atomic import atomic_path, write_text
+from rgbdet.errors import InputError, writing
+from rgbdet.io.atomic import write_bytes, write_text
 from rgbdet.models.system import System
 from rgbdet.training.recipe import Recipe, load_recipe
 
@@ -56,13 +56,14 @@ class RunFolder:
         is_in_use = self.path.is_file() or any(self.path.glob("[!.]*"))
         if is_in_use and not self._origin.exists():
             raise InputError(f"{self.path} is in use and is not a run. Choose a new folder for --out.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another process is training in {self.path}. Stop it, or choose a new --out."
-            ) from None
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            except Timeout:
+                raise InputError(
+                    f"Another process is training in {self.path}. Stop it, or choose a new --out."
+                ) from None
         with lock:
             # A run that failed before it had any weights may be replaced.
             if self.best.exists() or self.last.exists():
@@ -102,8 +103,7 @@ class RunFolder:
         for index, moments in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
         packed = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
-        with atomic_path(self._state) as partial:
-            partial.write_bytes(save(packed, {"standing": json.dumps(asdict(standing))}))
+        write_bytes(self._state, save(packed, {"standing": json.dumps(asdict(standing))}))
 
     def restore(self, model: System, optimizer: Optimizer) -> Standing:
         if not self._state.exists():
