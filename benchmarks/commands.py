@@ -325,8 +325,8 @@ def read(folder):
 
 def link_frames(root, dataset, files, count):
     for index, each in enumerate(islice(cycle(files), count)):
-        labels = dataset / f"labels/{each.name}.json"
-        for kind, path in dict(depth=each.depth, color=each.color, camera=each.camera, labels=labels).items():
+        paths = each.depth, each.color, each.camera, dataset / f"labels/{each.name}.json"
+        for kind, path in zip(("depth", "color", "camera", "labels"), paths, strict=True):
             (root / kind).mkdir(parents=True, exist_ok=True)
             (root / kind / f"{index:05}{path.suffix}").symlink_to(path.resolve())
 
