@@ -46,3 +46,10 @@ def test_only_some_frames_need_be_compared_with_their_points(tmp_path, caplog):
     report = check(tmp_path, [room_with([IN_THE_AIR], ["crate"])] * 5, most_frames=2)
     assert ([fault.frame for fault in report.faults], len(report.labels)) == (["000", "003"], 5)
     assert "2 of 2 boxes hold no point, so labels and frames do not fit" in caplog.text
+
+
+def test_a_class_that_is_only_in_validation_is_pointed_out(tmp_path, caplog):
+    write_dataset(tmp_path, [render_room(seed, objects=1) for seed in range(2)])
+    (tmp_path / "train.txt").write_text("000")
+    check_labels(open_dataset(tmp_path, "train"))
+    assert "training frames cannot be learnt: 'floor lamp'" in caplog.text

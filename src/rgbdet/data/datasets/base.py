@@ -34,6 +34,7 @@ class Dataset(ABC):
     root: Path
     names: Sequence[str]
     classes: tuple[str, ...]
+    split = "all"
     label_set: str | None = None
     """Which of a public dataset's sets of labels these are; every score states it."""
     splits: Mapping[str, Sequence[str]] = MappingProxyType({})
@@ -50,7 +51,7 @@ class Dataset(ABC):
     def select(self, split: str) -> "Dataset":
         """The part `train`, `val` or `all` of a whole dataset."""
         part = copy(self)
-        part.names = frames_of_split(split, self.names, self.splits)
+        part.split, part.names = split, frames_of_split(split, self.names, self.splits)
         if not part.names:
             counts = " and ".join(f"{len(names)} for {listed}" for listed, names in self.splits.items())
             raise InputError(

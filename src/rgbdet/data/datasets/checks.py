@@ -69,7 +69,7 @@ def check_labels(dataset: Dataset, *, most_frames: int | None = None) -> LabelRe
     report = LabelReport(labels, faults)
     for warning in (
         *_box_warnings(faults, compared),
-        *_class_warnings(dataset.classes, report.counts(dataset.names)),
+        *_class_warnings(dataset, report.counts(dataset.names)),
     ):
         log.warning(warning)
     return report
@@ -107,10 +107,16 @@ def _box_warnings(faults: list[Fault], compared: int) -> Iterator[str]:
                 )
 
 
-def _class_warnings(classes: Sequence[str], counts: Counter[str]) -> Iterator[str]:
+def _class_warnings(dataset: Dataset, counts: Counter[str]) -> Iterator[str]:
     spellings: dict[str, str] = {}
-    for name in classes:
+    for name in dataset.classes:
         if (first := spellings.setdefault(class_letters(name), name)) != name:
             yield f"{first!r} and {name!r} are two classes. If they are one, spell them alike in the labels."
-    if unused := [name for name in classes if not counts[name]]:
-        yield f"Classes with no boxes: {', '.join(map(repr, unused))}."
+    unused = ", ".join(repr(name) for name in dataset.classes if not counts[name])
+    if unused and dataset.split == "train":
+        yield (
+            f"Classes with no boxes in the training frames cannot be learnt: {unused}. Label them in more "
+            "frames, or choose the validation frames in val.txt."
+        )
+    elif unused:
+        yield f"Classes with no boxes: {unused}."
