@@ -66,3 +66,12 @@ def test_the_list_gives_scores_and_terms(run_command):
     assert all(
         text in printed for model in PUBLISHED.values() for text in (model.name, model.score, model.terms)
     )
+
+
+def test_a_run_named_as_a_model_is_not_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "votenet").mkdir()
+    (tmp_path / "votenet/best.safetensors").touch()
+    with pytest.raises(InputError, match=r"Write \./votenet"):
+        locate("votenet")
+    assert locate("./votenet").resolve() == tmp_path / "votenet/best.safetensors"

@@ -90,6 +90,15 @@ PUBLISHED = {
 
 def locate(model: str | Path | None) -> Path:
     """The file for a name, a path or a training run's folder; with none, the bundled model's."""
+    if (
+        isinstance(model, str)
+        and model in ("bundled", *PUBLISHED)
+        and Path(model, "best.safetensors").is_file()
+    ):
+        raise InputError(
+            f"{model} is both a model's name and a run in this folder. Write ./{model} for the run, "
+            "or rename the run to get the named model."
+        )
     if model is None or model == "bundled":
         return BUNDLED_FILE
     if isinstance(model, str) and model in PUBLISHED:
@@ -130,7 +139,7 @@ def fetch(model: Published) -> Path:
             pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16)(model.address, str(partial), None)
         except OSError as error:
             raise InputError(
-                f"Could not fetch {model.address} ({type(error).__name__}). "
+                f"Could not fetch {model.address} ({error.strerror or type(error).__name__}). "
                 "Download it by other means, and pass the file as the model."
             ) from None
         if not sha256_of(partial).startswith(model.sha256):
