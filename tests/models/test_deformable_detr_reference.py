@@ -31,6 +31,10 @@ def imported(shared, tmp_path_factory):
     )
 
 
+def test_it_keeps_its_own_padding(imported):
+    assert imported[0].settings.inputs.pad_to == 1
+
+
 def test_detection(imported):
     model, batch, values = imported
     seen = record({"image": model.image, "reference": model.reference, **dict(enumerate(model.layers))})

@@ -9,7 +9,8 @@ from torch import Tensor
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.pyramid import PyramidStream
-from rgbdet.models.rcnn.boxes import Examples, best_distinct, draw_examples, moved, photo_corners
+from rgbdet.models.rcnn.boxes import best_distinct, moved, photo_corners
+from rgbdet.models.rcnn.examples import Examples, draw_examples
 from rgbdet.models.rcnn.proposals import AnchorGuesses, ProposalNetwork, proposal_losses, propose
 from rgbdet.models.rcnn.regions import RegionHead
 from rgbdet.models.settings import ModelSettings
@@ -58,16 +59,14 @@ class FasterRcnn(System):
         return proposal_losses(outputs.guesses, batch) | second
 
     def decode(self, outputs: RcnnOutputs, batch: Batch) -> Detections:
-        corners = photo_corners(batch)
-        boxes = moved(outputs.regions[:, :, None], outputs.deltas, corners[:, None]).flatten(1, 2)
-        scores = (outputs.logits.softmax(-1)[..., :-1] * outputs.exists[..., None]).flatten(1)
+        corners, regions = photo_corners(batch), outputs.regions[:, None]
+        boxes = moved(regions, outputs.deltas.transpose(1, 2), corners[:, None])
+        scores = (outputs.logits.softmax(-1)[..., :-1] * outputs.exists[..., None]).mT
+        rows, exists = best_distinct(boxes, scores, _MIN_SCORE, _MAX_OVERLAP, DETECTIONS_2D)
         classes = torch.arange(len(self.classes), device=scores.device)
-        labels = classes.repeat(outputs.regions.shape[1])
-        rows, exists = best_distinct(boxes, scores, labels, _MIN_SCORE, _MAX_OVERLAP, DETECTIONS_2D)
-        kept = (labels[rows, None] == classes) & exists[..., None]
-        return Detections(
-            ops.gather_rows(boxes, rows) / corners, scores.gather(1, rows)[..., None] * kept, kept
-        )
+        kept = (rows[..., None] // regions.shape[2] == classes) & exists[..., None]
+        boxes, scores = ops.gather_rows(boxes.flatten(1, 2), rows), scores.flatten(1).gather(1, rows)
+        return Detections(boxes / corners, scores[..., None] * kept, kept)
 
     def row_names(self) -> dict[str, list[str]]:
         # No class has an empty name, so that is the background's.

@@ -56,17 +56,18 @@ class Fcaf3d(System):
         voxels = ops.sparse.voxelize(batch.points[..., :3], colors * (self.sparse.color_scale / 255), size)
         levels = self.neck(self.backbone(voxels), self.head.classifier)
         by_level = [
-            Guesses(*map(cells.padded, self.head(features, cells.cells.to(colors.dtype) * size, scale)))
-            for (cells, features), scale in zip(levels, self.scales, strict=True)
+            (cells.padded(rows), cells.padded(cells.cells), cells.padded(cells.keys >= 0))
+            for cells, rows in levels
         ]
-        guesses = Guesses.joined(by_level)
-        exists = torch.cat([cells.padded(cells.keys >= 0) for cells, _ in levels], dim=1)
-        outputs = SparseOutputs(guesses, exists, [level.positions.shape[1] for level in by_level])
+        features, cells, exists = (torch.cat(parts, dim=1) for parts in zip(*by_level, strict=True))
+        level_sizes = [rows.shape[1] for rows, _, _ in by_level]
+        scales = torch.cat([scale.expand(n, 1) for scale, n in zip(self.scales, level_sizes, strict=True)])
+        guesses = self.head(features, cells.to(colors.dtype) * size, scales)
+        outputs = SparseOutputs(guesses, exists, level_sizes)
         if not self.fusion:
             return outputs
 
         candidates = best_locations(guesses.scores.detach(), exists, self.sparse.candidates)
-        features = torch.cat([cells.padded(features) for cells, features in levels], dim=1)
         features, positions = (ops.gather_rows(rows, candidates) for rows in (features, guesses.positions))
         image = self.image and self.image(batch)
         fused = self.fusion(self.queries(features), positions, self.fused_heads, image, batch)

@@ -11,17 +11,19 @@ from rgbdet import ops
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.heads.targets import masked_mean
 from rgbdet.models.layers import at_least_float32
-from rgbdet.models.rcnn.boxes import best_distinct, box_loss, draw_examples, moved, photo_corners
+from rgbdet.models.rcnn.boxes import best_distinct, moved, photo_corners
+from rgbdet.models.rcnn.examples import box_loss, draw_examples
 
 _ASPECTS = (0.5, 1.0, 2.0)
 _EXAMPLES = 256
+_MAX_OVERLAP = 0.7
 
 
 class AnchorGuesses(NamedTuple):
     """For each anchor: level by level, then row by row."""
 
     anchors: Tensor
-    """(B, A, 4)"""
+    """(A, 4)"""
     logits: Tensor
     deltas: Tensor
     level_counts: list[int]
@@ -48,11 +50,11 @@ class ProposalNetwork(nn.Module):
             rows, columns = (torch.arange(side, device=level.device) for side in level.shape[2:])
             cells = torch.cartesian_prod(rows, columns).flip(-1).repeat(1, 2)
             anchors.append(stride * (cells[:, None] + self.shapes).flatten(0, 1))
-            hidden = self.hidden(level).relu()
+            hidden = self.hidden(level).relu_()
             logits.append(self.objectness(hidden).permute(0, 2, 3, 1).flatten(1))
             deltas.append(self.regressor(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4))
         return AnchorGuesses(
-            torch.cat(anchors).expand(len(pyramid[0]), -1, -1),
+            torch.cat(anchors),
             at_least_float32(torch.cat(logits, dim=1)),
             at_least_float32(torch.cat(deltas, dim=1)),
             [len(level) for level in anchors],
@@ -62,20 +64,23 @@ class ProposalNetwork(nn.Module):
 @torch.no_grad()
 def propose(guesses: AnchorGuesses, batch: Batch, per_level: int, count: int) -> tuple[Tensor, Tensor]:
     """(B, count, 4) boxes, best first, and which of them exist."""
-    best, levels, start = [], [], 0
-    for level, logits in enumerate(guesses.logits.split(guesses.level_counts, dim=1)):
-        best.append(start + logits.topk(min(per_level, logits.shape[1])).indices)
-        levels.append(torch.full_like(best[-1][0], level))
+    # A level with too few anchors is filled up with the last, at a score that is never kept.
+    places, scores, start = [], [], 0
+    for logits in guesses.logits.split(guesses.level_counts, dim=1):
+        best = functional.pad(logits, (0, per_level), value=-torch.inf).topk(per_level)
+        places.append(start + best.indices.clamp(max=logits.shape[1] - 1))
+        scores.append(best.values)
         start += logits.shape[1]
-    index = torch.cat(best, dim=1)
-    anchors, deltas = (ops.gather_rows(part, index) for part in (guesses.anchors, guesses.deltas))
-    boxes, scores = moved(anchors, deltas, photo_corners(batch)), guesses.logits.gather(1, index)
-    rows, exists = best_distinct(boxes, scores, torch.cat(levels), -torch.inf, 0.7, count)
-    return ops.gather_rows(boxes, rows), exists
+    index = torch.stack(places, dim=1)
+    boxes = moved(
+        guesses.anchors[index], ops.gather_rows(guesses.deltas, index), photo_corners(batch)[:, None]
+    )
+    rows, exists = best_distinct(boxes, torch.stack(scores, dim=1), -torch.inf, _MAX_OVERLAP, count)
+    return ops.gather_rows(boxes.flatten(1, 2), rows), exists
 
 
 def proposal_losses(guesses: AnchorGuesses, batch: Batch) -> dict[str, Tensor]:
-    anchors = guesses.anchors
+    anchors = guesses.anchors.expand(len(guesses.logits), -1, -1)
     is_in_photo = (anchors[..., :2] + anchors[..., 2:] < 2 * batch.image_sizes[:, None]).all(-1)
     examples = draw_examples(anchors, is_in_photo, batch, (0.3, 0.7), _EXAMPLES, _EXAMPLES // 2)
     logits = guesses.logits.gather(1, examples.rows)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import roi_align
 
+from rgbdet import ops
 from rgbdet.models.heads.targets import masked_mean
-from rgbdet.models.layers import ExactLinear, Linear, at_least_float32
-from rgbdet.models.rcnn.boxes import Examples, box_loss
+from rgbdet.models.layers import ExactLinear, Linear
+from rgbdet.models.rcnn.examples import Examples, box_loss
 from rgbdet.models.settings import RcnnSettings
 
 _SIDE = 7
@@ -32,7 +32,10 @@ class RegionHead(nn.Module):
 
     def forward(self, pyramid: Sequence[Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
         """For (B, R, 4) boxes, logits with the background's last, and (B, R, classes, 4) deltas."""
-        hidden = self._pooled(pyramid, boxes)
+        # Each box reads the level that suits its size.
+        sizes = (boxes[..., 2:] - boxes[..., :2]).prod(-1).sqrt()
+        levels = (sizes / self.finest_size + 1e-6).log2().clamp(0, len(pyramid) - 1).long()
+        hidden = ops.pool_regions(boxes, levels, pyramid, self.strides, _SIDE).flatten(2)
         for layer in self.mlp:
             hidden = layer(hidden, relu=True)
         return self.classifier(hidden), self.regressor(hidden).unflatten(-1, (-1, 4)) * self.delta_scales
@@ -45,15 +48,3 @@ class RegionHead(nn.Module):
             "class": masked_mean(wrong, examples.exists),
             "box": box_loss(of_true_class, examples, self.delta_scales),
         }
-
-    def _pooled(self, pyramid: Sequence[Tensor], boxes: Tensor) -> Tensor:
-        """Each box reads the level that suits its size."""
-        sizes = (boxes[..., 2:] - boxes[..., :2]).prod(-1).sqrt()
-        levels = (sizes / self.finest_size + 1e-6).log2().floor().clamp(0, len(pyramid) - 1)
-        pooled = boxes.new_zeros(*levels.shape, pyramid[0].shape[1] * _SIDE**2)
-        for level, (features, stride) in enumerate(zip(pyramid, self.strides, strict=True)):
-            frames, rows = (levels == level).nonzero().unbind(-1)
-            regions = torch.cat([frames[:, None], boxes[frames, rows]], dim=-1)
-            cells = roi_align(at_least_float32(features), regions, _SIDE, 1 / stride, aligned=True)
-            pooled[frames, rows] = cells.flatten(1)
-        return pooled

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rgbdet import ops
-from rgbdet.models.layers import ExactLinear
+from rgbdet.models.layers import ExactLinear, at_least_float32
 
 # Distances stop at 22 km, so that no volume overflows.
 _LARGEST_EXPONENT = 10.0
@@ -54,6 +54,7 @@ class AnchorFreeHead(nn.Module):
         nn.init.constant_(self.classifier.bias, -log(99))
 
     def forward(self, features: Tensor, positions: Tensor, scale: Tensor | float = 1.0) -> Guesses:
+        features = at_least_float32(features)
         raw = self.regressor(features)
         distances = (scale * raw[..., :6]).clamp(max=_LARGEST_EXPONENT).exp()
         code = torch.cat([distances, raw[..., 6:]], dim=-1)

@@ -52,15 +52,16 @@ def _centreness(points: Tensor, boxes: Tensor) -> Tensor:
 
 def head_losses(guesses: Guesses, exists: Tensor, targets: Targets, truth: Truth) -> dict[str, Tensor]:
     """Each term is normalised within a scene, and then averaged over the scenes."""
+    from torchvision.ops import sigmoid_focal_loss
+
     positives = scenes, _ = (targets.box >= 0).nonzero(as_tuple=True)
     box, centreness = targets.box[positives], targets.centreness[positives]
     counts = (targets.box >= 0).sum(1).clamp(min=1)
 
     logits = guesses.class_logits
-    is_class = torch.zeros_like(logits, dtype=torch.bool)
-    is_class[(*positives, truth.labels[scenes, box])] = True
-    wrong = torch.where(is_class, -logits, logits)
-    focal = torch.where(is_class, 0.25, 0.75) * wrong.sigmoid().square() * functional.softplus(wrong)
+    labels = truth.labels.gather(1, targets.box.clamp(min=0)).where(targets.box >= 0, -1)
+    is_class = labels[..., None] == torch.arange(logits.shape[-1], device=labels.device)
+    focal = sigmoid_focal_loss(logits, is_class.to(logits.dtype))
 
     central = functional.binary_cross_entropy_with_logits(
         guesses.centreness_logits[positives][:, 0], centreness, reduction="none"

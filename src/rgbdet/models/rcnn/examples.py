@@ -1,0 +1,56 @@
+"""The boxes that a stage learns from, and its loss on their deltas."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rgbdet import ops
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.rcnn.boxes import deltas_between, photo_corners
+
+
+class Examples(NamedTuple):
+    """(B, S) boxes to learn from."""
+
+    rows: Tensor
+    exists: Tensor
+    """False where a frame has too few."""
+    is_positive: Tensor
+    labels: Tensor
+    deltas: Tensor
+    """(B, S, 4) from each to its true box; zero unless it is positive."""
+
+
+def draw_examples(
+    boxes: Tensor, usable: Tensor, batch: Batch, overlaps: tuple[float, float], count: int, positives: int
+) -> Examples:
+    """A random `count` of (B, N, 4) boxes, with up to `positives` on objects.
+
+    A box is negative below the first of `overlaps`. It is positive from the second, or if it is a true
+    box's best and not negative.
+    """
+    from torchvision.ops import box_iou
+
+    truth = batch.truth
+    assert truth is not None
+    true = truth.boxes_2d.nan_to_num() * photo_corners(batch)
+    pairs = box_iou(boxes, true).where(truth.is_in_photo[:, None] & usable[..., None], 0)
+    overlap, nearest = pairs.max(-1)
+    low, high = overlaps
+    is_best = ((pairs == pairs.amax(1, keepdim=True)) & (pairs >= low)).any(-1)
+    is_positive, is_negative = (overlap >= high) | is_best, usable & (overlap < low)
+
+    luck, count = torch.rand_like(overlap), min(count, boxes.shape[1])
+    lucky = (luck + is_positive).topk(min(positives, count)).indices
+    is_taken = is_positive & torch.zeros_like(usable).scatter(1, lucky, True)
+    priority, rows = luck.where(is_negative, -1).masked_fill(is_taken, 2).topk(count)
+    nearest, is_positive = nearest.gather(1, rows), priority == 2
+    deltas = deltas_between(ops.gather_rows(boxes, rows), ops.gather_rows(true, nearest))
+    labels = truth.labels.gather(1, nearest).clamp(min=0)
+    return Examples(rows, priority >= 0, is_positive, labels, deltas.where(is_positive[..., None], 0))
+
+
+def box_loss(deltas: Tensor, examples: Examples, scales: Tensor | float = 1) -> Tensor:
+    errors = ((deltas - examples.deltas) / scales).abs().sum(-1)
+    return errors.where(examples.is_positive, 0).sum() / examples.exists.sum().clamp(min=1)
