@@ -8,7 +8,6 @@ import json
 import re
 import shlex
 from glob import glob
-from importlib.metadata import metadata
 from itertools import pairwise
 from pathlib import Path
 
@@ -81,8 +80,8 @@ def check_without_running(words):
             words
         )
     elif program == "pip":
-        for extras in re.findall(r"\.\[(.*)\]", text):
-            assert set(extras.split(",")) <= set(metadata("rgbdet").get_all("Provides-Extra")), words
+        for extra in re.findall(r"[\[,](\w+)", text):
+            assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text(encoding="utf-8"), words
     elif program == "make":
         assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text(encoding="utf-8"), words
     elif program == "cd":
