@@ -6,6 +6,7 @@ import io
 import logging
 import sys
 import threading
+import warnings
 from typing import Annotated
 
 import typer
@@ -58,6 +59,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     threading.excepthook = _report_thread_error
+    # Pillow warns of a damaged or huge image, for which the readers have messages of their own.
+    warnings.filterwarnings("ignore", module="PIL")
     logger = logging.getLogger("rgbdet")
     logger.handlers = [MessageHandler()]
     logger.setLevel(logging.INFO)

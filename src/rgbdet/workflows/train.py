@@ -42,6 +42,8 @@ def train(
     """
     if system:
         overrides = [*overrides, f"model.system={system.__name__}"]
+    if start in (None, "bundled") and (run := RunFolder(Path(out))).former_bundled_start():
+        start = run.last
     resolved, source = resolve(recipe, overrides, start, yaw)
     layout = open_layout(dataset, yaw=dataset_yaw, labels=labels)
     training, validation = layout.select("train"), layout.select("val")
@@ -52,5 +54,8 @@ def train(
         check_labels(training, most_frames=50)
     standing = fit(resolved, training, validation, source, Path(out), fabric, system)
     best = RunFolder(Path(out)).best
-    logger.info("The best weights are in %s. Use them with: rgbdet detect INPUT --model %s", best, out)
+    use = f"rgbdet detect INPUT --model {out}"
+    if system is not None:
+        use = f"Detector.load({str(out)!r}, system={system.__name__})"
+    logger.info("The best weights are in %s. Use them with: %s", best, use)
     return Trained(best, standing.best_summary or {})
