@@ -85,7 +85,8 @@ def test_batches_with_little_to_find(recipe, random_backbones):
     for changes in ((NO_BOX, {}), (EMPTY_BOX, EMPTY_BOX)):
         losses_with_finite_gradients(model, batch_for(model, *changes))
     terms = losses_with_finite_gradients(model, batch_for(model, NO_BOX, NO_BOX))
-    assert [name for name, term in terms.items() if term != 0] == ["class" if model.is_2d else "objectness"]
+    expected = ["class" if model.is_2d else "objectness", *["refined_fit"] * bool(model.settings.refiner)]
+    assert [name for name, term in terms.items() if term != 0] == expected
 
 
 @pytest.mark.parametrize("ablation", ABLATIONS, ids=" ".join)
@@ -111,7 +112,8 @@ def test_no_step_needs_a_value_on_the_host(recipe, random_backbones, monkeypatch
     monkeypatch.setattr(ops, "suppress", lambda conflicts, scores, eligible: eligible)
     monkeypatch.setattr("rgbdet.models.layers.ExactLinear.forward", torch.nn.Linear.forward)
     sum(model.losses(model(batch), batch).values()).backward()
-    assert model.decode(model.eval()(batch), batch).boxes.shape == (2, 64 * len(model.heads), 7)
+    count = model.settings.refiner.count if model.refiner else 64 * len(model.heads)
+    assert model.decode(model.eval()(batch), batch).boxes.shape == (2, count, 7)
 
 
 def test_mixed_precision_leaves_metres_alone(random_backbones):

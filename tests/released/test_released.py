@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file
 
+from rgbdet.checkpoints.catalogue import sha256_of
 from rgbdet.checkpoints.load import read_model
 from rgbdet.data.datasets import open_layout
 from rgbdet.io.labels import read_predictions
@@ -98,3 +99,19 @@ def test_every_default_is_unchanged(release):
     for name, then in read_json(release / "defaults.json").items():
         kind = Recipe if name == "Recipe" else getattr(settings, name)
         assert as_known_then(asdict(kind()), then) == then
+
+
+def test_a_run_that_began_from_an_earlier_bundled_model_resumes(release, tiny_model, monkeypatch, caplog):
+    def finetune():
+        train("finetune", release / "dataset", release / "tuned", overrides=["epochs=2"], device="cpu")
+
+    former = release / "run/last.safetensors"
+    monkeypatch.setattr("rgbdet.checkpoints.catalogue.BUNDLED_FILE", former)
+    finetune()
+    monkeypatch.setattr("rgbdet.checkpoints.catalogue.BUNDLED_FILE", tiny_model)
+    monkeypatch.setattr("rgbdet.training.run_folder.FORMER_BUNDLED", [sha256_of(former)])
+    for _ in range(2):
+        caplog.clear()
+        with caplog.at_level("INFO", "rgbdet"):
+            finetune()
+        assert "already finished" in caplog.text

@@ -36,7 +36,7 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("votenet", "learning_rat=1", "learning_rat"),
         ("votenet", "epochs=many", "epochs"),
         ("votenet", "epochs=0", "above 0"),
-        ("votenet", "model.points.candidates.widths=[]", "above 0"),
+        ("votenet", "model.points.candidates.widths=[]", "from 1 to 32 entries"),
         ("votenet", "schedule.drops=[120,160]", "share from 0 to 1"),
         ("votenet", "augment.scale=1.15", "share from 0 to 1"),
         ("votenet", "seed=-1", "not negative"),

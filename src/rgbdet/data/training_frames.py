@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -41,6 +42,10 @@ class Drawn(NamedTuple):
     variant: int
 
 
+NO_PHOTO = -1
+"""The variant of a frame that has none."""
+
+
 @dataclass(frozen=True)
 class TrainingFrames:
     """Whatever stands at a position in the stream depends only on that position and the seed.
@@ -53,6 +58,13 @@ class TrainingFrames:
     settings: AugmentSettings
     photos: Literal["unused", "optional", "required"]
     seed: int = 0
+    mixed_in: Dataset | None = None
+    """Its frames are numbered after the dataset's."""
+    mixed_share: float = 0
+
+    def name(self, frame: int) -> str:
+        dataset, index = self._source(frame)
+        return f"{dataset.names[index]} of {dataset.root}"
 
     def __getitem__(self, positions: Sequence[int]) -> tuple[Batch, list[Drawn]] | Exception:
         """A batch. Errors are returned, since a loader's worker would wrap them in its traceback."""
@@ -62,6 +74,13 @@ class TrainingFrames:
             return error
         return collate(samples, self.inputs.pad_to), list(drawn)
 
+    def typical_batch(self) -> Batch:
+        """One frame of the dataset's own, with a photo if any of the first has one."""
+        own = map(replace(self, mixed_in=None).sample, range(1 if self.photos == "unused" else 20))
+        first = next(own)
+        sample, _ = next((each for each in chain([first], own) if each[1].variant != NO_PHOTO), first)
+        return collate([sample], self.inputs.pad_to)
+
     def sample(self, position: int) -> tuple[Sample, Drawn]:
         settings, rng = self.settings, np.random.default_rng([self.seed, 1, position])
         epoch, place = divmod(position, len(self.dataset))
@@ -69,10 +88,15 @@ class TrainingFrames:
             int(_order(self.seed, epoch, len(self.dataset))[place]),
             int(rng.integers(settings.photo_variants)),
         )
+        if self.mixed_in and rng.random() < self.mixed_share:
+            drawn = drawn._replace(frame=len(self.dataset) + int(rng.integers(len(self.mixed_in))))
         # Some faults drop points, so more are drawn than the model takes.
         is_degraded = settings.degrade != DegradeSettings() and self.inputs.points > 0
         sample = self._read(drawn.frame, int(self.inputs.points * (1.5 if is_degraded else 1)), rng)
-        sample = self._change_photo(sample, drawn, rng)
+        sample, has_photo = self._change_photo(sample, drawn, rng), sample.image is not None
+        if self.photos == "optional" and not has_photo:
+            # No point projects to this, and every layer still gets a gradient.
+            sample = replace(sample, image=np.zeros((48, 64, 3), dtype=np.uint8))
         if is_degraded:
             sample = degrade(sample, settings.degrade, rng)
             sample = sample.with_points(np.arange(self.inputs.points) % len(sample.points))
@@ -84,31 +108,33 @@ class TrainingFrames:
         sample = augment.move_scene(sample, matrix)
         if settings.shift:
             sample = augment.shift_scene(sample, rng.normal(0, settings.shift, 3))
-        return sample, drawn
+        return sample, drawn if has_photo else drawn._replace(variant=NO_PHOTO)
 
-    def _read(self, index: int, count: int, rng: np.random.Generator) -> Sample:
+    def _source(self, frame: int) -> tuple[Dataset, int]:
+        own = len(self.dataset)
+        return (self.mixed_in, frame - own) if self.mixed_in and frame >= own else (self.dataset, frame)
+
+    def _read(self, number: int, count: int, rng: np.random.Generator) -> Sample:
+        dataset, index = self._source(number)
         with_photo, with_colors = self.photos != "unused", self.inputs.colors
-        frame = self.dataset.frame(index, color=with_photo or with_colors)
+        frame = dataset.frame(index, color=with_photo or with_colors)
         if with_colors and not frame.has_point_colors:
             raise InputError(
-                f"{frame.name} of {self.dataset.root} has neither a photo nor coloured points, and this "
+                f"{self.name(number)} has neither a photo nor coloured points, and this "
                 "model needs colour. Add it, or train a recipe that can do without: bundled or votenet."
             )
         sample = Sample.draw(frame, count, rng, with_photo=with_photo, with_colors=with_colors)
         if sample.image is None and self.photos == "required":
             raise InputError(
-                f"{frame.name} of {self.dataset.root} has no photo, which this model needs. "
+                f"{self.name(number)} has no photo, which this model needs. "
                 "Add it, or train a recipe that can do without: bundled, finetune or votenet."
             )
-        if sample.image is None and self.photos == "optional":
-            # No point projects to this, and every layer still gets a gradient, as several processes require.
-            sample = replace(sample, image=np.zeros((48, 64, 3), dtype=np.uint8))
-        boxes = self.dataset.boxes(index).relevelled(frame.upright_from_camera)
+        boxes = dataset.boxes(index).relevelled(frame.upright_from_camera)
         boxes_2d = with_boxes_2d(boxes, frame).boxes_2d if count == 0 else np.zeros((len(boxes), 4))
         assert boxes_2d is not None
-        return replace(
-            sample, boxes=boxes.array, labels=boxes.ids_in(self.dataset.classes), boxes_2d=boxes_2d
-        )
+        labels = boxes.ids_in(self.dataset.classes)
+        known = labels >= 0
+        return replace(sample, boxes=boxes.array[known], labels=labels[known], boxes_2d=boxes_2d[known])
 
     def _change_photo(self, sample: Sample, drawn: Drawn, rng: np.random.Generator) -> Sample:
         long_side, short_side = self.inputs.image_limits

@@ -13,6 +13,10 @@ def find_conflicts(settings: ModelSettings) -> Iterator[str]:
         yield from _of_sparse(settings.sparse, settings)
     if settings.fusion:
         yield from _of_fusion(settings.fusion, settings)
+    if settings.refiner and (settings.sparse or settings.image_votes or not settings.inputs.points):
+        yield "refiner is for a voting model without image_votes"
+    if settings.refiner and not 2 <= settings.refiner.count <= settings.points.candidates.count:
+        yield "refiner.count must be from 2 to points.candidates.count"
 
 
 def _of_points(points: PointSettings) -> Iterator[str]:

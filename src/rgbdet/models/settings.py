@@ -160,6 +160,14 @@ class ConstraintSettings:
 
 
 @dataclass
+class RefinerSettings:
+    """A second stage for a voting model's best boxes."""
+
+    count: int = 48
+    """The boxes that it takes, and so the most that a frame can have."""
+
+
+@dataclass
 class SelectionSettings:
     """From every candidate's box to detections."""
 
@@ -193,6 +201,7 @@ class ModelSettings:
     """The level of an `rcnn`'s pyramid that vote mapping reads."""
     image_votes: ImageVoteSettings | None = None
     constraint: ConstraintSettings | None = None
+    refiner: RefinerSettings | None = None
     system: str | None = None
     """The name of a user's own `System`. Nothing is imported by it: the caller must pass that class."""
 

@@ -1,6 +1,7 @@
 """VoteNet, alone or with the image fused in: into its seeds, among its votes, or into its candidates."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,9 +14,10 @@ from rgbdet.models.fusion.demf import Demf
 from rgbdet.models.fusion.image_votes import ImageVotes
 from rgbdet.models.fusion.vote_mapping import VoteMapping
 from rgbdet.models.heads.box_head import BoxHead, Prediction, box_heads
-from rgbdet.models.heads.selection import select
+from rgbdet.models.heads.refiner import Refined, Refiner, lessons
+from rgbdet.models.heads.selection import rescore, select, shortlist
 from rgbdet.models.heads.targets import assign, masked_mean, vote_targets
-from rgbdet.models.image.stream import frozen_stream
+from rgbdet.models.image.stream import beside_image, frozen_stream
 from rgbdet.models.points.directions import SurfaceDirections
 from rgbdet.models.points.pointnet import PointNet, PointSet
 from rgbdet.models.points.voting import Voting
@@ -34,6 +36,8 @@ class VoteOutputs(NamedTuple):
     """One from each head."""
     constrained: Constrained | None = None
     towers: Sequence["VoteOutputs"] = ()
+    second_stage: tuple[Detections, Refined] | None = None
+    """The first stage's best boxes, and what the refiner made of them."""
 
 
 class Tower(nn.Module):
@@ -83,12 +87,11 @@ class VoteNet(System):
         self.towers = nn.ModuleList(
             Tower(settings, seed_width, len(classes)) for _ in range(2 if self.image_votes else 0)
         )
+        self.refiner = Refiner(settings.refiner, len(classes)) if settings.refiner else None
 
     def forward(self, batch: Batch) -> VoteOutputs:
-        if isinstance(self.image, DetectorStream):
-            batch = self.image.with_boxes(batch)
+        batch, seeds = beside_image(self.image, batch, partial(self.backbone, batch.points))
         image = self.image and self.image(batch)
-        seeds = self.backbone(batch.points)
         if self.vote_mapping:
             seeds = self.vote_mapping(seeds, image, batch)
         if self.image_votes:
@@ -106,11 +109,25 @@ class VoteNet(System):
             predictions = [self.heads[0](candidates.features, candidates.positions)]
         halves = zip(self.towers if self.training else (), seeds.features.chunk(2, dim=-1), strict=False)
         towers = [tower(PointSet(seeds.positions, features)) for tower, features in halves]
-        return VoteOutputs(seeds, votes, candidates, predictions, constrained, towers)
+        second_stage = self._refine(self.refiner, predictions, batch) if self.refiner else None
+        return VoteOutputs(seeds, votes, candidates, predictions, constrained, towers, second_stage)
+
+    def _refine(
+        self, refiner: Refiner, predictions: list[Prediction], batch: Batch
+    ) -> tuple[Detections, Refined]:
+        with torch.no_grad():
+            found = shortlist(self._select(predictions, batch), refiner.settings.count)
+        boxes, labels = found.boxes, found.scores.argmax(-1)
+        if self.training and batch.truth:
+            return found, refiner(*lessons(boxes, labels, batch.truth), batch.points)
+        # A second look starts from a grid that is nearly square to the object.
+        return found, refiner(refiner(boxes, labels, batch.points).boxes, labels, batch.points)
 
     def losses(self, outputs: VoteOutputs, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth is not None
         terms = voting_losses(outputs, self.heads, batch.truth)
+        if self.refiner and outputs.second_stage:
+            return terms | self.refiner.losses(outputs.second_stage[1], batch.truth)
         if not outputs.towers:
             return terms
         sides = [
@@ -123,9 +140,18 @@ class VoteNet(System):
         }
 
     def decode(self, outputs: VoteOutputs, batch: Batch) -> Detections:
+        if outputs.second_stage:
+            return rescore(*outputs.second_stage, self.settings.selection)
+        return self._select(outputs.predictions, batch)
+
+    def _select(self, predictions: list[Prediction], batch: Batch) -> Detections:
         is_ensemble = self.settings.fusion and self.settings.fusion.ensemble
-        predictions = outputs.predictions if is_ensemble else outputs.predictions[-1:]
-        return select(predictions, batch.points[..., :3], self.settings.selection)
+        pooled = predictions if is_ensemble else predictions[-1:]
+        return select(pooled, batch.points[..., :3], self.settings.selection)
+
+    def row_names(self) -> dict[str, list[str]]:
+        by_class = ("of_class.weight", "classifier.weight", "classifier.bias") if self.refiner else ()
+        return super().row_names() | {f"refiner.{name}": list(self.classes) for name in by_class}
 
 
 def voting_losses(outputs: VoteOutputs, owner: nn.Module, truth: Truth) -> dict[str, Tensor]:

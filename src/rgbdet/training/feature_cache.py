@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rgbdet.data.sample import padded_size
-from rgbdet.data.training_frames import Drawn, TrainingFrames
+from rgbdet.data.training_frames import NO_PHOTO, Drawn, TrainingFrames
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.system import System
@@ -45,6 +45,7 @@ class FeatureCache:
         return cache if needed <= gib or found is not None else None
 
     def attach(self, batch: Batch, drawn: list[Drawn]) -> Batch:
+        drawn = [Drawn(0, NO_PHOTO) if each.variant == NO_PHOTO else each for each in drawn]
         for index, photo in enumerate(drawn):
             if photo not in self._known:
                 self._known[photo] = self._compute(batch, index)

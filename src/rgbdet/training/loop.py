@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from rgbdet.checkpoints.native import save_model
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.cluster import Shard
+from rgbdet.data.datasets import open_dataset
 from rgbdet.data.datasets.base import Dataset
-from rgbdet.data.sample import collate
 from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.errors import InputError
 from rgbdet.models.system import System
@@ -47,10 +47,19 @@ def fit(
     model = starting_model(recipe, training, source, system)
     stepper = Stepper(model, recipe, Plan.make(recipe, len(training), shard), fabric)
     photos = "required" if model.needs_photo else "optional" if model.image else "unused"
-    frames = TrainingFrames(training, recipe.model.inputs, recipe.augment, photos, recipe.seed)  # type: ignore[arg-type]
+    mixed_in = open_dataset(recipe.mix.dataset, "train") if recipe.mix.dataset else None
+    frames = TrainingFrames(
+        training,
+        recipe.model.inputs,
+        recipe.augment,
+        photos,  # type: ignore[arg-type]
+        recipe.seed,
+        mixed_in,
+        recipe.mix.share,
+    )
     if model.needs_photo:
         require_photos(validation)
-    first = collate([frames.sample(0)[0]], frames.inputs.pad_to).to(shard.device)
+    first = frames.typical_batch().to(shard.device)
     stepper.cache = FeatureCache.if_it_fits(model, frames, first, recipe.resources.feature_cache_gib)
 
     with run.claim(recipe, training, source.path if source else None) if shard.is_first else nullcontext():
@@ -64,10 +73,10 @@ def fit(
         try:
             _run_steps(stepper, frames, validation, run, standing)
         except NotFiniteError as error:
-            names = ", ".join(training.names[index] for index in error.frames)
+            names = ", ".join(map(frames.name, error.frames))
             raise InputError(
-                f"The loss or its gradient is not finite at step {standing.step + 1}, on the frames {names} "
-                f"of {training.root}. That step was not applied. Check their labels or lower learning_rate, "
+                f"The loss or its gradient is not finite at step {error.step + 1}, on the frames {names}. "
+                "That step was not applied. Check their labels or lower learning_rate, "
                 f"then start a new run{f' --from {run.last}' if run.last.exists() else ''}."
             ) from None
     return standing
@@ -88,7 +97,8 @@ def _run_steps(
             run.save(model, stepper.optimizer, standing)
         saved_at = monotonic()
 
-    save()
+    if not standing.step:
+        save()
     with (
         _interruption() as asked_to_stop,
         closing(passes),
@@ -98,6 +108,7 @@ def _run_steps(
             shown.stepped(step + 1, stepper.step(step, passes), stepper.rate(step))
             standing.step = step + 1
             if is_validated := standing.step in validation_steps:
+                stepper.settle()
                 summary = validate(model, validation, recipe.validation_frames, shard)
                 shown.validated(standing.step, headline(summary))
                 if (score := sum(headline(summary).values())) >= standing.best_score:
@@ -106,6 +117,7 @@ def _run_steps(
                         save_model(model, run.best)
             must_stop = stepper.fabric.strategy.reduce_boolean_decision(asked_to_stop.is_set(), all=False)
             if is_validated or must_stop or monotonic() - saved_at > recipe.resources.save_every_seconds:
+                stepper.settle()
                 # The state goes last: until it is written, resuming repeats this step and so these files.
                 if shard.is_first:
                     save_model(model, run.last)

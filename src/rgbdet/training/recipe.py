@@ -13,20 +13,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rgbdet.data.training_frames import AugmentSettings
 from rgbdet.errors import InputError
+from rgbdet.models.limits import find_excesses
 from rgbdet.models.settings import ModelSettings
 
 RECIPES = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 
 # What the numbers under each key may be.
-_SIGNED = r"image\.stages$"
-_SHARES = (
-    r"^schedule\.|^augment\.(scale|degrade\.)|dropout$|selection\.(max_overlap|min_objectness|default_min)"
-    r"|min_score$|hidden_share$"
-)
-_POSITIVE = (
-    r"^(epochs|batch_size|learning_rate|clip_norm|validation)|photo_variants|device_batch"
-    r"|^model\..*(widths?|hidden|heads|samples|count|radius|neighbours|queries|pad_to|proposals|examples|anchor_size|\.layers)$"
-)
+_SHARES = r"^(schedule\.|augment\.(scale|degrade\.)|mix\.share)"
+_POSITIVE = r"^(epochs|batch_size|learning_rate|clip_norm|validation)|photo_variants|device_batch"
 
 
 @dataclass
@@ -43,6 +37,15 @@ class Schedule:
         rising = (step + 1) / max(self.warm_up * steps, 1)
         falling = (steps - step) / max((1 - self.decay_from) * steps, 1)
         return min(1, rising, falling) * 0.1 ** sum(step / steps >= drop for drop in self.drops)
+
+
+@dataclass
+class Mix:
+    """A second dataset, such as rendered rooms. Only its boxes of the first one's classes count."""
+
+    dataset: str | None = None
+    share: float = 0.5
+    """Of the samples. An epoch stays as long as it was."""
 
 
 @dataclass
@@ -66,6 +69,7 @@ class Recipe:
     model_from_start: bool = False
     """Take `model` from the model that training starts from."""
     augment: AugmentSettings = field(default_factory=AugmentSettings)
+    mix: Mix = field(default_factory=Mix)
     epochs: float = 180
     min_steps: int = 0
     """So that a small dataset is seen more often. Setting `epochs` as an override turns this off."""
@@ -120,10 +124,10 @@ def load_recipe(
 
 
 def _check(recipe: Recipe, name: str | Path) -> None:
-    for key, value in _numbers(asdict(recipe)):
+    if excess := next(find_excesses(recipe.model), None):
+        raise InputError(f"Recipe {name}: model.{excess}.")
+    for key, value in _numbers(asdict(recipe) | {"model": None}):
         allowed, holds = "a number that is not negative", 0 <= value < inf
-        if re.search(_SIGNED, key):
-            continue
         if re.search(_SHARES, key):
             allowed, holds = "a share from 0 to 1", 0 <= value <= 1
         elif re.search(_POSITIVE, key):
@@ -133,12 +137,12 @@ def _check(recipe: Recipe, name: str | Path) -> None:
 
 
 def _numbers(value: Any, key: str = "") -> Iterator[tuple[str, float]]:
-    """Every number in a recipe, with its dotted key. An empty list of widths counts as a width of 0."""
+    """Every number in a recipe, with its dotted key."""
     if isinstance(value, dict):
         for inner, item in value.items():
             yield from _numbers(item, f"{key}.{inner}".lstrip("."))
     elif isinstance(value, list):
-        for item in value or ([0] if key.endswith("widths") else []):
+        for item in value:
             yield from _numbers(item, key)
     elif isinstance(value, int | float) and not isinstance(value, bool):
         yield key, value

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch.optim import Optimizer
 
-from rgbdet.checkpoints.catalogue import sha256_of
+from rgbdet.checkpoints.catalogue import FORMER_BUNDLED, sha256_of
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.errors import InputError, writing
 from rgbdet.io.atomic import write_bytes, write_text
@@ -44,6 +44,16 @@ class RunFolder:
             path / "resume.safetensors",
         )
 
+    def former_bundled_start(self) -> str | None:
+        """The hash of the earlier release's bundled model that this run began from, if it did.
+
+        That file is gone, so `last` stands in for it when the run resumes.
+        """
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            began_from = json.loads(self._origin.read_bytes())["starting model"]
+            return began_from if began_from in FORMER_BUNDLED and self.last.exists() else None
+        return None
+
     @contextmanager
     def claim(self, recipe: Recipe, dataset: Dataset, start: Path | None) -> Iterator[None]:
         """Holds the folder for a new run or the same one again, and refuses it for any other."""
@@ -51,7 +61,8 @@ class RunFolder:
             "version": FORMAT_VERSION,
             "classes": list(dataset.classes),
             "training frames": _fingerprint(dataset),
-            "starting model": start and sha256_of(start),
+            "starting model": (start == self.last and self.former_bundled_start())
+            or (start and sha256_of(start)),
         }
         is_in_use = self.path.is_file() or any(self.path.glob("[!.]*"))
         if is_in_use and not self._origin.exists():
@@ -94,7 +105,8 @@ class RunFolder:
         ]:
             raise InputError(
                 f"{self.path} holds another run, which differs in: {', '.join(changed)}. "
-                "Repeat its command to resume it, or choose a new folder for --out."
+                f"To resume it, repeat its command or give {self._recipe} as the recipe. "
+                "Otherwise choose a new folder for --out."
             )
 
     def save(self, model: System, optimizer: Optimizer, standing: Standing) -> None:
@@ -108,11 +120,12 @@ class RunFolder:
     def restore(self, model: System, optimizer: Optimizer) -> Standing:
         if not self._state.exists():
             return Standing()
+        damaged = InputError(f"{self._state} is damaged. Start a new run --from {self.last}.")
         try:
             with safe_open(self._state, framework="pt") as file:
                 standing = Standing(**json.loads(file.metadata()["standing"]))
-        except SafetensorError:
-            raise InputError(f"{self._state} is damaged. Start a new run --from {self.last}.") from None
+        except (SafetensorError, ValueError, KeyError, TypeError):
+            raise damaged from None
         weights, moments = {}, dict[int, dict[str, Any]]()
         for key, tensor in load(self._state.read_bytes()).items():
             match key.split("/"):
@@ -120,6 +133,8 @@ class RunFolder:
                     weights[name] = tensor
                 case ["optimizer", index, name]:
                     moments.setdefault(int(index), {})[name] = tensor
+        if weights.keys() != model.own_state().keys():
+            raise damaged
         model.load_state_dict(weights, strict=False)
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         return standing

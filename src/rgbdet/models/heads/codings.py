@@ -87,12 +87,12 @@ class FaceDistances(BoxCoding):
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         ahead, behind = code[..., :6].exp().chunk(2, dim=-1)
         yaw = yaw_bins.decode(code[..., 6:])
-        center = origins + _turned((ahead - behind) / 2, yaw)
+        center = origins + turned((ahead - behind) / 2, yaw)
         return torch.cat([center, (ahead + behind).clamp(min=0.1), yaw], dim=-1)
 
     def losses(self, code: Tensor, origins: Tensor, assigned: Assignment, truth: Truth) -> dict[str, Tensor]:
         center, size, yaw = assigned.boxes.split(3, dim=-1)
-        local = _turned(origins - center, -yaw)
+        local = turned(origins - center, -yaw)
         true = torch.cat([size / 2 - local, size / 2 + local], dim=-1).clamp(min=0)
         predicted = code[..., :6].exp()
         extents = (torch.cat([-faces[..., 3:], faces[..., :3]], dim=-1) for faces in (predicted, true))
@@ -183,7 +183,7 @@ def _smooth_l1(predicted: Tensor, true: Tensor, beta: float, assigned: Assignmen
     )
 
 
-def _turned(vectors: Tensor, yaw: Tensor) -> Tensor:
+def turned(vectors: Tensor, yaw: Tensor) -> Tensor:
     x, y, z = vectors.chunk(3, dim=-1)
     return torch.cat([x * yaw.cos() - y * yaw.sin(), x * yaw.sin() + y * yaw.cos(), z], dim=-1)
 

@@ -1,6 +1,6 @@
-"""How well up and the floor are found on a labelled dataset, and what their errors cost a model.
+"""What faults of other cameras cost a model on a labelled dataset, and how well up and the floor are found.
 
-python benchmarks/gravity.py DATASET [--model NAME|FILE] [--every N] [--only CONDITION ...]
+python benchmarks/conditions.py DATASET [--model NAME|FILE] [--every N] [--only CONDITION ...]
 """
 
 import argparse
@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from time import thread_time
 
+import cv2
 import numpy as np
 
 from rgbdet import Camera, Detector, Frame
@@ -81,10 +82,28 @@ def hidden_floor(frame: Frame, rng: np.random.Generator, *, give_height: bool = 
     return Frame(depth, frame.color, frame.camera, up=frame.upright_from_camera, camera_height=height)
 
 
+def coarse(frame: Frame, rng: np.random.Generator) -> Frame:
+    """The depth averaged down to the size of an iPhone's."""
+    depth = cv2.resize(frame.depth, (256, 192), interpolation=cv2.INTER_AREA)
+    return Frame(depth, frame.color, frame.camera.resized(256, 192), up=frame.upright_from_camera)
+
+
+def holed(frame: Frame, rng: np.random.Generator) -> Frame:
+    """A fifth of the depth is missing, in discs of 4 to 16% of the width."""
+    is_read, (height, width) = np.ones(frame.depth.shape, dtype=np.uint8), frame.depth.shape
+    while is_read.mean() > 0.8:
+        cv2.circle(
+            is_read, rng.integers((width, height)).tolist(), int(rng.uniform(0.02, 0.08) * width), 0, -1
+        )
+    return Frame(frame.depth * is_read, frame.color, frame.camera, up=frame.upright_from_camera)
+
+
 CONDITIONS = {
     "stated": lambda frame, rng: frame,
     "estimated": estimated,
     "turned": turned,
+    "coarse": coarse,
+    "holes": holed,
     "speckle": sunk(speckle),
     "puddle": sunk(puddle),
     "speckled-cloud": speckled_cloud,

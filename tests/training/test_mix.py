@@ -1,0 +1,57 @@
+"""Training on a second dataset beside the first."""
+
+import shutil
+
+import pytest
+
+from rgbdet import InputError
+from rgbdet.data.datasets import open_dataset
+from rgbdet.data.training_frames import NO_PHOTO, AugmentSettings, TrainingFrames
+from rgbdet.geometry.batch import InputSettings
+from rgbdet.models.image.stream import PublicStream
+from rgbdet.workflows.train import train
+from tests.scenes import write_dataset
+from tests.training.recipes import PUBLIC
+
+
+@pytest.fixture
+def others(tmp_path):
+    """Without photos, and with one class that `rooms` has and one that it has not."""
+    folder = write_dataset(tmp_path / "others", 6)
+    shutil.rmtree(folder / "color")
+    for path in (folder / "labels").iterdir():
+        path.write_text(path.read_text().replace("crate", "bin"))
+    return folder
+
+
+def test_its_share_of_the_samples_have_only_the_first_ones_classes(rooms, others):
+    own, mixed_in = open_dataset(rooms, "train"), open_dataset(others, "train")
+    frames = TrainingFrames(
+        own, InputSettings(200, [64, 48]), AugmentSettings(), "optional", 0, mixed_in, 0.25
+    )
+    theirs = [pair for pair in map(frames.sample, range(200)) if pair[1].frame >= len(own)]
+    assert 35 < len(theirs) < 65
+    assert {(drawn.variant, *sample.labels) for sample, drawn in theirs} == {
+        (NO_PHOTO, own.classes.index("floor lamp"))
+    }
+    assert frames.name(len(own) + 2) == f"002 of {others}"
+
+
+def test_frames_without_photos_cost_the_image_stream_one_run(
+    rooms, others, tmp_path, random_backbones, monkeypatch
+):
+    runs, frozen = [], PublicStream.frozen
+    monkeypatch.setattr(PublicStream, "frozen", lambda *arguments: runs.append(1) or frozen(*arguments))
+    train(
+        "bundled",
+        rooms,
+        tmp_path / "run",
+        overrides=[*PUBLIC, "epochs=6", f"mix.dataset={others}", "mix.share=1"],
+    )
+    # The other is the photo by which the cache's size is judged.
+    assert len(runs) == 2
+
+
+def test_a_missing_one_is_named(rooms, tmp_path, random_backbones):
+    with pytest.raises(InputError, match="nowhere"):
+        train("bundled", rooms, tmp_path / "run", overrides=[*PUBLIC, f"mix.dataset={tmp_path / 'nowhere'}"])
