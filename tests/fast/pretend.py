@@ -115,6 +115,9 @@ class TapeRecorder(TorchDispatchMode):
     def turn(self):
         return nullcontext()
 
+    def has_room(self):
+        return True
+
     def capture(self, work):
         self.captures += 1
         self.tape = tape = []

@@ -41,6 +41,7 @@ def choose(name, patch):
         patch.setattr(dispatch, "backend_for", lambda device: None)
     elif backend.interpreted:
         interpret_triton(patch)
+    patch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
     with np.errstate(all="ignore" if backend.interpreted else None):  # The interpreter would warn of NaN.
         yield backend

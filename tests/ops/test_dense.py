@@ -47,9 +47,21 @@ def test_relu_convolution_kernel(kernel, channels, size, stride, adds, dtype):
     assert_close(found.double(), expected, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("channels", "size"), [(16, 4), (64, 3), (256, 3)])
+def test_cudnn_does_not_read_the_memory_that_it_fills(channels, size):
+    x, weight = (torch.randn(*shape, channels).cuda().half() for shape in ((2, 100, 140), (64, size, size)))
+    layer = x.movedim(-1, 1), weight.movedim(-1, 1) / 48, weight[:, 0, 0, 0].clone(), (1, 1), (1, 1)
+    expected = relu_convolution.definition(*layer)
+    spoilt = [torch.full_like(expected, torch.nan) for _ in range(4)]
+    spoilt.clear()
+    assert_close(relu_convolution(*layer), expected, rtol=1e-2, atol=1e-2)
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 1e-2)])
 @pytest.mark.parametrize("width", [5, 192, 256])
-def test_kernels_over_rows(kernel, width, dtype, tolerance):
+def test_kernels_over_rows(kernel, width, dtype, tolerance, monkeypatch):
+    monkeypatch.setattr("rgbdet.ops.dense.cpu._FEWEST_SUMS", 0)
     rows, update, (weight, bias) = *(torch.randn(2, 2, 11, width) + 1).to(dtype), torch.randn(2, width)
     expected = residual_norm.definition(rows.float(), update.float(), weight, bias, 1e-5).to(dtype)
     assert_close(

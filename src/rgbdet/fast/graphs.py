@@ -58,6 +58,11 @@ class Recorder:
             finally:
                 self._finished.record()
 
+    def has_room(self) -> bool:
+        """A graph keeps the memory that its plain run just left cached. Other work needs as much again."""
+        cached = torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(self._device)
+        return torch.cuda.mem_get_info(self._device)[0] > cached
+
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         """What replays `work`, and the tensors that each replay fills. Nothing is computed yet."""
         # A pool lasts only as long as one of its graphs.
@@ -143,7 +148,7 @@ class Replayed(Generic[Given, Result]):
             given = tree_map_only(Tensor, self._own_copy, given)
             # This also compiles the kernels and sets up this thread's libraries, which a capture cannot.
             result = tree_map_only(Tensor, self._take, self._function(given))
-            if self._is_due(key):
+            if self._is_due(key) and self._recorder.has_room():
                 self._capture(key, given)
             return result
 

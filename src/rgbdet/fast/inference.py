@@ -75,16 +75,17 @@ class Inference:
     def _in_half(self, batch: Batch) -> Detections | None:
         # A fused ReLU may turn an overflow into zeros. Those layers read photos, whose range is fixed,
         # so the first photo shows whether the weights leave room.
-        unproven = () if self._has_room else self.copy.modules()
+        is_proof = not self._has_room and (self.copy.image is None or batch.images.numel() > 0)
+        layers = (
+            [x for x in self.copy.modules() if isinstance(x, ReluConvolution | Linear)] if is_proof else []
+        )
         peaks: list[Tensor] = []
-        with _watching(
-            (x for x in unproven if isinstance(x, ReluConvolution | Linear)), partial(_peak, peaks)
-        ):
+        with _watching(layers, lambda output: peaks.append(output.abs().max())):
             found, is_finite = self._runners[torch.float16](batch)
         if peaks and not torch.stack(peaks).max() < _LARGEST_OUTPUT:
             self.dtype = torch.float32
             return None
-        self._has_room |= self.copy.image is None or batch.images.numel() > 0
+        self._has_room |= is_proof
         return found if is_finite else None
 
 
@@ -144,12 +145,6 @@ def _watching(modules: Iterable[nn.Module], see: Callable[[Any], None]) -> Itera
         for module in modules:
             hooks.enter_context(module.register_forward_hook(lambda _, __, output: see(output)))
         yield
-
-
-def _peak(peaks: list[Tensor], output: Tensor) -> None:
-    # A capture computes nothing.
-    if output.numel() and not (output.is_cuda and torch.cuda.is_current_stream_capturing()):
-        peaks.append(output.abs().max())
 
 
 def _start_copy(tensor: Tensor) -> Tensor:

@@ -11,6 +11,9 @@ from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.layers import Linear
 from rgbdet.ops.deformable import sample_places
 
+# So many rows' hidden layer stays in a CPU's cache.
+_ROWS_IN_CACHE = 2048
+
 
 class DeformableAttention(nn.Module):
     """Each query reads a few learnt places around its reference point, on every level of the image."""
@@ -72,6 +75,8 @@ class FeedForward(nn.Module):
         self.dropout, self.add = nn.Dropout(dropout), Residual(width, dropout)
 
     def forward(self, rows: Tensor) -> Tensor:
+        if rows.is_cpu and rows.shape[1] > _ROWS_IN_CACHE and not self.training:
+            return torch.cat([self.forward(some) for some in rows.split(_ROWS_IN_CACHE, dim=1)], dim=1)
         return self.add(rows, self.narrow(self.dropout(self.widen(rows, relu=True))))
 
 

@@ -39,8 +39,10 @@ def sample_places(
     level_sizes: (levels, 2) widths and heights. references: (B, Q, levels, 2) fractions of those.
     offsets: (B, Q, heads, levels, samples, 2) in cells. logits: (B, Q, heads, levels, samples).
     """
+    # Both are written out for each sample, as broadcasting along a short axis is slow.
     cell_sizes = (1 / level_sizes)[:, None].expand(offsets.shape[2:]).contiguous()
-    places = torch.addcmul(references[:, :, None, :, None], offsets.to(references.dtype), cell_sizes)
+    starts = torch.cat([references] * offsets.shape[4], dim=-1).unflatten(-1, (-1, 2))
+    places = torch.addcmul(starts[:, :, None], offsets.to(references.dtype), cell_sizes)
     return places, logits.to(references.dtype).flatten(3).softmax(-1).view_as(logits)
 
 

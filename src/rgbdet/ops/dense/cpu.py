@@ -1,17 +1,21 @@
-"""Layers through oneDNN, which fuses the ReLU and on AMD processors is twice as fast as MKL."""
+"""Dense layers on the CPU. oneDNN fuses the ReLU and on AMD processors is twice as fast as MKL."""
 
 import platform
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rgbdet.ops.cpu_runtime import Array, compiled_with_reordering, spread
 from rgbdet.ops.dispatch import kernel
 
 _HAS_ONEDNN = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 # Below this, oneDNN's set-up costs more than it saves.
 _FEWEST_PRODUCTS = 2**21
+# Below this, the sum stays in the cache anyway.
+_FEWEST_SUMS = 2**18
 
 
 @kernel(torch.float32, inference_only=True)
@@ -39,6 +43,34 @@ def relu_convolution(
     if shortcut is None:
         return torch.ops.mkldnn._convolution_pointwise(x, *layer, "relu", [], "")
     return torch.ops.mkldnn._convolution_pointwise.binary(x, shortcut, *layer, "add", 1.0, "relu", [], "")
+
+
+@kernel(torch.float32, inference_only=True)
+def residual_norm(rows: Tensor, update: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    if rows.numel() < _FEWEST_SUMS:
+        return NotImplemented
+    normed = rows.new_empty(rows.shape)
+    matrices = (each.flatten(0, 1) for each in (rows, update, normed))
+    spread(_residual_norm, rows.shape[:2].numel(), len(weight) // 4, *matrices, weight, bias, eps)
+    return normed
+
+
+@compiled_with_reordering
+def _residual_norm(
+    start: int, stop: int, rows: Array, update: Array, normed: Array, weight: Array, bias: Array, eps: float
+) -> None:
+    width = len(weight)
+    for row in range(start, stop):
+        total = squares = np.float32(0)
+        for c in range(width):
+            normed[row, c] = rows[row, c] + update[row, c]
+            total += normed[row, c]
+        mean = total / np.float32(width)
+        for c in range(width):
+            squares += (normed[row, c] - mean) * (normed[row, c] - mean)
+        scale = np.float32(1 / np.sqrt(squares / width + eps))
+        for c in range(width):
+            normed[row, c] = (normed[row, c] - mean) * scale * weight[c] + bias[c]
 
 
 def _may_use_onednn() -> bool:

@@ -37,9 +37,12 @@ def relu_convolution(
         return linear.run(x.permute(0, 2, 3, 1), weight.flatten(1), bias, True).permute(0, 3, 1, 2)
     if not x.is_cuda or not torch.backends.cudnn.enabled or torch.version.hip:
         return NotImplemented
-    if shortcut is None:
-        return torch.cudnn_convolution_relu(x, weight, bias, stride, padding, (1, 1), 1)
-    return torch.cudnn_convolution_add_relu(x, weight, shortcut, 1, bias, stride, padding, (1, 1), 1)
+    try:
+        if shortcut is None:
+            return torch.cudnn_convolution_relu(x, weight, bias, stride, padding, (1, 1), 1)
+        return torch.cudnn_convolution_add_relu(x, weight, shortcut, 1, bias, stride, padding, (1, 1), 1)
+    except RuntimeError:  # cuDNN cannot fuse every layer on every card.
+        return NotImplemented
 
 
 @kernel(*SINGLE_AND_HALF, inference_only=True)
