@@ -2,11 +2,12 @@
 
 python benchmarks/inference.py DATASET [MODEL ...]
 
-Without models it times the bundled one and the other voting systems with untrained weights.
+Without models it times the bundled one and the other systems with untrained weights.
 """
 
 import sys
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -19,7 +20,7 @@ from rgbdet.data.datasets import open_dataset
 from rgbdet.models.build import build_model
 from rgbdet.training.recipe import load_recipe
 
-RECIPES = ("votenet", "demf-votenet", "imvotenet", "tsff")
+RECIPES = ("votenet", "demf-votenet", "imvotenet", "tsff", "fcaf3d")
 # Frames are cropped to the shape of the papers', which DeMF enlarges and pads to 800 x 1120.
 ASPECT = 530 / 730
 
@@ -28,7 +29,7 @@ def detectors(models: list[str], classes: tuple[str, ...]):
     for model in models or ["bundled", *RECIPES]:
         if model in RECIPES:
             untrained = build_model(load_recipe(model).model, classes).eval().to(choose_device())
-            yield Detector(untrained, f"{model}, untrained")
+            yield Detector(untrained, f"{model}, untrained", precision="auto")
         else:
             yield Detector.load(model)
 
@@ -54,7 +55,7 @@ def main(root: str, *models: str) -> None:
         repeats = 20 if median_seconds(detect, 1) < 1 else 5
         yardstick, seconds = yardstick_seconds(), median_seconds(detect, repeats)
         with plain_ops():
-            plain = median_seconds(detect, 2)
+            plain = median_seconds(partial(detect, Detector(detector.model)), 2)
         print(f"{detector.name[-40:]:40} {seconds:8.3f} {seconds / yardstick:11.1f} {plain:13.2f}")
 
 

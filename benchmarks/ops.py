@@ -1,20 +1,22 @@
-"""Each op beside its definition, and sampling beside fpsample: python benchmarks/ops.py FRAMES"""
+"""Each op beside its definition, and beside fpsample and Open3D: python benchmarks/ops.py DATASET"""
 
 import argparse
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from statistics import median
 
 import numpy as np
+import peers
 import torch
-from timing import median_seconds, yardstick_seconds
+from timing import median_seconds, plain_ops, yardstick_seconds
 from torch import Tensor
 
-from rgbdet import Frame, ops
-from rgbdet.io.folders import find_frames
+from rgbdet import ops
+from rgbdet.cluster import choose_device
+from rgbdet.data.datasets import open_dataset
 from rgbdet.ops.dispatch import Op
 
 POINTS, PICKS, FRAMES = 20_000, 2048, 8
@@ -22,9 +24,10 @@ LEVELS = [(100, 140), (50, 70), (25, 35), (13, 18)]  # of an 800 x 1120 image
 
 
 def read_clouds(folder: Path) -> Tensor:
-    found = find_frames(folder)
-    chosen = (found[index] for index in np.linspace(0, len(found) - 1, FRAMES, dtype=int))
-    frames = (Frame.read(files.depth, None, files.camera) for files in chosen)
+    dataset = open_dataset(folder, "all")
+    frames = (
+        dataset.frame(index, color=False) for index in np.linspace(0, len(dataset) - 1, FRAMES, dtype=int)
+    )
     return torch.tensor(np.stack([frame.draw_points(POINTS, np.random.default_rng(0)) for frame in frames]))
 
 
@@ -66,8 +69,36 @@ def cases(clouds: Tensor) -> Iterator[tuple[str, Op, tuple]]:
     few = [tensor[:, ::73].clone().requires_grad_() for tensor in (places, weights)]
     yield "255 queries", ops.deformable_attention, (values.clone().requires_grad_(), LEVELS, *few)
 
+    half = torch.half if clouds.is_cuda else torch.float32
+    offsets, logits, sizes = (
+        2 * randn(*weights.shape, 2),
+        randn(*weights.shape),
+        cloud.new_tensor(LEVELS).flip(1),
+    )
+    aim = sizes, cells[None, :, None].expand(-1, -1, 4, -1), offsets.to(half), logits.to(half)
+    yield "18,609 queries", ops.attend_around, (values.to(half), LEVELS, *aim)
+    tokens = values.flatten(2).to(half)
+    yield "18,609 x 256", ops.residual_norm, (tokens, tokens.flip(1), randn(256), randn(256), 1e-5)
+    yield "18,609 x 256", ops.zero_rows_, (tokens, cells[None, :, 0] > 0.98)
+    yield "20,000 x 64", ops.position_terms, (cloud, randn(3, 64), randn(1, POINTS, 64).to(half))
+    terms = (randn(FRAMES, rows, 128).requires_grad_() for rows in (PICKS, 1024))
+    yield "8 x 1,024 x 32 x 128, bfloat16", ops.pair_sums, (*terms, second, torch.bfloat16)
+    yield "1,024 x 32 x 256, bfloat16", ops.group_max, (randn(1, 1024, 32, 256).bfloat16().requires_grad_(),)
+    maps, kernel = (randn(*shape, 256).to(half).movedim(-1, 1) for shape in ((1, 50, 70), (256, 3, 3)))
+    layer = kernel / 48, randn(256).to(half), (1, 1), (1, 1)
+    yield "50 x 70 x 256, 3 x 3, shortcut", ops.relu_convolution, (maps, *layer, maps.clone())
 
-def milliseconds(function, arguments: tuple, trained: list[Tensor], repeats: int) -> float:
+    yield "1,024 boxes", ops.suppress_overlapping, (boxes, rand(1, 1024), boxes[..., 3] > 0, 0.25)
+    yield "24 boxes, 20,000 points", ops.occupancy, (cloud, boxes[:, :24], 16, 12)
+    corners = rand(1, 300, 2) * 600
+    regions = torch.cat([corners, corners + 30 + 200 * rand(1, 300, 2)], dim=-1), (rand(1, 300) * 4).long()
+    pyramid = [randn(1, *shape, 256).to(half).movedim(-1, 1) for shape in LEVELS]
+    yield "300 regions", ops.pool_regions, (*regions, pyramid, (8, 16, 32, 64), 7)
+
+
+def milliseconds(function, arguments: tuple, repeats: int) -> float:
+    trained = [argument for argument in arguments if getattr(argument, "requires_grad", False)]
+
     def work() -> None:
         result = function(*arguments)
         if trained:
@@ -76,49 +107,57 @@ def milliseconds(function, arguments: tuple, trained: list[Tensor], repeats: int
     return 1000 * median_seconds(work, repeats)
 
 
-def compare_with_definitions(clouds: Tensor) -> None:
+def compare_with_definitions(clouds: Tensor, repeats: int) -> None:
     print(f"{'op':<23}{'work':<42}{'kernel, ms':>11}{'definition, ms':>16}{'ratio':>8}")
     for work, op, arguments in cases(clouds):
-        trained = [argument for argument in arguments if getattr(argument, "requires_grad", False)]
         with torch.autocast("cuda", torch.float16, enabled=clouds.is_cuda and op is ops.pooled_mlp):
-            tuned, plain = (
-                milliseconds(op, arguments, trained, 20),
-                milliseconds(op.definition, arguments, trained, 3),
-            )
-        work += ", backward" if trained else ""
+            tuned = milliseconds(op, arguments, repeats)
+            with plain_ops():
+                plain = milliseconds(op, arguments, min(repeats, 3))
+        work += ", backward" * any(getattr(argument, "requires_grad", False) for argument in arguments)
         print(f"{op.__name__:<23}{work:<42}{tuned:>11.2f}{plain:>16.2f}{plain / tuned:>8.1f}", flush=True)
 
 
-def compare_with_fpsample(clouds: Tensor) -> None:
-    import fpsample
+def own_methods(cloud: Tensor, centres: Tensor, boxes: Tensor) -> Iterator[peers.Method]:
+    for function, *arguments in (
+        (ops.furthest_points, cloud, PICKS),
+        (ops.ball_query, cloud, centres, 0.2, 64),
+        (ops.three_nearest, centres[:, :512], centres[:, :1024]),
+        (ops.count_points_in_boxes, cloud, boxes),
+        (ops.sparse.voxelize, cloud, cloud, 0.01),
+    ):
+        yield function.__name__, f"rgbdet, {cloud.device.type}", partial(function, *arguments)
 
-    methods = {
-        "rgbdet": lambda cloud: ops.furthest_points(torch.from_numpy(cloud)[None], PICKS)[0].numpy(),
-        "fpsample, plain": partial(fpsample.fps_sampling, n_samples=PICKS, start_idx=0),
-        "fpsample, k-d tree": partial(fpsample.bucket_fps_kdtree_sampling, n_samples=PICKS, start_idx=0),
-    }
-    for height in (3, 5, 7, 9):
-        method = partial(fpsample.bucket_fps_kdline_sampling, n_samples=PICKS, h=height, start_idx=0)
-        methods[f"fpsample, k-d line, h={height}"] = method
-    print(f"\n{f'2,048 of 20,000, {len(clouds)} frames':<30}{'median, ms':>12}{'slowest, ms':>13}")
-    for name, method in methods.items():
-        times = [milliseconds(method, (cloud,), [], 5) for cloud in clouds.numpy()]
-        print(f"{name:<30}{median(times):>12.2f}{max(times):>13.2f}", flush=True)
+
+def compare_with_peers(clouds: Tensor, device: torch.device, repeats: int) -> None:
+    print()
+    found, times = peers.installed(), defaultdict(lambda: defaultdict(list))
+    for cloud in clouds.split(1):
+        centres = ops.gather_rows(cloud, ops.furthest_points(cloud, PICKS))
+        given = cloud, centres, torch.cat([centres[:, :256], torch.rand(1, 256, 4) + 0.3], dim=-1)
+        ours = [
+            own_methods(*(each.to(place) for each in given))
+            for place in dict.fromkeys([device, cloud.device])
+        ]
+        for op, name, work in chain(*ours, peers.methods(found, *(each[0].numpy() for each in given))):
+            times[op][name].append(milliseconds(work, (), repeats))
+    print(f"{f'{len(clouds)} frames, at the sizes above':<53}{'median, ms':>12}{'slowest, ms':>13}")
+    for op, by_name in times.items():
+        for name, each in sorted(by_name.items(), key=lambda item: median(item[1])):
+            print(f"{op:<23}{name:<30}{median(each):>12.2f}{max(each):>13.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("frames", type=Path, help="a folder of depth frames with their camera files")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--device")
+    parser.add_argument("--repeats", type=int, default=20)
     options = parser.parse_args()
     torch.manual_seed(0)
-    clouds = read_clouds(options.frames)
-    print(f"{options.device}, {torch.get_num_threads()} threads, yardstick {yardstick_seconds():.3f} s.")
-    compare_with_definitions(clouds.to(options.device))
-    if find_spec("fpsample"):
-        compare_with_fpsample(clouds)
-    else:
-        print("\nTo time fpsample too: pip install fpsample")
+    clouds, device = read_clouds(options.dataset), choose_device(options.device)
+    print(f"{device}, {torch.get_num_threads()} threads, yardstick {yardstick_seconds():.3f} s.")
+    compare_with_definitions(clouds.to(device), options.repeats)
+    compare_with_peers(clouds, device, min(options.repeats, 5))
 
 
 if __name__ == "__main__":

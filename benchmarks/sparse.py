@@ -16,8 +16,11 @@ import torch
 from timing import median_seconds, plain_ops, yardstick_seconds
 
 from rgbdet import Detector
+from rgbdet.cluster import choose_device
 from rgbdet.data.datasets import open_dataset
 from rgbdet.data.sample import Sample, collate, fit_to_model
+from rgbdet.fast.folding import autocast_to
+from rgbdet.fast.inference import Inference
 from rgbdet.geometry.batch import Batch
 from rgbdet.io.sunrgbd import CLASSES
 from rgbdet.models.build import build_model
@@ -39,13 +42,9 @@ def peak_gigabytes(device: torch.device) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def network(model: System, batch: Batch) -> object:
-    with torch.autocast("cuda", torch.half, enabled=batch.points.is_cuda):
-        return model(batch)
-
-
-def to_boxes(model: System, batch: Batch) -> list[torch.Tensor]:
-    return [part.cpu() for part in model.decode(network(model, batch), batch)]
+def network(inference: Inference, batch: Batch) -> object:
+    with autocast_to(inference.dtype, batch.points.device):
+        return inference.copy(batch)
 
 
 def side_by_side(batch: Batch, copies: int) -> Batch:
@@ -57,10 +56,11 @@ def side_by_side(batch: Batch, copies: int) -> Batch:
 
 def compare_layers(model: System, batch: Batch, repeats: int) -> None:
     """Only those of stride 1: the peer's strided ones make other voxels. Both have their tables ready."""
+    name = "spconv_triton" if batch.points.is_cuda else "spconv"
     try:
-        peer = import_module("spconv_triton.pytorch" if batch.points.is_cuda else "spconv.pytorch")
+        peer = import_module(f"{name}.pytorch")
     except ImportError as error:
-        print(f"No peer: {error}")
+        print(f"Skipped {name}: {error}. It comes with: pip install {name}")
         return
     dtype = torch.half if batch.points.is_cuda else torch.float32
     calls = []
@@ -94,15 +94,17 @@ def main() -> None:
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--frame", type=int, default=0)
     parser.add_argument("--model", help="an FCAF3D; without it, an untrained one")
-    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument(
+        "--device",
+    )
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    device, repeats = options.device, options.repeats
+    device, repeats = choose_device(options.device), options.repeats
     frame = open_dataset(options.dataset, "all").frame(options.frame)
     model = (Detector.load(options.model).model if options.model else untrained("fcaf3d")).to(device)
     inputs, sparse = model.settings.inputs, model.settings.sparse
     sample = Sample.draw(frame, inputs.points, np.random.default_rng(0), with_photo=True, with_colors=True)
-    batch = collate([fit_to_model(sample, inputs)], inputs.pad_to).to(device)
+    batch = collate([fit_to_model(sample, inputs)], inputs.pad_to)._replace(truth=None).to(device)
 
     yardstick = yardstick_seconds()
     print(f"{frame.name} on {device}, {torch.get_num_threads()} threads; yardstick {1000 * yardstick:.0f} ms")
@@ -112,18 +114,19 @@ def main() -> None:
     def show(what: str, seconds: float) -> None:
         print(f"{what:<38}{1000 * seconds:8.1f}{seconds / yardstick:12.1f}{peak_gigabytes(device):9.2f}")
 
-    show("frame to boxes", median_seconds(partial(Detector(model), frame, min_score=0), repeats))
-    show("batch to boxes", median_seconds(partial(to_boxes, model, batch), repeats))
+    detector = Detector(model, precision="auto")
+    show("frame to boxes", median_seconds(partial(detector, frame, min_score=0), repeats))
+    show("batch to boxes", median_seconds(partial(detector.infer, batch), repeats))
     limit = sparse.max_voxels
     for copies in (1, 10):
         scene, sparse.max_voxels = side_by_side(batch, copies), copies * limit
         count = len(voxelize(scene.points[..., :3], scene.colors, sparse.voxel_size).voxels)
-        seconds = median_seconds(partial(network, model, scene), max(1, repeats // copies))
+        seconds = median_seconds(partial(network, detector.infer, scene), max(1, repeats // copies))
         show(f"network alone, {count:,} voxels", seconds)
     sparse.max_voxels = limit
     if device.type == "cuda":
-        fused = untrained("demf-fcaf3d").to(device)
-        show("DeMF-FCAF3D, batch to boxes", median_seconds(partial(to_boxes, fused, batch), repeats))
+        fused = Inference(untrained("demf-fcaf3d").to(device))
+        show("DeMF-FCAF3D, batch to boxes", median_seconds(partial(fused, batch), repeats))
     compare_layers(model, batch, repeats)
 
 
