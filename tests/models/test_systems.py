@@ -38,6 +38,7 @@ ABLATIONS = [
     ["model.fusion.reference=predicted"],
     ["model.fusion.layers=3"],
     ["model.fusion.ensemble=false"],
+    ["model.refiner={count: 12}"],
 ]
 
 

@@ -3,14 +3,18 @@
 import shutil
 
 import pytest
+import torch
 
 from rgbdet import InputError
 from rgbdet.data.datasets import open_dataset
 from rgbdet.data.training_frames import NO_PHOTO, AugmentSettings, TrainingFrames
 from rgbdet.geometry.batch import InputSettings
+from rgbdet.models.build import build_model
 from rgbdet.models.image.stream import PublicStream
+from rgbdet.training.feature_cache import FeatureCache
+from rgbdet.training.recipe import load_recipe
 from rgbdet.workflows.train import train
-from tests.scenes import write_dataset
+from tests.scenes import NARROW, write_dataset
 from tests.training.recipes import PUBLIC
 
 
@@ -55,3 +59,32 @@ def test_frames_without_photos_cost_the_image_stream_one_run(
 def test_a_missing_one_is_named(rooms, tmp_path, random_backbones):
     with pytest.raises(InputError, match="nowhere"):
         train("bundled", rooms, tmp_path / "run", overrides=[*PUBLIC, f"mix.dataset={tmp_path / 'nowhere'}"])
+
+
+def test_one_with_no_class_in_common_is_refused(rooms, others, tmp_path):
+    for path in (others / "labels").iterdir():
+        path.write_text(path.read_text().replace("floor lamp", "Floor lamp"))
+    with pytest.raises(InputError, match="none of the classes"):
+        train("votenet", rooms, tmp_path / "run", overrides=[f"mix.dataset={others}"])
+
+
+def test_a_run_does_not_resume_with_other_mixed_frames(rooms, others, tmp_path):
+    overrides = [*NARROW, "epochs=1", f"mix.dataset={others}"]
+    train("votenet", rooms, tmp_path / "run", overrides=overrides)
+    (others / "train.txt").write_text("000\n001")
+    with pytest.raises(InputError, match="differs in: mixed frames"):
+        train("votenet", rooms, tmp_path / "run", overrides=overrides)
+
+
+def test_photos_beyond_the_cache_s_budget_are_computed_again(rooms, random_backbones):
+    model = build_model(load_recipe("bundled", PUBLIC).model, ["crate"])
+    frames = TrainingFrames(
+        open_dataset(rooms, "train"), model.settings.inputs, AugmentSettings(), "optional"
+    )
+    batch, drawn = frames[range(4)]
+    expected = FeatureCache(model.image, 14).attach(batch, drawn).frozen_maps
+    one_photo = sum(level[0].half().nbytes for level in expected)
+    cache = FeatureCache(model.image, 14, 2.5 * one_photo / 2**30)
+    for _ in range(2):
+        assert all(map(torch.equal, cache.attach(batch, drawn).frozen_maps, expected))
+    assert len(cache._known) == 2

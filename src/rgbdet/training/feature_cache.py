@@ -1,6 +1,7 @@
 """Keeps the frozen image layers' output for each photo, so that they run once and not once an epoch."""
 
 import logging
+from math import inf
 
 import torch
 from torch import Tensor
@@ -17,8 +18,8 @@ logger = logging.getLogger(__name__)
 class FeatureCache:
     """Holds half-precision maps on the model's device. Each photo is run alone, as it is in detection."""
 
-    def __init__(self, stream: ImageStream, pad_to: int) -> None:
-        self._stream, self._pad_to = stream, pad_to
+    def __init__(self, stream: ImageStream, pad_to: int, gib: float = inf) -> None:
+        self._stream, self._pad_to, self._bytes_left = stream, pad_to, gib * 2**30
         self._keeps_maps = True
         self._known: dict[Drawn, tuple[list[Tensor], Tensor | None]] = {}
 
@@ -32,7 +33,7 @@ class FeatureCache:
         """
         if model.image is None or model.is_2d or frames.settings.rescale_photo:
             return None
-        cache = cls(model.image, frames.inputs.pad_to)
+        cache = cls(model.image, frames.inputs.pad_to, gib)
         photos = len(frames.dataset) * frames.settings.photo_variants
         maps, found = cache._compute(first, 0)
         needed = photos * sum(level.nbytes for level in maps) / 2**30
@@ -45,15 +46,22 @@ class FeatureCache:
         return cache if needed <= gib or found is not None else None
 
     def attach(self, batch: Batch, drawn: list[Drawn]) -> Batch:
-        drawn = [Drawn(0, NO_PHOTO) if each.variant == NO_PHOTO else each for each in drawn]
-        for index, photo in enumerate(drawn):
-            if photo not in self._known:
-                self._known[photo] = self._compute(batch, index)
-        maps, found = zip(*(self._known[photo] for photo in drawn), strict=True)
+        maps, found = zip(*(self._recall(batch, *each) for each in enumerate(drawn)), strict=True)
         return batch._replace(
             frozen_maps=[_padded_stack(level) for level in zip(*maps, strict=True)],
             found_2d=None if found[0] is None else torch.cat(found),
         )
+
+    def _recall(self, batch: Batch, index: int, photo: Drawn) -> tuple[list[Tensor], Tensor | None]:
+        """Photos beyond the budget, such as a second dataset's, are computed each time."""
+        photo = Drawn(0, NO_PHOTO) if photo.variant == NO_PHOTO else photo
+        if photo in self._known:
+            return self._known[photo]
+        computed = self._compute(batch, index)
+        if (size := sum(level.nbytes for level in computed[0])) <= self._bytes_left:
+            self._known[photo] = computed
+            self._bytes_left -= size
+        return computed
 
     @torch.no_grad()
     def _compute(self, batch: Batch, index: int) -> tuple[list[Tensor], Tensor | None]:

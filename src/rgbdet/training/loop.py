@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from rgbdet.checkpoints.native import save_model
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.cluster import Shard
-from rgbdet.data.datasets import open_dataset
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.errors import InputError
@@ -41,13 +40,13 @@ def fit(
     out: Path,
     fabric: "Fabric",
     system: type[System] | None = None,
+    mixed_in: Dataset | None = None,
 ) -> Standing:
     """Trains in the folder `out`, from where it stands if it already holds this run."""
     run, shard = RunFolder(out), Shard.of(fabric)
     model = starting_model(recipe, training, source, system)
     stepper = Stepper(model, recipe, Plan.make(recipe, len(training), shard), fabric)
     photos = "required" if model.needs_photo else "optional" if model.image else "unused"
-    mixed_in = open_dataset(recipe.mix.dataset, "train") if recipe.mix.dataset else None
     frames = TrainingFrames(
         training,
         recipe.model.inputs,
@@ -62,7 +61,8 @@ def fit(
     first = frames.typical_batch().to(shard.device)
     stepper.cache = FeatureCache.if_it_fits(model, frames, first, recipe.resources.feature_cache_gib)
 
-    with run.claim(recipe, training, source.path if source else None) if shard.is_first else nullcontext():
+    start = source.path if source else None
+    with run.claim(recipe, training, start, mixed_in) if shard.is_first else nullcontext():
         fabric.barrier()
         standing = run.restore(model, stepper.optimizer)
         # Nothing may replace the state until every process has read it.

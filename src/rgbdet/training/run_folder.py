@@ -55,12 +55,15 @@ class RunFolder:
         return None
 
     @contextmanager
-    def claim(self, recipe: Recipe, dataset: Dataset, start: Path | None) -> Iterator[None]:
+    def claim(
+        self, recipe: Recipe, dataset: Dataset, start: Path | None, mixed_in: Dataset | None = None
+    ) -> Iterator[None]:
         """Holds the folder for a new run or the same one again, and refuses it for any other."""
         origin = {
             "version": FORMAT_VERSION,
             "classes": list(dataset.classes),
             "training frames": _fingerprint(dataset),
+            "mixed frames": mixed_in and _fingerprint(mixed_in),
             "starting model": (start == self.last and self.former_bundled_start())
             or (start and sha256_of(start)),
         }

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rgbdet.cluster import launch_fabric
-from rgbdet.data.datasets import open_layout
+from rgbdet.data.datasets import Dataset, open_dataset, open_layout
 from rgbdet.data.datasets.checks import check_labels
+from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.system import System
 from rgbdet.training.loop import fit
@@ -47,15 +48,27 @@ def train(
     resolved, source = resolve(recipe, overrides, start, yaw)
     layout = open_layout(dataset, yaw=dataset_yaw, labels=labels)
     training, validation = layout.select("train"), layout.select("val")
+    mixed_in = _open_mix(resolved.mix.dataset, training) if resolved.mix.dataset else None
     fabric = launch_fabric(device)
     if not fabric.is_global_zero:
         logging.getLogger("rgbdet").setLevel(logging.ERROR)
     else:
-        check_labels(training, most_frames=50)
-    standing = fit(resolved, training, validation, source, Path(out), fabric, system)
+        for each in filter(None, (training, mixed_in)):
+            check_labels(each, most_frames=50)
+    standing = fit(resolved, training, validation, source, Path(out), fabric, system, mixed_in)
     best = RunFolder(Path(out)).best
     use = f"rgbdet detect INPUT --model {out}"
     if system is not None:
         use = f"Detector.load({str(out)!r}, system={system.__name__})"
     logger.info("The best weights are in %s. Use them with: %s", best, use)
     return Trained(best, standing.best_summary or {})
+
+
+def _open_mix(folder: str, training: Dataset) -> Dataset:
+    mixed_in = open_dataset(folder, "train")
+    if mixed_in.classes and not set(mixed_in.classes) & set(training.classes):
+        raise InputError(
+            f"mix.dataset {folder} has none of the classes of {training.root}, so its objects would all be "
+            f"learnt as background. Name them alike: it has {', '.join(mixed_in.classes)}."
+        )
+    return mixed_in

@@ -56,6 +56,8 @@ class Refiner(nn.Module):
 
     def forward(self, boxes: Tensor, labels: Tensor, cloud: Tensor) -> Refined:
         """From (B, K, 7) boxes, their (B, K) classes and a `Batch`'s points."""
+        # The direct coding's sizes may be negative.
+        boxes = torch.cat([boxes[..., :3], boxes[..., 3:6].clamp(min=0.01), boxes[..., 6:]], dim=-1)
         counts = ops.occupancy(cloud[..., :3], _with_margin(boxes), _SIDE, _LAYERS)
         counts = counts.flatten(0, 1).permute(0, 3, 1, 2)
         maps = self.convolutions(counts / (counts + 1)).permute(0, 2, 3, 1)
@@ -117,9 +119,7 @@ def _place(boxes: Tensor, cloud: Tensor) -> Tensor:
     lift = (center[..., 2:] - size[..., 2:] / 2 - floor).clamp(-0.5, 1)
     away = turned(center, -yaw)[..., :2]
     distance = away.norm(dim=-1, keepdim=True).clamp(min=0.1)
-    return torch.cat(
-        [2 * size.clamp(min=0.01).log(), 4 * lift, away / distance, distance.clamp(max=6) / 3], -1
-    )
+    return torch.cat([2 * size.log(), 4 * lift, away / distance, distance.clamp(max=6) / 3], -1)
 
 
 def shaken(boxes: Tensor) -> Tensor:

@@ -37,7 +37,8 @@ def rescore(found: Detections, refined: Refined, settings: SelectionSettings) ->
     """The refined boxes, scored by both stages. Those that have come to overlap are suppressed again."""
     # The classes' shares are the geometric mean of the two opinions.
     classes = ((found.scores.clamp(min=1e-20).log() + refined.class_logits) / 2).softmax(-1)
-    worth, boxes = found.scores.sum(-1) * refined.fit_logits.sigmoid(), refined.boxes
+    # The root leaves a fair score to small objects, whose IoU is never high.
+    worth, boxes = found.scores.sum(-1) * refined.fit_logits.sigmoid().sqrt(), refined.boxes
     kept = _best_of_class(
         ops.paired_iou(boxes[:, :, None], boxes[:, None]), classes, worth, found.kept[..., 0], settings
     )
