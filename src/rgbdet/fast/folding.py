@@ -22,7 +22,7 @@ Model = TypeVar("Model", bound=nn.Module)
 def folded(model: Model, dtype: torch.dtype) -> Model:
     """The copy, to be run under `autocast_to(dtype)`. It shares the tensors that it keeps."""
     shared: list[object] = [*model.parameters(), *model.buffers()]
-    shared += [model.settings] if isinstance(model, System) else []
+    shared += [model.settings, *vars(model.settings).values()] if isinstance(model, System) else []
     copy = deepcopy(model, {id(each): each for each in shared}).eval()
     _fold(copy, dtype)
     return copy
