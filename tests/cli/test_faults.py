@@ -128,8 +128,11 @@ def test_standard_output_on_a_full_disk(run_command, monkeypatch):
     ],
 )
 def test_an_interruption_at_any_stage_is_quiet_and_the_command_can_be_repeated(
-    run, out, monkeypatch, command, stage, number
+    run, out, monkeypatch, request, command, stage, number
 ):
+    # A shell starts its background jobs with Ctrl-C ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     unsent = [number]
 
     def interrupt(*_, **__):

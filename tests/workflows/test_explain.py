@@ -16,7 +16,8 @@ from tests.training.recipes import DETR, FUSED, GUIDED, PUBLIC, RCNN, SPARSE_FUS
 def test_samples_belong_to_their_box_and_lie_on_the_photo(random_backbones):
     model, frame = build("bundled", PUBLIC).eval(), render_room().frame()
     # Each box is then centred on its candidate, and each sample is at the reference point.
-    for layer in (*(head.regressor for head in model.heads), model.fusion.layers[0].cross_attention.offsets):
+    regressors = [head.regressor for head in model.heads]
+    for layer in (*regressors, model.refiner.correction, model.fusion.layers[0].cross_attention.offsets):
         torch.nn.init.zeros_(layer.weight)
         torch.nn.init.zeros_(layer.bias)
     explanation = explain(Detector(model), frame, min_score=0.01)

@@ -84,6 +84,11 @@ def explain(detector: Detector, frame: Frame, *, min_score: float | None = None)
         reads = calls[layer][0][-1]
         with torch.inference_mode():
             rows = _rows_of(boxes, model.decode(outputs, batch))
+            if isinstance(outputs, VoteOutputs) and outputs.second_stage:
+                # The samples belong to the boxes that the refiner started from.
+                starts = outputs.second_stage[0].boxes[0, rows]
+                first = model.decode(outputs._replace(second_stage=None), batch).boxes[0]
+                rows = (starts[:, None] - first).abs().sum(-1).argmin(-1).tolist()
             samples = _samples(layer.cross_attention, calls[layer.cross_attention][0], reads, rows)
     votes = _votes(model, outputs, frame) if isinstance(outputs, VoteOutputs) else None
     return Explanation(frame, boxes, samples, votes)
