@@ -51,4 +51,4 @@ def test_it_scores_on_real_frames(detector, shared):
     dataset = open_dataset(shared / "data/nyu")
     indices = range(0, len(dataset), 10)
     found = detector(map(dataset.frame, indices), min_score=0)
-    assert score_boxes(found, list(map(dataset.boxes, indices)), dataset.classes).summary()["mAP@0.25"] > 50
+    assert score_boxes(found, list(map(dataset.boxes, indices)), dataset.classes).summary()["mAP@0.25"] > 55

@@ -1,5 +1,5 @@
 # The default model: TSFF's vote mapping and DeMF on a frozen DINOv2-small, over a PointNet++ light enough
-# to train on a CPU.
+# to train on a CPU, and then a refiner.
 model:
   inputs: {points: 10000, image_limits: [448, 336], pad_to: 14}
   points:
@@ -14,6 +14,7 @@ model:
   image: {backbone: vit_small_patch14_dinov2.lvd142m, stages: [7, 11], width: 128, encoder_layers: 0}
   vote_mapping: true
   fusion: {layers: 1, heads: 8, samples: 4, hidden: 512, dropout: 0.0, outside: ignore}
+  refiner: {count: 48}
   selection: {min_objectness: 0.01, default_min_score: 0.75}
 augment:
   photo_variants: 4
@@ -26,7 +27,7 @@ augment:
     hidden_floor: 0.12
     wrong_floor: 0.15
     wrong_tilt: 0.3
-    no_photo: 0.2
+    no_photo: 0.25
 epochs: 110
 batch_size: 8
 learning_rate: 0.003

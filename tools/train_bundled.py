@@ -1,0 +1,85 @@
+"""Trains the bundled model from nothing, one stage a call. Repeat it until it prints the model's path.
+
+python tools/train_bundled.py NYU WORK [--minutes M] [--scale S]
+
+NYU has class masks, as relabel.py needs. The two long stages stop and save after M minutes, and go on at the
+next call. S multiplies every stage's length. The exit status is 0 when done, and 3 when there is more to do.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from math import ceil
+from pathlib import Path
+
+TOOLS = Path(__file__).parent
+MORE_TO_DO = 3
+
+
+def stages(nyu: Path, work: Path, scale: float) -> dict[str, list]:
+    """Each one's Python arguments, by the name of what it makes in `work`."""
+    rooms, first, labeller, labels, second, model = (
+        work / name
+        for name in ("rooms", "first", "labeller.safetensors", "labels", "second", "bundled.safetensors")
+    )
+
+    def train(dataset: Path, out: Path, epochs: int, *more: object) -> list:
+        overrides = ["model.refiner=null", "validations=1", f"epochs={scale * epochs}"]
+        return ["-m", "rgbdet", "train", "bundled", dataset, "--out", out, *overrides, *more]
+
+    def refine(run: Path, out: Path, steps: int, *datasets: object) -> list:
+        start = run / "last.safetensors"
+        return [TOOLS / "train_refiner.py", start, out, *datasets, "--steps", ceil(scale * steps)]
+
+    further = ["--from", first / "last.safetensors", "seed=1", "learning_rate=0.002"]
+    return {
+        rooms.name: [TOOLS / "rooms/render.py", rooms, "--frames", ceil(scale * 12_000)],
+        first.name: train(nyu, first, 130),
+        labeller.name: refine(first, labeller, 5000, rooms),
+        labels.name: [TOOLS / "relabel.py", nyu, labeller, labels],
+        second.name: train(labels, second, 90, *further, f"mix.dataset={rooms}", "mix.share=0.3"),
+        model.name: refine(second, model, 30_000, f"{rooms}:0.8", f"{labels}:0.2"),
+    }
+
+
+def run_next_stage(nyu: Path, work: Path, scale: float, seconds: float) -> bool:
+    """Whether all are then done."""
+    waiting = [each for each in stages(nyu, work, scale).items() if not (work / f".{each[0]}.done").exists()]
+    if not waiting:
+        return True
+    name, arguments = waiting[0]
+    is_resumable = arguments[0] == "-m"
+    if not is_resumable and (work / name).is_dir():
+        shutil.rmtree(work / name)
+    print(f"Making {work / name}", file=sys.stderr)
+    with subprocess.Popen([sys.executable, *map(str, arguments)]) as process:
+        try:
+            if process.wait(seconds if is_resumable else None):
+                sys.exit(1)
+        except subprocess.TimeoutExpired:
+            process.terminate()
+            return False
+    (work / f".{name}.done").touch()
+    return len(waiting) == 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("nyu", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--minutes", type=float, default=8)
+    parser.add_argument("--scale", type=float, default=1)
+    options = parser.parse_args()
+    work = options.work.resolve()
+    if not (work / ".started").exists() and any(work.glob("*")):
+        parser.error(f"{work} holds other files. Choose a new folder.")
+    work.mkdir(parents=True, exist_ok=True)
+    (work / ".started").touch()
+    if not run_next_stage(options.nyu.resolve(), work, options.scale, 60 * options.minutes):
+        sys.exit(MORE_TO_DO)
+    print(work / "bundled.safetensors")
+
+
+if __name__ == "__main__":
+    main()
