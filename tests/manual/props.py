@@ -39,6 +39,8 @@ def write_model(path, recipe="bundled"):
     model = build_model(load_recipe(recipe, NARROWED[recipe]).model, list(SIZES))
     for head in model.heads:
         head.objectness.bias.data[1] = head.classifier.bias.data[0] = 8
+    if model.refiner:
+        model.refiner.correction.bias.data[-1] = model.refiner.classifier.bias.data[0] = 8
     path.parent.mkdir(parents=True, exist_ok=True)
     save_model(model, path)
     return path

@@ -58,7 +58,9 @@ def commands_in(text):
 def check_options(words):
     """Of an `rgbdet` command, which may be a synopsis."""
     known = {"--help"}
-    if not words[1].startswith("-"):
+    if words[1].startswith("-"):
+        known |= {name for option in typer.main.get_command(app).params for name in option.opts}
+    else:
         known |= {name for option in COMMANDS[words[1]].params for name in option.opts}
     assert set(re.findall(r"--[\w-]+", " ".join(words))) - known == set(), words
 

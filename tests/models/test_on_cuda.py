@@ -37,7 +37,9 @@ def on_fake_gpu(monkeypatch):
     triton = pytest.importorskip("triton")
     if not torch.backends.cuda.is_built():
         pytest.skip("needs a build of PyTorch for CUDA")
-    monkeypatch.setattr(triton.JITFunction, "run", lambda *_, **__: None)
+    # The ops' tests may have loaded the kernels for the interpreter.
+    for kind in (triton.JITFunction, import_module("triton.runtime.interpreter").InterpretedFunction):
+        monkeypatch.setattr(kind, "run", lambda *_, **__: None)
     monkeypatch.setattr(dispatch, "backend_for", lambda device: "gpu")
     monkeypatch.setattr(torch.cuda, "device_of", lambda tensor: nullcontext())
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
