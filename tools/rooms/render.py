@@ -17,19 +17,8 @@ from numpy.random import Generator
 
 from rgbdet import Boxes
 from rgbdet.io.labels import boxes_to_json
+from rgbdet.io.sunrgbd import CLASSES
 
-CLASSES = (
-    "bed",
-    "table",
-    "sofa",
-    "chair",
-    "toilet",
-    "desk",
-    "dresser",
-    "night_stand",
-    "bookshelf",
-    "bathtub",
-)
 WIDTH, HEIGHT = 192, 144
 MARGIN = 0.025
 """Metres that people leave around an object when they draw its box."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -76,9 +75,11 @@ class TrainingFrames:
 
     def typical_batch(self) -> Batch:
         """One frame of the dataset's own, with a photo if any of the first has one."""
-        own = map(replace(self, mixed_in=None).sample, range(1 if self.photos == "unused" else 20))
-        first = next(own)
-        sample, _ = next((each for each in chain([first], own) if each[1].variant != NO_PHOTO), first)
+        own = replace(self, mixed_in=None)
+        for position in range(1 if self.photos == "unused" else 20):
+            sample, drawn = own.sample(position)
+            if drawn.variant != NO_PHOTO:
+                break
         return collate([sample], self.inputs.pad_to)
 
     def sample(self, position: int) -> tuple[Sample, Drawn]:
