@@ -16,13 +16,9 @@ from rgbdet.fast.backbones import ReluConvolution
 from rgbdet.fast.folding import autocast_to, folded
 from rgbdet.fast.graphs import Replayed, can_capture
 from rgbdet.geometry.batch import Batch
-from rgbdet.models.deformable_detr import DeformableDetr
-from rgbdet.models.faster_rcnn import FasterRcnn
-from rgbdet.models.fcaf3d import Fcaf3d
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.layers import Linear
 from rgbdet.models.system import Detections, System
-from rgbdet.models.votenet import VoteNet
 
 logger = logging.getLogger(__name__)
 
@@ -100,11 +96,11 @@ def _has_fast_half(device: torch.device) -> bool:
 def _runner(model: System, device: torch.device, dtype: torch.dtype) -> Callable[[Batch], Checked]:
     """`checked_detection`, from a batch anywhere to results on the host."""
     work = checked_detection(model, dtype)
-    if can_capture(device) and type(model) in (VoteNet, DeformableDetr, FasterRcnn):
+    if can_capture(device) and model.can_capture_inference:
         return partial(_when_copied, Replayed(work, device, _start_copy), device)
     # A sparse model's shapes depend on the scene, but not those of its image stream.
     maps = None
-    if can_capture(device) and type(model) is Fcaf3d and model.image:
+    if can_capture(device) and model.image:
         maps = Replayed(partial(_frozen_maps, model.image, dtype), device)
 
     def run(batch: Batch) -> Checked:

@@ -25,6 +25,7 @@ class DetrOutputs(NamedTuple):
 
 class DeformableDetr(System):
     image: EncodedStream
+    can_capture_inference = True
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False) -> None:
         super().__init__(settings, classes)

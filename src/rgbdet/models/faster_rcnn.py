@@ -31,6 +31,7 @@ class RcnnOutputs(NamedTuple):
 
 class FasterRcnn(System):
     image: PyramidStream
+    can_capture_inference = True
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False) -> None:
         super().__init__(settings, classes)

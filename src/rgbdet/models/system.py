@@ -31,6 +31,10 @@ class System(nn.Module, ABC):
     """A whole detector. Only `forward` may run under autocast; `losses` and `decode` take its outputs."""
 
     image: ImageStream | None
+    can_capture_inference = False
+    """Whether `forward` and `decode` fit in a CUDA graph: they have fixed shapes, and never wait."""
+    can_capture_training = False
+    """The same for `forward`, `losses` and the backward pass."""
 
     def __init__(self, settings: ModelSettings, classes: Sequence[str]) -> None:
         super().__init__()

@@ -59,6 +59,8 @@ class Tower(nn.Module):
 
 
 class VoteNet(System):
+    can_capture_inference = can_capture_training = True
+
     def __init__(self, settings: ModelSettings, classes: Sequence[str], *, with_image: bool = True) -> None:
         """`with_image=False` leaves a plain image stream out, for a model that can do without photos."""
         super().__init__(settings, classes)

@@ -13,7 +13,6 @@ from rgbdet.fast.graphs import Replayed, can_capture
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import PublicStream
 from rgbdet.models.system import System
-from rgbdet.models.votenet import VoteNet
 
 Module = TypeVar("Module", bound=nn.Module)
 Terms = tuple[tuple[str, ...], Tensor]
@@ -26,7 +25,7 @@ def pass_taker(model: System, weight: float, dtype: torch.dtype) -> Callable[[Ba
     """For a model in training, whose parameters already have gradients. Each pass counts by `weight`."""
     device = next(model.parameters()).device
     take = partial(add_gradients, with_folded_image(model, dtype), weight, dtype)
-    if not (can_capture(device) and type(model) is VoteNet):
+    if not (can_capture(device) and model.can_capture_training):
         return take
     return partial(_with_usual_shape, Replayed(take, device))
 
