@@ -30,7 +30,7 @@ from rgbdet.io.cameras import NO_CAMERA, read_camera
 from rgbdet.io.clouds import is_cloud, read_cloud
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
-from rgbdet.io.reading import blaming
+from rgbdet.io.reading import error_context
 
 Up = ArrayLike | Literal["auto"] | None
 
@@ -176,7 +176,7 @@ class Frame:
             "camera_height": camera_height,
             "name": name or path.stem,
         }
-        with blaming(path):
+        with error_context(path):
             if points is not None:
                 frame = cls.from_points(
                     points, point_colors=point_colors, color=photo, camera=camera, **options

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Lock
 from zipfile import ZipFile
 
-from rgbdet.io.reading import blaming, decoding, read_bytes
+from rgbdet.io.reading import decoding, error_context, read_bytes
 
 _MOST_BYTES = 2**30
 _opening = Lock()
@@ -34,7 +34,7 @@ class Location:
 
     def open(self) -> BytesIO:
         """The whole file in memory, under a name that messages can use."""
-        with blaming(str(self)), decoding("a whole file", f"Download or copy {self.path.name} again"):
+        with error_context(str(self)), decoding("a whole file", f"Download or copy {self.path.name} again"):
             if self.member is None:
                 file = BytesIO(read_bytes(self.path, _MOST_BYTES))
             elif (archive := _archive(self.path)).getinfo(self.member).file_size > _MOST_BYTES:
@@ -59,5 +59,5 @@ def _archive(path: Path) -> ZipFile:
 # Forked processes must not share one file position, so each opens the archive for itself.
 @lru_cache(maxsize=4)
 def _open_archive(path: Path, _modified: int, _size: int, _process: int) -> ZipFile:
-    with blaming(path), decoding("a whole zip archive", "Finish or repeat its download"):
+    with error_context(path), decoding("a whole zip archive", "Finish or repeat its download"):
         return ZipFile(path)

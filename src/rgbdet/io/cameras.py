@@ -15,7 +15,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.io.atomic import write_bytes
 from rgbdet.io.camera_fields import as_iphone_camera, camera_from_fields, numbers_in
-from rgbdet.io.reading import blaming, check_version, decoding, map_npy, read_bytes
+from rgbdet.io.reading import check_version, decoding, error_context, map_npy, read_bytes
 
 FORMAT_VERSION = 1
 NO_CAMERA = "A depth image needs its camera. Give --camera FILE or --camera fx,fy,cx,cy."
@@ -27,10 +27,10 @@ _PLAIN_KEYS = ("width", "height", "fx", "fy", "cx", "cy")
 def read_camera(source: str | Path) -> Camera:
     """The camera in a file of any known kind, or in the text `fx,fy,cx,cy`."""
     if isinstance(source, str) and len(typed := parse_numbers(source)) > 1:
-        with blaming(f"--camera {source}"):
+        with error_context(f"--camera {source}"):
             return replace(as_camera(typed), source=f"--camera {source}")
     path = Path(source)
-    with blaming(path):
+    with error_context(path):
         return replace(_parse(path), source=str(path))
 
 

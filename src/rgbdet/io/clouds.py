@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from rgbdet.errors import InputError
-from rgbdet.io.reading import blaming, decoding, map_npy
+from rgbdet.io.reading import decoding, error_context, map_npy
 
 CLOUD_SUFFIXES = (".ply", ".pcd", ".bin")
 """A .npy file may be a cloud or a depth image; `is_cloud` tells."""
@@ -34,7 +34,7 @@ _PLY_TYPES = {
 def is_cloud(path: Path) -> bool:
     if path.suffix.lower() != ".npy":
         return path.suffix.lower() in CLOUD_SUFFIXES
-    with blaming(path):
+    with error_context(path):
         array = map_npy(path)
     if array.ndim == 3:  # An image of x, y, z; whole numbers would be a picture.
         return array.shape[2] in (3, 6) and array.dtype.kind == "f"
@@ -47,7 +47,7 @@ def read_cloud(path: str | Path) -> Points:
     """(N, 3) positions and (N, 3) colours or None, as stored; `Frame.from_points` finds their units."""
     path = Path(path)
     readers = {".ply": _read_ply, ".pcd": _read_pcd, ".npy": _read_npy, ".bin": _read_bin}
-    with blaming(path):
+    with error_context(path):
         if path.suffix.lower() not in readers:
             raise InputError(f"It is not a cloud. Give one of {', '.join(readers)}.")
         return readers[path.suffix.lower()](path)

@@ -5,7 +5,7 @@ from PIL import ExifTags, ImageOps
 
 from rgbdet.geometry.calibration import Size
 from rgbdet.io.images import ImageFile, name_of, read_image
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import decoding, error_context
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".ppm", ".tif", ".tiff")
 
@@ -17,7 +17,7 @@ def read_photo(file: ImageFile, depth_size: Size | None = None) -> tuple[np.ndar
 
     An EXIF orientation is taken to describe the depth too, unless its shape shows that it was already turned.
     """
-    with blaming(name_of(file)), decoding("a photo"):
+    with error_context(name_of(file)), decoding("a photo"):
         image = read_image(file)
         degrees = _EXIF_DEGREES.get(image.getexif().get(ExifTags.Base.Orientation, 1), 0)
         if (

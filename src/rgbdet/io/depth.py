@@ -9,12 +9,12 @@ from PIL import ExifTags, Image
 from rgbdet.errors import InputError
 from rgbdet.io.images import ImageFile, check_pixels, name_of, read_image
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, read_packed_depth
-from rgbdet.io.reading import blaming, decoding, map_npy, missing_extra
+from rgbdet.io.reading import decoding, error_context, map_npy, missing_extra
 
 
 def read_depth(file: ImageFile) -> np.ndarray:
     """The numbers as they are stored; `Frame` finds their unit. An open file must be a PNG."""
-    with blaming(name_of(file)):
+    with error_context(name_of(file)):
         if isinstance(file, str | Path) and (read := _READERS.get(Path(file).suffix.lower())):
             return read(Path(file))
         image = read_image(file)

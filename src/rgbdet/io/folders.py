@@ -11,7 +11,7 @@ from rgbdet.errors import InputError
 from rgbdet.io.clouds import CLOUD_SUFFIXES
 from rgbdet.io.color import PHOTO_SUFFIXES
 from rgbdet.io.depth import DEPTH_SUFFIXES
-from rgbdet.io.reading import blaming
+from rgbdet.io.reading import error_context
 
 _DEPTH_FOLDERS = ("depth", "depths", "lowres_depth", "points", "clouds", "pointclouds")
 _PHOTO_FOLDERS = ("color", "colour", "rgb", "image", "images", "lowres_wide")
@@ -47,7 +47,7 @@ def find_frames(path: str | Path) -> list[FrameFiles]:
     side by side, or in folders called `depth`, `color` and `camera`.
     """
     path = Path(path)
-    with blaming(path):
+    with error_context(path):
         if not path.is_dir():
             path.stat()
             return [FrameFiles(path.stem, path)]

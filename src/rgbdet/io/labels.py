@@ -17,7 +17,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_rotation
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.atomic import write_text
-from rgbdet.io.reading import blaming, check_version, read_json
+from rgbdet.io.reading import check_version, error_context, read_json
 
 VERSION = 1
 UNITS = {"length": "metres", "angle": "radians"}
@@ -128,7 +128,7 @@ def read_labels(path: str | Path, upright_from_camera: ArrayLike | None = None) 
 
 def read_predictions(path: str | Path) -> dict[str, Boxes]:
     """Each frame's boxes by its name, from the lines that `detect --json` prints."""
-    with blaming(path), Path(path).open("rb") as file:
+    with error_context(path), Path(path).open("rb") as file:
         # Windows PowerShell redirects output as UTF-16.
         encoding = json.detect_encoding(file.read(4))
     predictions: dict[str, Boxes] = {}

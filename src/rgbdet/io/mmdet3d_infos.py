@@ -9,7 +9,7 @@ import numpy as np
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.io.pickles import read_plain_pickle
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import decoding, error_context
 from rgbdet.io.sunrgbd import CLASSES, camera_of
 
 
@@ -37,7 +37,7 @@ class Infos:
 def read_infos(path: Path) -> Infos:
     content = read_plain_pickle(path)
     cure = "Give sunrgbd_infos_train.pkl or sunrgbd_infos_val.pkl as its converter wrote them"
-    with blaming(path), decoding("an info file in mmdetection3d's SUN RGB-D format", cure):
+    with error_context(path), decoding("an info file in mmdetection3d's SUN RGB-D format", cure):
         if isinstance(content, list):
             return Infos([_from_list(entry) for entry in content], None)
         categories = content.get("metainfo", {}).get("categories")

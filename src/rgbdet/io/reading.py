@@ -14,7 +14,7 @@ _MOST_JSON_BYTES = 256 << 20
 
 
 @contextmanager
-def blaming(path: str | Path) -> Iterator[None]:
+def error_context(path: str | Path) -> Iterator[None]:
     """Puts the file's name before any `InputError`, and turns the system's errors into one."""
     try:
         yield
@@ -50,7 +50,7 @@ def read_bytes(path: Path, most: int) -> bytes:
 
 def read_json(path: str | Path) -> Any:
     cure = "Look there for a missing or extra comma, quote or bracket, and save it as UTF-8"
-    with blaming(path), decoding("valid JSON", cure):
+    with error_context(path), decoding("valid JSON", cure):
         return json.loads(read_bytes(Path(path), _MOST_JSON_BYTES))
 
 

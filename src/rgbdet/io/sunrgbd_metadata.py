@@ -11,7 +11,7 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
 from rgbdet.io.matlab import matlab_variable
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import decoding, error_context
 from rgbdet.io.sunrgbd import CLASSES, box_row, camera_of, corners_2d, true_boxes
 
 SENSORS = ("kv1", "kv2", "realsense", "xtion")
@@ -44,7 +44,7 @@ def read_entries(file_3d: Location, file_2d: Location | None, labels: str) -> li
         raise InputError(
             f"{file_3d} has {len(frames)} frames and {file_2d} has {len(frames_2d)}. Download both again."
         )
-    with blaming(str(file_3d)), decoding("as SUN RGB-D publishes it", _CURE):
+    with error_context(str(file_3d)), decoding("as SUN RGB-D publishes it", _CURE):
         return [_entry(frame, frame_2d, labels) for frame, frame_2d in zip(frames, frames_2d, strict=True)]
 
 
@@ -56,7 +56,7 @@ def read_split(file: Location) -> dict[str, set[str]]:
 
 def _variable(file: Location, name: str) -> np.ndarray:
     stream = file.open()
-    with blaming(stream.name), decoding(f"a MATLAB file that holds {name}", _CURE):
+    with error_context(stream.name), decoding(f"a MATLAB file that holds {name}", _CURE):
         return np.ravel(matlab_variable(stream.getvalue(), name))
 
 

@@ -21,7 +21,7 @@ from rgbdet.geometry.world import World, estimate_world
 from rgbdet.io.cameras import NO_CAMERA, read_camera
 from rgbdet.io.clouds import CLOUD_SUFFIXES
 from rgbdet.io.folders import find_frames
-from rgbdet.io.reading import blaming
+from rgbdet.io.reading import error_context
 from rgbdet.io.recordings import open_footage
 from rgbdet.io.recordings.footage import Decoder, Footage, Topics
 
@@ -101,7 +101,7 @@ class Recording:
         if footage.fault is not None:
             self.fault = f"{path}: Only its first {len(footage.names)} frames can be read. {footage.fault}"
             log.warning("%s", self.fault)
-        with blaming(path):
+        with error_context(path):
             self.world = self._find_world(footage)
 
     def __len__(self) -> int:

@@ -11,7 +11,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import decoding, error_context
 from rgbdet.io.sunrgbd import read_calibration, true_boxes
 from rgbdet.io.sunrgbd_metadata import Entry
 
@@ -53,7 +53,7 @@ def _only_file(folder: Path, suffix: str) -> str:
 
 
 def _boxes(path: Path, camera: Camera) -> Boxes:
-    with blaming(path), decoding("a SUN RGB-D annotation", "Unpack it again"):
+    with error_context(path), decoding("a SUN RGB-D annotation", "Unpack it again"):
         objects = json.loads(path.read_bytes())["objects"] if path.is_file() else []
         objects = [entry for entry in objects if entry and entry["polygon"]]
         # A name may end in a remark, as in "chair:occluded".

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from rgbdet.io.atomic import write_text
-from rgbdet.io.reading import blaming, check_version, decoding
+from rgbdet.io.reading import check_version, decoding, error_context
 
 MANIFEST = "prepared.json"
 VERSION = 1
@@ -25,7 +25,7 @@ def read_manifest(root: Path) -> Manifest | None:
     path = root / MANIFEST
     if not path.is_file():
         return None
-    with blaming(path), decoding("as `rgbdet prepare` writes it", "Prepare into a new folder"):
+    with error_context(path), decoding("as `rgbdet prepare` writes it", "Prepare into a new folder"):
         record = json.loads(path.read_bytes())
         check_version(record["version"], VERSION, path)
         return msgspec.convert(record, Manifest)

@@ -12,7 +12,7 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
 from rgbdet.io.color import read_photo
-from rgbdet.io.reading import blaming
+from rgbdet.io.reading import error_context
 from rgbdet.io.sunrgbd import CLASSES, read_sunrgbd_depth, sized_for
 from rgbdet.io.sunrgbd_metadata import Entry
 
@@ -28,7 +28,7 @@ class RawFrames(Layout):
         entry = self._entries[self.names[index]]
         depth, camera = self._depth(entry)
         photo = self._photo(entry)[1] if color else None
-        with blaming(str(self._files / entry.depth)):
+        with error_context(str(self._files / entry.depth)):
             return Frame(depth, photo, camera, up=up, name=self.names[index])
 
     def boxes(self, index: int) -> Boxes:

@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path, PureWindowsPath
 
 from rgbdet.errors import InputError
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import decoding, error_context
 
 SPLITS = ("train", "val")
 VALIDATION_SHARE = 0.2
@@ -32,7 +32,7 @@ def read_split_lists(root: Path, labelled: Sequence[str]) -> dict[str, list[str]
 
 def read_names(path: Path) -> list[str]:
     """The distinct names in a file of one name a line, in order."""
-    with blaming(path), decoding("UTF-8 text", "Save it as UTF-8, with one name a line"):
+    with error_context(path), decoding("UTF-8 text", "Save it as UTF-8, with one name a line"):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     return list(dict.fromkeys(filter(None, map(str.strip, lines))))
 

@@ -14,7 +14,7 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.ply_writer import encode_ply
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import decoding, error_context
 from rgbdet.io.sunrgbd import CLASSES, read_calibration, sized_for
 
 TRAINVAL = "sunrgbd_trainval"
@@ -46,7 +46,7 @@ class UprightClouds(Layout):
         points, colors = self._points(name)
         photo, camera = self._view(name) if color else (None, None)
         tilt = None if camera is None else camera.upright_from_camera
-        with blaming(self._cloud_file(name)):
+        with error_context(self._cloud_file(name)):
             return Frame.from_points(
                 points,
                 point_colors=colors,
@@ -78,7 +78,7 @@ class UprightClouds(Layout):
 
     def _points(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
         path = self._cloud_file(name)
-        with blaming(path), decoding("a cloud of this layout"):
+        with error_context(path), decoding("a cloud of this layout"):
             cloud = self._read_cloud(path)
             return cloud[:, :3], cloud[:, 3:6] if cloud.shape[1] >= 6 else None
 

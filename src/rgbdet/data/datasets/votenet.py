@@ -10,7 +10,7 @@ from rgbdet.data.datasets.trainval import label_folders
 from rgbdet.data.datasets.upright_clouds import TRAINVAL, UprightClouds, labels_of_frame_1
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import decoding, error_context
 from rgbdet.io.sunrgbd import CLASSES, LABEL_SETS, read_label_text, true_boxes
 
 _CLOUD, _BOXES = "_pc.npz", "_bbox.npy"
@@ -52,7 +52,7 @@ class VoteNetFolders(UprightClouds):
 
     def _rows(self, name: str) -> np.ndarray:
         path = self._folders[name] / f"{name}{_BOXES}"
-        with blaming(path), decoding("an array of boxes"):
+        with error_context(path), decoding("an array of boxes"):
             rows = np.load(path, allow_pickle=False)
             if rows.size and (rows.shape[1] != 8 or not np.isin(rows[:, 7], range(len(CLASSES))).all()):
                 raise InputError(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
-from rgbdet.io.reading import blaming
+from rgbdet.io.reading import error_context
 from rgbdet.io.recordings.footage import Footage, Topics
 
 _BAG_SUFFIXES = (".bag", ".bag.active", ".db3", ".mcap")
@@ -15,7 +15,7 @@ _BAG_PARTS = (".db3", ".mcap", ".db3.zstd", ".mcap.zstd")
 def open_footage(path: Path, camera: Camera | None = None, topics: Topics | None = None) -> Footage | None:
     """The recording at this path, or None for one frame or a folder of unrelated ones."""
     topics = topics or Topics()
-    with blaming(path):
+    with error_context(path):
         path.stat()
         names = {name for name in os.listdir(path) if name[0] != "."} if path.is_dir() else set()  # noqa: PTH208
         parts = [path / name for name in names if name.endswith(_BAG_PARTS)]

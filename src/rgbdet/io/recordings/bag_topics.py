@@ -7,7 +7,7 @@ from typing import Any
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
-from rgbdet.io.reading import blaming
+from rgbdet.io.reading import error_context
 from rgbdet.io.recordings.bag_file import BagFile
 from rgbdet.io.recordings.footage import Topics
 from rgbdet.io.recordings.ros_messages import camera_of, encoding_of, holds_color, holds_depth
@@ -77,7 +77,7 @@ def camera_beside(bag: BagFile, topic: str) -> Camera | None:
     )
     if (info := bag.first(sibling)) is None:
         return None
-    with blaming(sibling):
+    with error_context(sibling):
         camera = camera_of(info, rectified="rect" in _base(topic).rpartition("/")[2])
     return replace(camera, source=sibling)
 

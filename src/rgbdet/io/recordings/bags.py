@@ -14,7 +14,7 @@ import numpy as np
 from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.trajectory import nearest_in_time, poses_from_rows
-from rgbdet.io.reading import blaming
+from rgbdet.io.reading import error_context
 from rgbdet.io.recordings.bag_file import BagFile, Message, open_bag_file
 from rgbdet.io.recordings.bag_topics import camera_beside, choose_images, is_registered, viewer_stream
 from rgbdet.io.recordings.footage import UNPAIRED, Decoder, Footage, Images, Topics, no_poses, with_units
@@ -67,7 +67,7 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> Footage:
         return Images(depth, photo, camera, notes=(UNPAIRED,) * (has_photos and photo is None))
 
     def decoders(indices: Sequence[int], _photos: bool) -> Iterator[Decoder]:
-        with blaming(path), open_bag_file(path) as bag:
+        with error_context(path), open_bag_file(path) as bag:
             cursor = _Cursor(bag, [stream.topic for stream in streams])
             for index in indices:
                 places = [index, int(partners[index])] if partners[index] >= 0 else [index]

@@ -23,7 +23,7 @@ from rgbdet.io.cameras import read_camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
 from rgbdet.io.images import read_image
-from rgbdet.io.reading import blaming, decoding, missing_extra
+from rgbdet.io.reading import decoding, error_context, missing_extra
 from rgbdet.io.recordings.footage import Decoder, Footage, Images, with_units
 
 _UP = np.array([0.0, 1, 0])
@@ -47,7 +47,7 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> Footage:
         file, intrinsics = depths[index][1], table[index, 8:]
         depth = read_depth(file)
         if (confidence := folder / "confidence" / file.name).exists():
-            with blaming(confidence):
+            with error_context(confidence):
                 depth = _confident(depth, np.asarray(read_image(confidence)))
         has_own = np.isfinite(intrinsics).all()
         camera = given or (as_camera(intrinsics) if has_own else read_camera(folder / "camera_matrix.csv"))
@@ -102,7 +102,7 @@ def open_record3d(path: Path, given: Camera | None) -> Footage:
             times = np.array(numbers) / float(metadata["fps"])
 
     def unpack(file: Location, dtype: str) -> np.ndarray:
-        with blaming(str(file)), decoding("LZFSE-compressed depth"):
+        with error_context(str(file)), decoding("LZFSE-compressed depth"):
             values = np.frombuffer(lzfse.decompress(file.open().getvalue()), dtype)
             # Older versions do not state the depth's size, but it has the photo's shape.
             width = depth_size[0] if depth_size else round((len(values) * size[0] / size[1]) ** 0.5)
@@ -148,7 +148,7 @@ def _read_odometry(file: Path, numbers: list[int]) -> np.ndarray:
     """The columns `_ODOMETRY` for these frames, with NaN for what is not there."""
     table = np.full((len(numbers), len(_ODOMETRY)), np.nan)
     places = {number: index for index, number in enumerate(numbers)}
-    with blaming(file), decoding("Stray Scanner's odometry"), file.open(encoding="utf-8-sig") as lines:
+    with error_context(file), decoding("Stray Scanner's odometry"), file.open(encoding="utf-8-sig") as lines:
         for row in csv.DictReader(lines, skipinitialspace=True):
             # The last line is cut short if the app was closed while recording.
             if row["qw"] and (index := places.get(int(row["frame"]))) is not None:

@@ -18,7 +18,7 @@ from rgbdet.io.clouds import is_cloud
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
 from rgbdet.io.folders import FrameFiles, find_common_camera, find_frames, find_poses
-from rgbdet.io.reading import blaming, decoding
+from rgbdet.io.reading import decoding, error_context
 from rgbdet.io.recordings.footage import UNPAIRED, Decoder, Footage, Images, no_poses, with_units
 from rgbdet.io.transforms import read_transform
 
@@ -43,7 +43,7 @@ def open_tum(folder: Path, camera: Camera | None) -> Footage:
         camera = read_camera(file) if (file := find_common_camera(folder)) else _assume(_TUM_CAMERA)
     poses, reason = no_poses(len(frames)), "there is no groundtruth.txt"
     if (trajectory := folder / "groundtruth.txt").exists():
-        with blaming(trajectory), decoding("lines of time, x, y, z, qx, qy, qz, qw"):
+        with error_context(trajectory), decoding("lines of time, x, y, z, qx, qy, qz, qw"):
             samples = np.array([row[:8] for row in _rows(trajectory)], dtype=np.float64).reshape(-1, 8)
         poses, reason = poses_at(samples, times), "groundtruth.txt has none near its time"
     notes = (UNPAIRED,) if photos else ()
@@ -111,7 +111,7 @@ def _read_pose(file: Path | None) -> np.ndarray:
     if file is None:
         raise InputError("it has no pose file")
     try:
-        with blaming(file):
+        with error_context(file):
             return read_transform(file)
     except InputError:
         if file.is_file() and re.search(rb"(?i)inf|nan", file.read_bytes()):
@@ -143,6 +143,6 @@ def _rows(file: Path, splits: int = 0) -> Iterator[list[str]]:
 
 
 def _read_list(file: Path) -> tuple[np.ndarray, list[Path]]:
-    with blaming(file), decoding("lines of a time and a file"):
+    with error_context(file), decoding("lines of a time and a file"):
         entries = sorted((float(time), name.replace("\\", "/")) for time, name in _rows(file, 1))
     return np.array([time for time, _ in entries]), [file.parent / name for _, name in entries]
