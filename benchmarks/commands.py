@@ -34,7 +34,7 @@ from rgbdet.io.folders import find_frames
 from rgbdet.io.labels import read_labels, read_predictions
 from rgbdet.models.build import build_model
 from rgbdet.training.recipe import load_recipe
-from rgbdet.training.run_folder import RunFolder, Standing
+from rgbdet.training.run_folder import RunFolder, TrainState
 from rgbdet.viz.page import frame_page
 from rgbdet.viz.pictures import draw_boxes
 from rgbdet.workflows.detect import detect_sources
@@ -264,7 +264,7 @@ class Bench:
             whole, pickled = [state, optimizer.state_dict()], self.scratch / "pickled"
             rows = {
                 "Detector.save": (lambda m=model: Detector(m).save(path), state),
-                "saving a run": (lambda m=model, o=optimizer: run.save(m, o, Standing()), whole),
+                "saving a run": (lambda m=model, o=optimizer: run.save(m, o, TrainState()), whole),
             }
             for name, (work, content) in rows.items():
                 plain = warm(lambda c=content, p=pickled: torch.save(c, p), 1)

@@ -21,7 +21,7 @@ from rgbdet.checkpoints.load import read_model
 from rgbdet.data.datasets import open_dataset
 from rgbdet.data.sample import Sample, collate
 from rgbdet.io.labels import write_labels
-from rgbdet.models.heads.refiner import Refiner, facing_as, shaken
+from rgbdet.models.heads.refiner import Refiner, align_heading, shaken
 
 TRIES = 32
 OLD_SHARE = 0.3
@@ -51,7 +51,7 @@ class Labeller:
     def refitted(self, box: Tensor, label: int, own: Tensor) -> Tensor:
         """The mean of many tries, by how well each fits and how many of the object's points it holds."""
         tries, fits = self.settled(torch.cat([box[None], shaken(box.expand(TRIES // 2, 7))]), label, 2)
-        tries = facing_as(tries, box)
+        tries = align_heading(tries, box)
         weights = (fits * holds(tries, own, 0.02).float().mean(1)) ** 6 + 1e-12
         return (weights @ tries / weights.sum()).lerp(box, OLD_SHARE)
 

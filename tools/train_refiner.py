@@ -16,7 +16,7 @@ from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.native import save_model
 from rgbdet.data.datasets import open_dataset
 from rgbdet.data.training_frames import TrainingFrames
-from rgbdet.geometry.batch import Batch, InputSettings, Truth
+from rgbdet.geometry.batch import Batch, GroundTruth, InputSettings
 from rgbdet.models.build import build_model
 from rgbdet.models.heads.refiner import Refiner, shaken
 from rgbdet.models.settings import RefinerSettings
@@ -66,7 +66,7 @@ def train(refiner: Refiner, parts: list[tuple[tuple[Tensor, ...], float]], steps
         start[:strays, 0, :2] = cloud[:strays, step % cloud.shape[1], :2]
         with torch.autocast(device.type, torch.bfloat16):
             refined = refiner(start, label, cloud)
-        terms = refiner.losses(refined, Truth(boxes[frame], labels[frame], boxes[frame, :, :4]))
+        terms = refiner.losses(refined, GroundTruth(boxes[frame], labels[frame], boxes[frame, :, :4]))
         optimizer.param_groups[0]["lr"] = RATE * SCHEDULE.factor(step, steps)
         optimizer.zero_grad()
         sum(terms.values()).backward()

@@ -19,7 +19,7 @@ from rgbdet.data.sample import Sample, collate, fit_to_model, padded_size
 from rgbdet.errors import InputError
 from rgbdet.fast.inference import Inference, Precision, detect
 from rgbdet.frame import Frame
-from rgbdet.geometry.boxes import Boxes, Yaw, likeness
+from rgbdet.geometry.boxes import Boxes, Yaw, association_iou
 from rgbdet.geometry.tiling import merge_tiles
 from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.models.system import System
@@ -147,7 +147,10 @@ class Detector:
         boxes = boxes[boxes.scores >= (min_score or self.model.settings.selection.default_min_score)]
         if self.is_2d or len(boxes) < 2:
             return boxes
-        conflicts, scores = torch.from_numpy(likeness(boxes, boxes) > 0), torch.from_numpy(boxes.scores)
+        conflicts, scores = (
+            torch.from_numpy(association_iou(boxes, boxes) > 0),
+            torch.from_numpy(boxes.scores),
+        )
         return boxes[ops.suppress(conflicts[None], scores[None], scores[None] > 0)[0].numpy()]
 
     def _detect(self, frames: Sequence[Frame], seed: int, batch_size: int) -> Iterator[Boxes]:

@@ -5,14 +5,14 @@ import torch
 from torch.testing import assert_close
 
 from rgbdet.cluster import Shard, launch_fabric
-from rgbdet.data.training_frames import Drawn
+from rgbdet.data.training_frames import SampleKey
 from rgbdet.fast import graphs
 from rgbdet.training.batching import Plan
 from rgbdet.training.recipe import load_recipe
 from rgbdet.training.step import NotFiniteError, Stepper
 from tests.fast.systems import VOTING, batch_for, narrow
 
-DRAWN = [Drawn(3, 0), Drawn(5, 0)]
+DRAWN = [SampleKey(3, 0), SampleKey(5, 0)]
 
 
 def stepper_for(name, device, **changes):

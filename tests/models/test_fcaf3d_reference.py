@@ -13,7 +13,7 @@ from rgbdet.checkpoints.mmdetection.fcaf3d import convert_fcaf3d, reverse_turn
 from rgbdet.data.augment import move_scene, scene_matrix, shift_scene
 from rgbdet.data.sample import Sample, collate, fit_to_model
 from rgbdet.models.settings import SelectionSettings
-from rgbdet.models.sparse.head import Guesses, decode_boxes
+from rgbdet.models.sparse.head import HeadOutput, decode_boxes
 from rgbdet.models.sparse.selection import select
 from rgbdet.models.sparse.targets import assign
 from tests.reference import assert_close, counter_clockwise, import_stand_in, record
@@ -235,5 +235,5 @@ def test_suppression(shared, monkeypatch, kind):
     boxes[..., 6] *= kind == "rotated"
     monkeypatch.setattr("rgbdet.models.sparse.selection.decode_boxes", lambda *_: boxes)
     settings = SelectionSettings(min_objectness=0, max_overlap=0.5)
-    found = select(Guesses(boxes, logits, boxes, logits), boxes[..., 3] > 0, settings, mirrored=False)
+    found = select(HeadOutput(boxes, logits, boxes, logits), boxes[..., 3] > 0, settings, mirrored=False)
     assert found.kept.flatten().nonzero()[:, 0].tolist() == sorted(values[f"nms/keep_{kind}"])

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from rgbdet import ops
 from rgbdet.data.sample import Sample, collate
-from rgbdet.geometry.batch import Truth
-from rgbdet.models.heads.refiner import Refiner, facing_as, lessons, shaken
+from rgbdet.geometry.batch import GroundTruth
+from rgbdet.models.heads.refiner import Refiner, align_heading, lessons, shaken
 from rgbdet.models.settings import RefinerSettings
 from tests.scenes import render_room
 
@@ -18,7 +18,7 @@ def rooms(seeds):
     drawn = [Sample.draw(room.frame(), 3000, np.random.default_rng(0), with_photo=False) for room in made]
     boxes = torch.tensor(np.array([room.boxes.array for room in made]), dtype=torch.float32)
     labels = torch.tensor(np.array([room.boxes.class_ids for room in made]))
-    return collate(drawn, 1).points, Truth(boxes, labels, boxes[..., :4])
+    return collate(drawn, 1).points, GroundTruth(boxes, labels, boxes[..., :4])
 
 
 def test_it_learns_to_fit_boxes_in_rooms_that_it_has_not_seen():
@@ -64,14 +64,14 @@ def test_it_turns_with_the_scene(angle):
 @given(st.floats(-7, 7), st.floats(-7, 7))
 def test_a_box_facing_as_another_is_the_same_solid(yaw, other):
     box = torch.tensor([1, 2, 3, 0.5, 2, 1, yaw], dtype=torch.float64)
-    faced = facing_as(box, torch.tensor([0, 0, 0, 1, 1, 1, other], dtype=torch.float64))
+    faced = align_heading(box, torch.tensor([0, 0, 0, 1, 1, 1, other], dtype=torch.float64))
     assert ops.paired_iou(faced, box) > 0.9999 and abs(faced[6] - other) <= np.pi / 4 + 1e-9
 
 
 def test_lessons_never_come_from_padding():
     found, true = torch.ones(2, 30, 7), torch.zeros(2, 4, 7)
     true[0, 0] = torch.tensor([9, 9, 0, 1, 1, 1, 0])
-    truth = Truth(true, torch.tensor([[5, -1, -1, -1], [-1] * 4]), true[..., :4])
+    truth = GroundTruth(true, torch.tensor([[5, -1, -1, -1], [-1] * 4]), true[..., :4])
     boxes, labels = lessons(found, torch.full((2, 30), 2), truth)
     assert labels.tolist() == [[2] * 8 + [5] * 16, [2] * 24]
     assert (boxes[0, 8:, :2] > 7).all() and (boxes[..., 3:6] > 0).all()

@@ -10,7 +10,7 @@ from rgbdet.data.datasets import open_dataset
 from rgbdet.data.training_frames import NO_PHOTO, AugmentSettings, TrainingFrames
 from rgbdet.geometry.batch import InputSettings
 from rgbdet.models.build import build_model
-from rgbdet.models.image.stream import PublicStream
+from rgbdet.models.image.stream import FrozenBackbone
 from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.recipe import load_recipe
 from rgbdet.workflows.train import train
@@ -44,8 +44,8 @@ def test_its_share_of_the_samples_have_only_the_first_ones_classes(rooms, others
 def test_frames_without_photos_cost_the_image_stream_one_run(
     rooms, others, tmp_path, random_backbones, monkeypatch
 ):
-    runs, frozen = [], PublicStream.frozen
-    monkeypatch.setattr(PublicStream, "frozen", lambda *arguments: runs.append(1) or frozen(*arguments))
+    runs, frozen = [], FrozenBackbone.frozen
+    monkeypatch.setattr(FrozenBackbone, "frozen", lambda *arguments: runs.append(1) or frozen(*arguments))
     train(
         "bundled",
         rooms,

@@ -82,15 +82,15 @@ def test_frames_with_no_box_one_box_or_a_hundred_all_train(tmp_path, random_back
 
 
 def test_the_frozen_backbone_runs_once_a_photo(rooms, tmp_path, random_backbones, monkeypatch):
-    from rgbdet.models.image.stream import PublicStream
+    from rgbdet.models.image.stream import FrozenBackbone
 
-    calls, frozen_maps = [], PublicStream.frozen_maps
+    calls, frozen_maps = [], FrozenBackbone.frozen_maps
 
     def counted(self, images, sizes):
         calls.extend([torch.is_inference_mode_enabled()] * len(images))
         return frozen_maps(self, images, sizes)
 
-    monkeypatch.setattr(PublicStream, "frozen_maps", counted)
+    monkeypatch.setattr(FrozenBackbone, "frozen_maps", counted)
     train("bundled", rooms, tmp_path / "run", overrides=[*PUBLIC, "epochs=5", "augment.photo_variants=1"])
     # Each of four photos, one trial of the backbone, and one to measure whether they fit.
     assert calls.count(False) == 6

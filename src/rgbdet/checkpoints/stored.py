@@ -30,7 +30,7 @@ class StoredModel:
     def build(self, system: type[System] | None = None) -> System:
         """The model, ready to detect. `system` is the class of one that its user defined."""
         # The file says nothing of a public backbone's size, so then the rest is first tried by itself.
-        is_whole = self.settings.image is None or self.settings.has_own_backbone
+        is_whole = self.settings.image is None or self.settings.stores_backbone
         if not (is_whole or system):
             self._built(is_bounded=True, with_image=False)
         return self._filled(self._built(is_bounded=is_whole and not system, system=system), self.tensors)

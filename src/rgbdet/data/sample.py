@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rgbdet.frame import Frame
-from rgbdet.geometry.batch import Batch, InputSettings, Truth
+from rgbdet.geometry.batch import Batch, GroundTruth, InputSettings
 from rgbdet.geometry.camera import resize_matrix
 
 
@@ -127,7 +127,7 @@ def collate(samples: Sequence[Sample], pad_to: int) -> Batch:
         torch.from_numpy(images).permute(0, 3, 1, 2),
         torch.from_numpy(sizes),
         torch.from_numpy(np.stack([sample.projection for sample in samples], dtype=np.float32)),
-        Truth(*map(torch.from_numpy, (boxes, labels, boxes_2d))),
+        GroundTruth(*map(torch.from_numpy, (boxes, labels, boxes_2d))),
         colors=torch.from_numpy(np.stack(colors)) if colors else None,
         photo_sizes=torch.tensor([sample.photo_size or sample.image_size for sample in samples]),
     )

@@ -34,7 +34,7 @@ class AugmentSettings:
     degrade: DegradeSettings = field(default_factory=DegradeSettings)
 
 
-class Drawn(NamedTuple):
+class SampleKey(NamedTuple):
     """Which frame a sample is of, and which version of its photo it has."""
 
     frame: int
@@ -65,7 +65,7 @@ class TrainingFrames:
         dataset, index = self._source(frame)
         return f"{dataset.names[index]} of {dataset.root}"
 
-    def __getitem__(self, positions: Sequence[int]) -> tuple[Batch, list[Drawn]] | Exception:
+    def __getitem__(self, positions: Sequence[int]) -> tuple[Batch, list[SampleKey]] | Exception:
         """A batch. Errors are returned, since a loader's worker would wrap them in its traceback."""
         try:
             samples, drawn = zip(*map(self.sample, positions), strict=True)
@@ -82,10 +82,10 @@ class TrainingFrames:
                 break
         return collate([sample], self.inputs.pad_to)
 
-    def sample(self, position: int) -> tuple[Sample, Drawn]:
+    def sample(self, position: int) -> tuple[Sample, SampleKey]:
         settings, rng = self.settings, np.random.default_rng([self.seed, 1, position])
         epoch, place = divmod(position, len(self.dataset))
-        drawn = Drawn(
+        drawn = SampleKey(
             int(_order(self.seed, epoch, len(self.dataset))[place]),
             int(rng.integers(settings.photo_variants)),
         )
@@ -137,7 +137,7 @@ class TrainingFrames:
         known = labels >= 0
         return replace(sample, boxes=boxes.array[known], labels=labels[known], boxes_2d=boxes_2d[known])
 
-    def _change_photo(self, sample: Sample, drawn: Drawn, rng: np.random.Generator) -> Sample:
+    def _change_photo(self, sample: Sample, drawn: SampleKey, rng: np.random.Generator) -> Sample:
         long_side, short_side = self.inputs.image_limits
         if self.settings.rescale_photo:
             sample = augment.mirror_image(sample) if self.settings.mirror and rng.random() < 0.5 else sample

@@ -41,14 +41,14 @@ def _fold(module: nn.Module, dtype: torch.dtype) -> nn.Module:
             return module
         case NormedLinear():
             weight, bias = module.folded()
-            module.settled = weight.to(dtype), bias.to(dtype)
+            module.fused_weights = weight.to(dtype), bias.to(dtype)
             return module
         case Normed():
             return _FoldedSparse(module, dtype)
         case SetAbstraction():
             first = module.first_layer()
             assert first.bias is not None
-            module.settled = first._replace(weight=first.weight.to(dtype), bias=first.bias.to(dtype))
+            module.fused_weights = first._replace(weight=first.weight.to(dtype), bias=first.bias.to(dtype))
         case Backbone():
             fold_backbone(module.network, dtype)
         case Neck():

@@ -24,7 +24,7 @@ class InputSettings:
     """Each point comes with its colour: a cloud's own, or else the photo's."""
 
 
-class Truth(NamedTuple):
+class GroundTruth(NamedTuple):
     """True boxes, padded to the longest list in the batch and to at least one."""
 
     boxes: Tensor
@@ -39,10 +39,10 @@ class Truth(NamedTuple):
         """(B, T): which are objects with a 2D box that is not empty."""
         return (self.labels >= 0) & (self.boxes_2d[..., 2:] > self.boxes_2d[..., :2]).all(-1)
 
-    def padded(self, count: int) -> "Truth":
+    def padded(self, count: int) -> "GroundTruth":
         more = count - self.labels.shape[1]
         boxes, boxes_2d = (functional.pad(part, (0, 0, 0, more)) for part in (self.boxes, self.boxes_2d))
-        return Truth(boxes, functional.pad(self.labels, (0, more), value=-1), boxes_2d)
+        return GroundTruth(boxes, functional.pad(self.labels, (0, more), value=-1), boxes_2d)
 
 
 class Batch(NamedTuple):
@@ -56,7 +56,7 @@ class Batch(NamedTuple):
     """(B, 2) width and height before padding."""
     projection: Tensor
     """(B, 3, 4) from points to pixels of `images`; zero for a frame without a photo."""
-    truth: Truth | None = None
+    truth: GroundTruth | None = None
     frozen_maps: list[Tensor] | None = None
     """The frozen image layers' output for `images`, where that is already known."""
     colors: Tensor | None = None
@@ -66,11 +66,11 @@ class Batch(NamedTuple):
     found_2d: Tensor | None = None
     """(B, K, 6) a frozen 2D detector's boxes, best first, where they are already known.
 
-    Each is its corners as in `Truth`, its score, which is 0 for padding, and its class.
+    Each is its corners as in `GroundTruth`, its score, which is 0 for padding, and its class.
     """
 
     def to(self, device: torch.device) -> "Batch":
-        truth = self.truth and Truth(*(part.to(device, non_blocking=True) for part in self.truth))
+        truth = self.truth and GroundTruth(*(part.to(device, non_blocking=True) for part in self.truth))
         parts = (part.to(device, non_blocking=True) if isinstance(part, Tensor) else part for part in self)
         return Batch._make(parts)._replace(truth=truth)
 

@@ -182,7 +182,7 @@ def box_overlaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return iou, iou * (first + second) / (1 + iou) / np.minimum(first, second).clip(1e-12)
 
 
-def likeness(first: Boxes, second: Boxes) -> np.ndarray:
+def association_iou(first: Boxes, second: Boxes) -> np.ndarray:
     """(N, M) IoU of the pairs that are one object, and 0 for the others."""
     iou, inside = box_overlaps(first.array, second.array)
     same_class = first.ids_in(second.classes)[:, None] == second.class_ids

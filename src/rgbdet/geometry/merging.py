@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from rgbdet.geometry.boxes import Box, Boxes, likeness
+from rgbdet.geometry.boxes import Box, Boxes, association_iou
 from rgbdet.geometry.sight import Sight, visible_shares
 
 LEAST_SHARE_SEEN = 0.25
@@ -94,7 +94,7 @@ class Merger:
             votes[leader].setdefault(box.label, box.score)
         boxes = boxes[np.array(list(votes), dtype=np.int64)]
         known = self._boxes(self._candidates)
-        alike, shares = likeness(boxes, known), visible_shares(boxes, [sight])[0]
+        alike, shares = association_iou(boxes, known), visible_shares(boxes, [sight])[0]
         born = []
         for index, (box, its_votes) in enumerate(zip(boxes, votes.values(), strict=True)):
             found = self._sighting(box, its_votes, shares[index])
@@ -179,7 +179,7 @@ def _turned(box: np.ndarray, turns: int) -> np.ndarray:
 
 def _leaders(boxes: Boxes) -> np.ndarray:
     """For each box, the index of the first that stands for the same object."""
-    leaders, same = np.arange(len(boxes)), np.triu(likeness(boxes, boxes) > 0, 1)
+    leaders, same = np.arange(len(boxes)), np.triu(association_iou(boxes, boxes) > 0, 1)
     for first, second in zip(*np.nonzero(same), strict=True):
         if leaders[first] == first and leaders[second] == second:
             leaders[second] = first

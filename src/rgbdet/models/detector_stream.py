@@ -11,7 +11,7 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.deformable_detr import DeformableDetr
 from rgbdet.models.faster_rcnn import FasterRcnn
 from rgbdet.models.image.features import ImageFeatures
-from rgbdet.models.image.stream import ImageStream, unit_cells
+from rgbdet.models.image.stream import ImageStream, layer_norm_2d
 from rgbdet.models.settings import ModelSettings
 from rgbdet.models.system import DETECTIONS_2D
 
@@ -63,4 +63,4 @@ class DetectorStream(ImageStream):
     def _handed_on(self, maps: list[Tensor]) -> list[Tensor]:
         if not self.gives_maps:
             return []
-        return [unit_cells(maps[self.settings.pyramid_level])] if self.settings.rcnn else maps
+        return [layer_norm_2d(maps[self.settings.pyramid_level])] if self.settings.rcnn else maps

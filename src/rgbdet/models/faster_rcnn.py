@@ -9,10 +9,10 @@ from torch import Tensor
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.pyramid import PyramidStream
-from rgbdet.models.rcnn.boxes import best_distinct, moved, photo_corners
-from rgbdet.models.rcnn.examples import Examples, draw_examples
-from rgbdet.models.rcnn.proposals import AnchorGuesses, ProposalNetwork, proposal_losses, propose
+from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, photo_corners
+from rgbdet.models.rcnn.proposals import ProposalNetwork, RpnOutput, proposal_losses, propose
 from rgbdet.models.rcnn.regions import RegionHead
+from rgbdet.models.rcnn.targets import SampledBoxes, assign_and_sample
 from rgbdet.models.settings import ModelSettings
 from rgbdet.models.system import DETECTIONS_2D, Detections, System
 
@@ -20,13 +20,13 @@ _MIN_SCORE, _MAX_OVERLAP = 0.05, 0.5
 
 
 class RcnnOutputs(NamedTuple):
-    guesses: AnchorGuesses
+    guesses: RpnOutput
     regions: Tensor
     """(B, R, 4) the proposals; in training, those drawn as `examples`."""
     exists: Tensor
     logits: Tensor
     deltas: Tensor
-    examples: Examples | None
+    examples: SampledBoxes | None
 
 
 class FasterRcnn(System):
@@ -49,7 +49,7 @@ class FasterRcnn(System):
         if self.training and batch.truth is not None:
             regions = torch.cat([regions, batch.truth.boxes_2d.nan_to_num() * photo_corners(batch)], dim=1)
             exists, count = torch.cat([exists, batch.truth.is_in_photo], dim=1), self.rcnn.examples
-            examples = draw_examples(regions, exists, batch, (0.5, 0.5), count, max(count // 4, 1))
+            examples = assign_and_sample(regions, exists, batch, (0.5, 0.5), count, max(count // 4, 1))
             regions, exists = ops.gather_rows(regions, examples.rows), examples.exists
         logits, deltas = self.regions(pyramid, regions.where(exists[..., None], 0))
         return RcnnOutputs(guesses, regions, exists, logits, deltas, examples)
@@ -61,9 +61,9 @@ class FasterRcnn(System):
 
     def decode(self, outputs: RcnnOutputs, batch: Batch) -> Detections:
         corners, regions = photo_corners(batch), outputs.regions[:, None]
-        boxes = moved(regions, outputs.deltas.transpose(1, 2), corners[:, None])
+        boxes = apply_deltas(regions, outputs.deltas.transpose(1, 2), corners[:, None])
         scores = (outputs.logits.softmax(-1)[..., :-1] * outputs.exists[..., None]).mT
-        rows, exists = best_distinct(boxes, scores, _MIN_SCORE, _MAX_OVERLAP, DETECTIONS_2D)
+        rows, exists = batched_nms(boxes, scores, _MIN_SCORE, _MAX_OVERLAP, DETECTIONS_2D)
         classes = torch.arange(len(self.classes), device=scores.device)
         kept = (rows[..., None] // regions.shape[2] == classes) & exists[..., None]
         boxes, scores = ops.gather_rows(boxes.flatten(1, 2), rows), scores.flatten(1).gather(1, rows)

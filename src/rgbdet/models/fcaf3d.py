@@ -12,7 +12,7 @@ from rgbdet.models.fusion.demf import Demf
 from rgbdet.models.image.stream import frozen_stream
 from rgbdet.models.layers import Linear
 from rgbdet.models.settings import ModelSettings
-from rgbdet.models.sparse.head import AnchorFreeHead, Guesses
+from rgbdet.models.sparse.head import AnchorFreeHead, HeadOutput
 from rgbdet.models.sparse.neck import Neck
 from rgbdet.models.sparse.resnet import SparseResNet
 from rgbdet.models.sparse.selection import best_locations, select
@@ -21,14 +21,14 @@ from rgbdet.models.system import Detections, System
 
 
 class SparseOutputs(NamedTuple):
-    guesses: Guesses
+    guesses: HeadOutput
     """At every location, the finest level first. Each level is padded to its longest scene."""
     exists: Tensor
     """(B, L): False on that padding."""
     level_sizes: list[int]
     candidates: Tensor | None = None
     """(B, M) the locations that went through DeMF,"""
-    fused: Sequence[Guesses] = ()
+    fused: Sequence[HeadOutput] = ()
     """and what each of its heads says of them."""
 
 
@@ -91,7 +91,7 @@ class Fcaf3d(System):
         else:
             is_ensemble = self.settings.fusion and self.settings.fusion.ensemble
             heads = outputs.fused if is_ensemble else outputs.fused[-1:]
-            guesses, index = Guesses.joined(heads), outputs.candidates.repeat(1, len(heads))
+            guesses, index = HeadOutput.joined(heads), outputs.candidates.repeat(1, len(heads))
         exists = outputs.exists.gather(1, index)
         return select(guesses, exists, self.settings.selection, mirrored=self.sparse.mirrored_overlap)
 

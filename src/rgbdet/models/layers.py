@@ -31,7 +31,7 @@ class ExactLinear(nn.Linear):
 class NormedLinear(nn.Module):
     """Linear, batch norm, ReLU."""
 
-    settled: tuple[Tensor, Tensor] | None = None
+    fused_weights: tuple[Tensor, Tensor] | None = None
     """What `folded` gives, in a copy whose weights no longer change."""
 
     def __init__(self, width_in: int, width: int, *, bias: bool = False) -> None:
@@ -60,8 +60,8 @@ class NormedLinear(nn.Module):
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weight and bias of one linear layer that includes the norm's running statistics."""
-        if self.settled:
-            return self.settled
+        if self.fused_weights:
+            return self.fused_weights
         scale, bias = scale_and_bias(self.norm, self.linear.bias)
         return self.linear.weight * scale[:, None], bias
 

@@ -210,6 +210,6 @@ class ModelSettings:
         return bool(self.detr or self.rcnn)
 
     @property
-    def has_own_backbone(self) -> bool:
+    def stores_backbone(self) -> bool:
         """Whether its image stream comes from a 2D stage, and is stored with the model."""
         return self.image is not None and (self.image.encoder_layers > 0 or self.rcnn is not None)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rgbdet.geometry.batch import Batch, Truth
+from rgbdet.geometry.batch import Batch, GroundTruth
 from rgbdet.models.detector_stream import DetectorStream
 from rgbdet.models.fusion.constraint import Constrained, Constraint
 from rgbdet.models.fusion.demf import Demf
@@ -156,7 +156,7 @@ class VoteNet(System):
         return super().row_names() | {f"refiner.{name}": list(self.classes) for name in by_class}
 
 
-def voting_losses(outputs: VoteOutputs, owner: nn.Module, truth: Truth) -> dict[str, Tensor]:
+def voting_losses(outputs: VoteOutputs, owner: nn.Module, truth: GroundTruth) -> dict[str, Tensor]:
     """The votes' term, and the mean of each other term over the heads in `owner`."""
     positions, heads = outputs.candidates.positions, list(box_heads(owner).values())
     centres, is_on_object = vote_targets(outputs.seeds.positions, truth)

@@ -10,7 +10,7 @@ import cv2
 from torch.utils.data import DataLoader
 
 from rgbdet.cluster import Shard
-from rgbdet.data.training_frames import Drawn, TrainingFrames
+from rgbdet.data.training_frames import SampleKey, TrainingFrames
 from rgbdet.geometry.batch import Batch
 from rgbdet.threads import usable_cores
 from rgbdet.training.recipe import Recipe
@@ -45,7 +45,7 @@ class Plan:
 
 def load_passes(
     frames: TrainingFrames, plan: Plan, first_step: int, workers: int | None
-) -> Generator[tuple[Batch, list[Drawn]], None, None]:
+) -> Generator[tuple[Batch, list[SampleKey]], None, None]:
     is_gpu = plan.shard.device.type == "cuda"
     if workers is None:
         workers = min(8, usable_cores() - 1) if is_gpu else 0

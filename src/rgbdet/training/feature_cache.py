@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rgbdet.data.sample import padded_size
-from rgbdet.data.training_frames import NO_PHOTO, Drawn, TrainingFrames
+from rgbdet.data.training_frames import NO_PHOTO, SampleKey, TrainingFrames
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.system import System
@@ -21,7 +21,7 @@ class FeatureCache:
     def __init__(self, stream: ImageStream, pad_to: int, gib: float = inf) -> None:
         self._stream, self._pad_to, self._bytes_left = stream, pad_to, gib * 2**30
         self._keeps_maps = True
-        self._known: dict[Drawn, tuple[list[Tensor], Tensor | None]] = {}
+        self._known: dict[SampleKey, tuple[list[Tensor], Tensor | None]] = {}
 
     @classmethod
     def if_it_fits(
@@ -45,16 +45,16 @@ class FeatureCache:
             )
         return cache if needed <= gib or found is not None else None
 
-    def attach(self, batch: Batch, drawn: list[Drawn]) -> Batch:
+    def attach(self, batch: Batch, drawn: list[SampleKey]) -> Batch:
         maps, found = zip(*(self._recall(batch, *each) for each in enumerate(drawn)), strict=True)
         return batch._replace(
             frozen_maps=[_padded_stack(level) for level in zip(*maps, strict=True)],
             found_2d=None if found[0] is None else torch.cat(found),
         )
 
-    def _recall(self, batch: Batch, index: int, photo: Drawn) -> tuple[list[Tensor], Tensor | None]:
+    def _recall(self, batch: Batch, index: int, photo: SampleKey) -> tuple[list[Tensor], Tensor | None]:
         """Photos beyond the budget, such as a second dataset's, are computed each time."""
-        photo = Drawn(0, NO_PHOTO) if photo.variant == NO_PHOTO else photo
+        photo = SampleKey(0, NO_PHOTO) if photo.variant == NO_PHOTO else photo
         if photo in self._known:
             return self._known[photo]
         computed = self._compute(batch, index)

@@ -21,7 +21,7 @@ from rgbdet.training.batching import Plan, load_passes
 from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.monitor import monitor
 from rgbdet.training.recipe import Recipe
-from rgbdet.training.run_folder import RunFolder, Standing
+from rgbdet.training.run_folder import RunFolder, TrainState
 from rgbdet.training.start import starting_model
 from rgbdet.training.step import NotFiniteError, Stepper
 from rgbdet.training.validation import headline, require_photos, validate
@@ -41,7 +41,7 @@ def fit(
     fabric: "Fabric",
     system: type[System] | None = None,
     mixed_in: Dataset | None = None,
-) -> Standing:
+) -> TrainState:
     """Trains in the folder `out`, from where it stands if it already holds this run."""
     run, shard = RunFolder(out), Shard.of(fabric)
     model = starting_model(recipe, training, source, system)
@@ -83,7 +83,7 @@ def fit(
 
 
 def _run_steps(
-    stepper: Stepper, frames: TrainingFrames, validation: Dataset, run: RunFolder, standing: Standing
+    stepper: Stepper, frames: TrainingFrames, validation: Dataset, run: RunFolder, standing: TrainState
 ) -> None:
     model, recipe, plan, shard = stepper.model, stepper.recipe, stepper.plan, stepper.plan.shard
     count = min(recipe.validations, ceil(plan.steps * plan.batch_size / len(frames.dataset)))
@@ -127,7 +127,7 @@ def _run_steps(
                 raise KeyboardInterrupt
 
 
-def _describe(stepper: Stepper, frame_count: int, standing: Standing) -> None:
+def _describe(stepper: Stepper, frame_count: int, standing: TrainState) -> None:
     plan = stepper.plan
     if standing.step >= plan.steps:
         logger.info("This run is already finished.")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rgbdet.fast.folding import autocast_to, folded
 from rgbdet.fast.graphs import Replayed, can_capture
 from rgbdet.geometry.batch import Batch
-from rgbdet.models.image.stream import PublicStream
+from rgbdet.models.image.stream import FrozenBackbone
 from rgbdet.models.system import System
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -41,7 +41,7 @@ def add_gradients(model: System, weight: float, dtype: torch.dtype, batch: Batch
 
 def with_folded_image(model: System, dtype: torch.dtype) -> System:
     """The same layers and tensors, except that those of the image stream that never change are folded."""
-    if isinstance(model.image, PublicStream):
+    if isinstance(model.image, FrozenBackbone):
         return _with_part(
             model, "image", _with_part(model.image, "backbone", folded(model.image.backbone, dtype))
         )

@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass
-class Standing:
+class TrainState:
     step: int = 0
     batch_size: int = 1
     """Of those steps. It may be rounded otherwise when the run resumes on other devices."""
@@ -112,7 +112,7 @@ class RunFolder:
                 "Otherwise choose a new folder for --out."
             )
 
-    def save(self, model: System, optimizer: Optimizer, standing: Standing) -> None:
+    def save(self, model: System, optimizer: Optimizer, standing: TrainState) -> None:
         """Everything that resuming needs, in one file, so that its parts cannot fall out of step."""
         tensors = {f"model/{key}": tensor for key, tensor in model.own_state().items()}
         for index, moments in optimizer.state_dict()["state"].items():
@@ -120,13 +120,13 @@ class RunFolder:
         packed = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
         write_bytes(self._state, save(packed, {"standing": json.dumps(asdict(standing))}))
 
-    def restore(self, model: System, optimizer: Optimizer) -> Standing:
+    def restore(self, model: System, optimizer: Optimizer) -> TrainState:
         if not self._state.exists():
-            return Standing()
+            return TrainState()
         damaged = InputError(f"{self._state} is damaged. Start a new run --from {self.last}.")
         try:
             with safe_open(self._state, framework="pt") as file:
-                standing = Standing(**json.loads(file.metadata()["standing"]))
+                standing = TrainState(**json.loads(file.metadata()["standing"]))
         except (SafetensorError, ValueError, KeyError, TypeError):
             raise damaged from None
         weights, moments = {}, dict[int, dict[str, Any]]()

@@ -46,7 +46,7 @@ def resolve(
                 "resources.device_batch=2",
                 *overrides,
             ]
-    elif model.has_own_backbone and source.settings.has_own_backbone:
+    elif model.stores_backbone and source.settings.stores_backbone:
         ours, theirs = model.image, source.settings.image
         assert ours is not None and theirs is not None
         # The two kinds of 2D detector share only a backbone.
@@ -76,11 +76,11 @@ def starting_model(
 ) -> System:
     torch.manual_seed(recipe.seed)
     model = _built_and_tried(
-        recipe, dataset.classes, system, pretrained=source is None or not source.settings.has_own_backbone
+        recipe, dataset.classes, system, pretrained=source is None or not source.settings.stores_backbone
     )
     copied = _copy_weights(source.build(system), model, source.path) if source else set()
     if (
-        recipe.model.has_own_backbone
+        recipe.model.stores_backbone
         and not model.is_2d
         and any(key.startswith("image.") for key in model.own_state().keys() - copied)
     ):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgbdet.data.training_frames import Drawn
+from rgbdet.data.training_frames import SampleKey
 from rgbdet.fast.folding import autocast_to
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.system import System
@@ -32,7 +32,7 @@ class NotFiniteError(ArithmeticError):
 class _Verdict(NamedTuple):
     step: int
     is_finite: Callable[[], bool]
-    results: list[tuple[Tensor, list[Drawn]]]
+    results: list[tuple[Tensor, list[SampleKey]]]
 
 
 class Stepper:
@@ -74,7 +74,7 @@ class Stepper:
     def rate(self, step: int) -> float:
         return self.recipe.learning_rate * self.recipe.schedule.factor(step, self.plan.steps)
 
-    def step(self, step: int, passes: Iterator[tuple[Batch, list[Drawn]]]) -> dict[str, Tensor]:
+    def step(self, step: int, passes: Iterator[tuple[Batch, list[SampleKey]]]) -> dict[str, Tensor]:
         """Takes this step's passes, and gives the mean of each loss term. Bad gradients are never applied.
 
         It does not wait for a GPU, and so reports them a step late: `settle` before using the weights.
@@ -121,7 +121,7 @@ class Stepper:
         """Made at the first step, when a resumed run has its weights."""
         return pass_taker(self.model, 1 / (self.plan.passes * self.plan.shard.count), self.dtype)
 
-    def _suspects(self, results: list[tuple[Tensor, list[Drawn]]]) -> list[int]:
+    def _suspects(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:
         """The frames of the passes whose loss is not finite, or of all passes if only the gradient is not."""
         passes = self.plan.shard.gather([(bool(values.isfinite().all()), drawn) for values, drawn in results])
         bad = [drawn for is_finite, drawn in passes if not is_finite] or [drawn for _, drawn in passes]

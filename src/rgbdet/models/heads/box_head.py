@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgbdet.geometry.batch import Truth
+from rgbdet.geometry.batch import GroundTruth
 from rgbdet.models.heads.codings import make_coding
 from rgbdet.models.heads.targets import Assignment, masked_mean
 from rgbdet.models.layers import ExactLinear, normed_mlp
@@ -43,7 +43,7 @@ class BoxHead(nn.Module):
         return Prediction(self.objectness(hidden), self.classifier(hidden), code, boxes)
 
     def losses(
-        self, predicted: Prediction, positions: Tensor, assigned: Assignment, truth: Truth
+        self, predicted: Prediction, positions: Tensor, assigned: Assignment, truth: GroundTruth
     ) -> dict[str, Tensor]:
         not_object, is_object = predicted.objectness_logits.log_softmax(-1).unbind(-1)
         objectness = -torch.where(assigned.is_positive, 0.8 * is_object, 0.2 * not_object)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgbdet import ops
-from rgbdet.geometry.batch import Truth
+from rgbdet.geometry.batch import GroundTruth
 from rgbdet.models.heads import yaw_bins
 from rgbdet.models.heads.targets import Assignment, masked_mean
 from rgbdet.models.settings import HeadSettings
@@ -24,7 +24,9 @@ class BoxCoding(nn.Module, ABC):
         """(B, M, 7) boxes from the (B, M, channels) code of candidates at (B, M, 3) origins."""
 
     @abstractmethod
-    def losses(self, code: Tensor, origins: Tensor, assigned: Assignment, truth: Truth) -> dict[str, Tensor]:
+    def losses(
+        self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
+    ) -> dict[str, Tensor]:
         """The weighted terms."""
 
     def channel_names(self, classes: Sequence[str]) -> list[str]:
@@ -50,7 +52,9 @@ class SizeBins(BoxCoding):
         size = self.mean_sizes[size_bin] * (1 + self._residual(residuals, size_bin))
         return torch.cat([origins + offset, size, yaw_bins.decode(yaw)], dim=-1)
 
-    def losses(self, code: Tensor, origins: Tensor, assigned: Assignment, truth: Truth) -> dict[str, Tensor]:
+    def losses(
+        self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
+    ) -> dict[str, Tensor]:
         offset, yaw, size_logits, residuals = code.split(self.sections, dim=-1)
         is_true = truth.labels >= 0
         squared = ((origins + offset)[:, :, None] - truth.boxes[:, None, :, :3]).square().sum(-1)
@@ -90,7 +94,9 @@ class FaceDistances(BoxCoding):
         center = origins + turned((ahead - behind) / 2, yaw)
         return torch.cat([center, (ahead + behind).clamp(min=0.1), yaw], dim=-1)
 
-    def losses(self, code: Tensor, origins: Tensor, assigned: Assignment, truth: Truth) -> dict[str, Tensor]:
+    def losses(
+        self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
+    ) -> dict[str, Tensor]:
         center, size, yaw = assigned.boxes.split(3, dim=-1)
         local = turned(origins - center, -yaw)
         true = torch.cat([size / 2 - local, size / 2 + local], dim=-1).clamp(min=0)
@@ -110,7 +116,9 @@ class Direct(BoxCoding):
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         return torch.cat([origins + code[..., :3], code[..., 3:6], yaw_bins.decode(code[..., 6:])], dim=-1)
 
-    def losses(self, code: Tensor, origins: Tensor, assigned: Assignment, truth: Truth) -> dict[str, Tensor]:
+    def losses(
+        self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
+    ) -> dict[str, Tensor]:
         center, size = origins + code[..., :3], code[..., 3:6]
         true_center, true_size = assigned.boxes[..., :3], assigned.boxes[..., 3:6]
         iou = ops.aligned_iou(extent(center, size), extent(true_center, true_size))
@@ -143,7 +151,9 @@ class Solid(BoxCoding):
         size = torch.cat([side + half_ratio, side - half_ratio, height], dim=-1).clamp(max=4).exp()
         return torch.cat([origins + offset, size, (yaw + pi) % (2 * pi) - pi], dim=-1)
 
-    def losses(self, code: Tensor, origins: Tensor, assigned: Assignment, truth: Truth) -> dict[str, Tensor]:
+    def losses(
+        self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
+    ) -> dict[str, Tensor]:
         offset, scales, stretch, grid, front = code.split(self.sections, dim=-1)
         center, size, yaw = assigned.boxes.split(3, dim=-1)
         length, width, height = size.clamp(min=1e-3).log().chunk(3, dim=-1)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgbdet import ops
-from rgbdet.geometry.batch import Truth
+from rgbdet.geometry.batch import GroundTruth
 from rgbdet.models.heads.codings import turned
 from rgbdet.models.heads.targets import masked_mean
 from rgbdet.models.layers import ExactLinear, Linear
@@ -71,10 +71,10 @@ class Refiner(nn.Module):
         class_logits = self.classifier(self.norm(seen).relu())
         return Refined(boxes, torch.cat([center, size, yaw], dim=-1), fit[..., 0], class_logits)
 
-    def losses(self, refined: Refined, truth: Truth) -> dict[str, Tensor]:
+    def losses(self, refined: Refined, truth: GroundTruth) -> dict[str, Tensor]:
         overlaps = ops.paired_iou(refined.before[:, :, None], truth.boxes[:, None])
         overlap, index = overlaps.masked_fill(truth.labels[:, None] < 0, 0).max(-1)
-        true = facing_as(ops.gather_rows(truth.boxes, index), refined.before)
+        true = align_heading(ops.gather_rows(truth.boxes, index), refined.before)
         is_learnt, iou = overlap > _LEARNT_FROM_IOU, ops.paired_iou(refined.boxes, true)
         center, size, yaw = refined.boxes.split(3, dim=-1)
         ratios, turn = size / true[..., 3:6].clamp(min=1e-3), (yaw - true[..., 6:] + pi) % (2 * pi) - pi
@@ -90,7 +90,7 @@ class Refiner(nn.Module):
         }
 
 
-def lessons(boxes: Tensor, labels: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
+def lessons(boxes: Tensor, labels: Tensor, truth: GroundTruth) -> tuple[Tensor, Tensor]:
     """Boxes and classes to train on: a third are the best that were found, and the rest shaken true ones.
 
     The found boxes alone are too good, since the first stage has learnt these very frames.
@@ -134,7 +134,7 @@ def shaken(boxes: Tensor) -> Tensor:
     return _quarter_turned(torch.cat(shaken, dim=-1), (10 * torch.rand_like(yaw) - 6).floor().clamp(min=0))
 
 
-def facing_as(boxes: Tensor, others: Tensor) -> Tensor:
+def align_heading(boxes: Tensor, others: Tensor) -> Tensor:
     """The same solids, each with the front that is nearest to the other's."""
     return _quarter_turned(boxes, ((others[..., 6:] - boxes[..., 6:]) / (pi / 2)).round())
 

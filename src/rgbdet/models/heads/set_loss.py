@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rgbdet.geometry.batch import Truth
+from rgbdet.geometry.batch import GroundTruth
 
 
 def corners(boxes: Tensor) -> Tensor:
@@ -14,7 +14,7 @@ def corners(boxes: Tensor) -> Tensor:
     return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
 
 
-def set_losses(logits: Tensor, boxes: Tensor, truth: Truth) -> dict[str, Tensor]:
+def set_losses(logits: Tensor, boxes: Tensor, truth: GroundTruth) -> dict[str, Tensor]:
     """Sums over the layers of (layers, B, Q, classes) logits and (layers, B, Q, 4) centres and sizes."""
     is_true = truth.is_in_photo
     true = truth.boxes_2d.nan_to_num()[None, :, None]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rgbdet import ops
-from rgbdet.geometry.batch import Truth
+from rgbdet.geometry.batch import GroundTruth
 
 POSITIVE_WITHIN = 0.3
 NEGATIVE_BEYOND = 0.6
@@ -30,7 +30,7 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, totals, 0).sum() / (mask.sum() + 1e-6)
 
 
-def vote_targets(seeds: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
+def vote_targets(seeds: Tensor, truth: GroundTruth) -> tuple[Tensor, Tensor]:
     """(B, N, 3, 3) three centres that each seed may vote for, and (B, N) whether it lies in any box.
 
     They belong to the first, second and last box that hold it; the first stands in for missing ones.
@@ -42,7 +42,7 @@ def vote_targets(seeds: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
     return ops.gather_rows(truth.boxes[..., :3], index), count[:, 0] > 0
 
 
-def assign(candidates: Tensor, truth: Truth, *, must_be_inside: bool) -> Assignment:
+def assign(candidates: Tensor, truth: GroundTruth, *, must_be_inside: bool) -> Assignment:
     """Positives are near a true centre and negatives far from all. Near but outside may be negative."""
     squared = (candidates.detach()[:, :, None] - truth.boxes[:, None, :, :3]).square().sum(-1)
     nearest, index = squared.masked_fill(truth.labels[:, None] < 0, torch.inf).min(dim=-1)

@@ -64,7 +64,7 @@ class EncodedStream(ImageStream):
         return ImageFeatures.from_maps(maps, photo_shares, whole_cells=True)
 
 
-class PublicStream(ImageStream):
+class FrozenBackbone(ImageStream):
     """A frozen pre-trained backbone, with one learnt projection for each level."""
 
     def __init__(self, settings: ImageSettings) -> None:
@@ -76,7 +76,7 @@ class PublicStream(ImageStream):
         )
 
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
-        return [unit_cells(level) for level in self.backbone(images, sizes)]
+        return [layer_norm_2d(level) for level in self.backbone(images, sizes)]
 
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
         projected = [
@@ -89,7 +89,7 @@ class PublicStream(ImageStream):
 def frozen_stream(settings: ImageSettings) -> ImageStream:
     """The stream of a 3D model."""
     return (
-        EncodedStream(settings).requires_grad_(False) if settings.encoder_layers else PublicStream(settings)
+        EncodedStream(settings).requires_grad_(False) if settings.encoder_layers else FrozenBackbone(settings)
     )
 
 
@@ -103,7 +103,7 @@ def beside_image(
     return batch, result
 
 
-def unit_cells(level: Tensor) -> Tensor:
+def layer_norm_2d(level: Tensor) -> Tensor:
     """Normalises each cell: networks' inner scales differ greatly, and some overflow half precision."""
     return functional.layer_norm(level.permute(0, 2, 3, 1), level.shape[1:2]).permute(0, 3, 1, 2)
 

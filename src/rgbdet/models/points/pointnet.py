@@ -30,7 +30,7 @@ class FirstLayer(NamedTuple):
 class SetAbstraction(nn.Module):
     """Gives each centre the maximum, over its neighbours, of an MLP on their offsets and features."""
 
-    settled: FirstLayer | None = None
+    fused_weights: FirstLayer | None = None
     """What `first_layer` gives, in a copy whose weights no longer change."""
 
     def __init__(self, settings: AbstractionSettings, width_in: int) -> None:
@@ -45,7 +45,7 @@ class SetAbstraction(nn.Module):
         if index is None:
             index = ops.ball_query(points.positions.detach(), centres.detach(), radius, count)
         # The first layer is linear, so it is applied once to each point and each centre, before pairing them.
-        point_axes, centre_axes, weight, bias = self.settled or self.first_layer()
+        point_axes, centre_axes, weight, bias = self.fused_weights or self.first_layer()
         feature_terms = ops.linear(points.features, weight, bias)
         point_terms = ops.position_terms(points.positions, point_axes, feature_terms)
         centre_terms = ops.position_terms(centres, centre_axes)

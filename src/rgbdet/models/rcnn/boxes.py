@@ -17,7 +17,7 @@ def photo_corners(batch: Batch) -> Tensor:
     return batch.image_sizes.repeat(1, 2)[:, None]
 
 
-def moved(boxes: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
+def apply_deltas(boxes: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
     """Boxes shifted by shares of their size, grown by exponents, and clipped to the photo."""
     centre, size = _centre_and_size(boxes)
     centre = centre + deltas[..., :2] * size
@@ -25,13 +25,13 @@ def moved(boxes: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
     return torch.cat([centre - size / 2, centre + size / 2], dim=-1).clamp(min=0).minimum(limits)
 
 
-def deltas_between(boxes: Tensor, targets: Tensor) -> Tensor:
-    """The deltas by which `moved` takes boxes to their targets."""
+def encode_deltas(boxes: Tensor, targets: Tensor) -> Tensor:
+    """The deltas by which `apply_deltas` takes boxes to their targets."""
     (centre, size), (target_centre, target_size) = _centre_and_size(boxes), _centre_and_size(targets)
     return torch.cat([(target_centre - centre) / size, (target_size / size).log()], dim=-1)
 
 
-def best_distinct(
+def batched_nms(
     boxes: Tensor, scores: Tensor, min_score: float, max_overlap: float, count: int
 ) -> tuple[Tensor, Tensor]:
     """The best `count` of (B, groups, N, 4) boxes that survive suppression within their group.

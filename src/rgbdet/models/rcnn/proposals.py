@@ -11,15 +11,15 @@ from rgbdet import ops
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.heads.targets import masked_mean
 from rgbdet.models.layers import at_least_float32
-from rgbdet.models.rcnn.boxes import best_distinct, moved, photo_corners
-from rgbdet.models.rcnn.examples import box_loss, draw_examples
+from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, photo_corners
+from rgbdet.models.rcnn.targets import assign_and_sample, box_loss
 
 _ASPECTS = (0.5, 1.0, 2.0)
 _EXAMPLES = 256
 _MAX_OVERLAP = 0.7
 
 
-class AnchorGuesses(NamedTuple):
+class RpnOutput(NamedTuple):
     """For each anchor: level by level, then row by row."""
 
     anchors: Tensor
@@ -44,7 +44,7 @@ class ProposalNetwork(nn.Module):
         halves = anchor_size / 2 * torch.stack([1 / roots, roots], dim=-1)
         self.register_buffer("shapes", torch.cat([-halves, halves], dim=-1), persistent=False)
 
-    def forward(self, pyramid: Sequence[Tensor]) -> AnchorGuesses:
+    def forward(self, pyramid: Sequence[Tensor]) -> RpnOutput:
         anchors, logits, deltas = [], [], []
         for level, stride in zip([*pyramid, pyramid[-1][..., ::2, ::2]], self.strides, strict=True):
             rows, columns = (torch.arange(side, device=level.device) for side in level.shape[2:])
@@ -53,7 +53,7 @@ class ProposalNetwork(nn.Module):
             hidden = self.hidden(level).relu_()
             logits.append(self.objectness(hidden).permute(0, 2, 3, 1).flatten(1))
             deltas.append(self.regressor(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4))
-        return AnchorGuesses(
+        return RpnOutput(
             torch.cat(anchors),
             at_least_float32(torch.cat(logits, dim=1)),
             at_least_float32(torch.cat(deltas, dim=1)),
@@ -62,7 +62,7 @@ class ProposalNetwork(nn.Module):
 
 
 @torch.no_grad()
-def propose(guesses: AnchorGuesses, batch: Batch, per_level: int, count: int) -> tuple[Tensor, Tensor]:
+def propose(guesses: RpnOutput, batch: Batch, per_level: int, count: int) -> tuple[Tensor, Tensor]:
     """(B, count, 4) boxes, best first, and which of them exist."""
     # A level with too few anchors is filled up with the last, at a score that is never kept.
     places, scores, start = [], [], 0
@@ -72,17 +72,17 @@ def propose(guesses: AnchorGuesses, batch: Batch, per_level: int, count: int) ->
         scores.append(best.values)
         start += logits.shape[1]
     index = torch.stack(places, dim=1)
-    boxes = moved(
+    boxes = apply_deltas(
         guesses.anchors[index], ops.gather_rows(guesses.deltas, index), photo_corners(batch)[:, None]
     )
-    rows, exists = best_distinct(boxes, torch.stack(scores, dim=1), -torch.inf, _MAX_OVERLAP, count)
+    rows, exists = batched_nms(boxes, torch.stack(scores, dim=1), -torch.inf, _MAX_OVERLAP, count)
     return ops.gather_rows(boxes.flatten(1, 2), rows), exists
 
 
-def proposal_losses(guesses: AnchorGuesses, batch: Batch) -> dict[str, Tensor]:
+def proposal_losses(guesses: RpnOutput, batch: Batch) -> dict[str, Tensor]:
     anchors = guesses.anchors.expand(len(guesses.logits), -1, -1)
     is_in_photo = (anchors[..., :2] + anchors[..., 2:] < 2 * batch.image_sizes[:, None]).all(-1)
-    examples = draw_examples(anchors, is_in_photo, batch, (0.3, 0.7), _EXAMPLES, _EXAMPLES // 2)
+    examples = assign_and_sample(anchors, is_in_photo, batch, (0.3, 0.7), _EXAMPLES, _EXAMPLES // 2)
     logits = guesses.logits.gather(1, examples.rows)
     wrong = functional.binary_cross_entropy_with_logits(
         logits, examples.is_positive.to(logits.dtype), reduction="none"

@@ -9,7 +9,7 @@ from torch.nn import functional
 from rgbdet import ops
 from rgbdet.models.heads.targets import masked_mean
 from rgbdet.models.layers import ExactLinear, Linear
-from rgbdet.models.rcnn.examples import Examples, box_loss
+from rgbdet.models.rcnn.targets import SampledBoxes, box_loss
 from rgbdet.models.settings import RcnnSettings
 
 _SIDE = 7
@@ -40,7 +40,7 @@ class RegionHead(nn.Module):
             hidden = layer(hidden, relu=True)
         return self.classifier(hidden), self.regressor(hidden).unflatten(-1, (-1, 4)) * self.delta_scales
 
-    def losses(self, logits: Tensor, deltas: Tensor, examples: Examples) -> dict[str, Tensor]:
+    def losses(self, logits: Tensor, deltas: Tensor, examples: SampledBoxes) -> dict[str, Tensor]:
         labels = examples.labels.where(examples.is_positive, logits.shape[-1] - 1)
         wrong = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
         of_true_class = deltas.take_along_dim(examples.labels[..., None, None], dim=2)[:, :, 0]

@@ -14,7 +14,7 @@ from rgbdet.models.layers import ExactLinear, at_least_float32
 _LARGEST_EXPONENT = 10.0
 
 
-class Guesses(NamedTuple):
+class HeadOutput(NamedTuple):
     """What a head says at (B, L) locations."""
 
     positions: Tensor
@@ -27,12 +27,12 @@ class Guesses(NamedTuple):
     """(B, L, classes)"""
 
     @classmethod
-    def joined(cls, several: Sequence["Guesses"]) -> "Guesses":
+    def joined(cls, several: Sequence["HeadOutput"]) -> "HeadOutput":
         return cls(*(torch.cat(parts, dim=1) for parts in zip(*several, strict=True)))
 
-    def at(self, index: Tensor) -> "Guesses":
+    def at(self, index: Tensor) -> "HeadOutput":
         """Those at a (B, M) index."""
-        return Guesses(*(ops.gather_rows(part, index) for part in self))
+        return HeadOutput(*(ops.gather_rows(part, index) for part in self))
 
     @property
     def scores(self) -> Tensor:
@@ -53,12 +53,12 @@ class AnchorFreeHead(nn.Module):
             nn.init.normal_(layer.weight, std=0.01)
         nn.init.constant_(self.classifier.bias, -log(99))
 
-    def forward(self, features: Tensor, positions: Tensor, scale: Tensor | float = 1.0) -> Guesses:
+    def forward(self, features: Tensor, positions: Tensor, scale: Tensor | float = 1.0) -> HeadOutput:
         features = at_least_float32(features)
         raw = self.regressor(features)
         distances = (scale * raw[..., :6]).clamp(max=_LARGEST_EXPONENT).exp()
         code = torch.cat([distances, raw[..., 6:]], dim=-1)
-        return Guesses(positions, self.centreness(features), code, self.classifier(features))
+        return HeadOutput(positions, self.centreness(features), code, self.classifier(features))
 
 
 def decode_boxes(positions: Tensor, code: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from rgbdet import ops
-from rgbdet.geometry.batch import Truth
+from rgbdet.geometry.batch import GroundTruth
 from rgbdet.models.settings import SparseSettings
-from rgbdet.models.sparse.head import Guesses, decode_boxes
+from rgbdet.models.sparse.head import HeadOutput, decode_boxes
 
 
 class Targets(NamedTuple):
@@ -21,7 +21,11 @@ class Targets(NamedTuple):
 
 
 def assign(
-    positions: Tensor, exists: Tensor, level_sizes: Sequence[int], truth: Truth, settings: SparseSettings
+    positions: Tensor,
+    exists: Tensor,
+    level_sizes: Sequence[int],
+    truth: GroundTruth,
+    settings: SparseSettings,
 ) -> Targets:
     """Gives each box its most central locations on one level. A contested one goes to the smallest box."""
     scenes = []
@@ -50,7 +54,9 @@ def _centreness(points: Tensor, boxes: Tensor) -> Tensor:
     return ((halves - distances).clamp(min=0) / (halves + distances).clamp(min=1e-12)).prod(0).sqrt()
 
 
-def head_losses(guesses: Guesses, exists: Tensor, targets: Targets, truth: Truth) -> dict[str, Tensor]:
+def head_losses(
+    guesses: HeadOutput, exists: Tensor, targets: Targets, truth: GroundTruth
+) -> dict[str, Tensor]:
     """Each term is normalised within a scene, and then averaged over the scenes."""
     from torchvision.ops import sigmoid_focal_loss
 

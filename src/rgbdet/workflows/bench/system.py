@@ -11,7 +11,7 @@ import torch
 
 from rgbdet.checkpoints.load import read_model
 from rgbdet.cluster import Shard, launch_fabric
-from rgbdet.data.training_frames import Drawn
+from rgbdet.data.training_frames import SampleKey
 from rgbdet.detector import Detector
 from rgbdet.fast.folding import autocast_to
 from rgbdet.fast.inference import Inference, Precision
@@ -121,10 +121,10 @@ class SystemBench:
         stepper = Stepper(self.model, recipe, Plan.make(recipe, blank.batch, Shard.of(fabric)), fabric)
         settings, size = self.model.settings, stepper.plan.pass_size
         # The maps of DeMF's encoder are too large to keep for a whole dataset.
-        is_kept = settings.has_detector_2d or not settings.has_own_backbone
+        is_kept = settings.has_detector_2d or not settings.stores_backbone
         if self.model.image and not self.model.is_2d and is_kept:
             stepper.cache = FeatureCache(self.model.image, settings.inputs.pad_to)
-        batch, drawn = self._batch(size), [Drawn(frame, 0) for frame in range(size)]
+        batch, drawn = self._batch(size), [SampleKey(frame, 0) for frame in range(size)]
         passes, numbers = repeat((batch, drawn)), count()
 
         def step() -> None:

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
-from rgbdet.models.rcnn.boxes import deltas_between, photo_corners
+from rgbdet.models.rcnn.boxes import encode_deltas, photo_corners
 
 
-class Examples(NamedTuple):
+class SampledBoxes(NamedTuple):
     """(B, S) boxes to learn from."""
 
     rows: Tensor
@@ -22,9 +22,9 @@ class Examples(NamedTuple):
     """(B, S, 4) from each to its true box; zero unless it is positive."""
 
 
-def draw_examples(
+def assign_and_sample(
     boxes: Tensor, usable: Tensor, batch: Batch, overlaps: tuple[float, float], count: int, positives: int
-) -> Examples:
+) -> SampledBoxes:
     """A random `count` of (B, N, 4) boxes, with up to `positives` on objects.
 
     A box is negative below the first of `overlaps`. It is positive from the second, or if it is a true
@@ -46,11 +46,11 @@ def draw_examples(
     is_taken = is_positive & torch.zeros_like(usable).scatter(1, lucky, True)
     priority, rows = luck.where(is_negative, -1).masked_fill(is_taken, 2).topk(count)
     nearest, is_positive = nearest.gather(1, rows), priority == 2
-    deltas = deltas_between(ops.gather_rows(boxes, rows), ops.gather_rows(true, nearest))
+    deltas = encode_deltas(ops.gather_rows(boxes, rows), ops.gather_rows(true, nearest))
     labels = truth.labels.gather(1, nearest).clamp(min=0)
-    return Examples(rows, priority >= 0, is_positive, labels, deltas.where(is_positive[..., None], 0))
+    return SampledBoxes(rows, priority >= 0, is_positive, labels, deltas.where(is_positive[..., None], 0))
 
 
-def box_loss(deltas: Tensor, examples: Examples, scales: Tensor | float = 1) -> Tensor:
+def box_loss(deltas: Tensor, examples: SampledBoxes, scales: Tensor | float = 1) -> Tensor:
     errors = ((deltas - examples.deltas) / scales).abs().sum(-1)
     return errors.where(examples.is_positive, 0).sum() / examples.exists.sum().clamp(min=1)
