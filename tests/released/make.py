@@ -4,12 +4,13 @@ Each release gets a folder here, named by its version, which is never written ag
 """
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -20,47 +21,32 @@ from safetensors import safe_open
 from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.native import save_model
 from rgbdet.data.sample import Sample, collate
-from rgbdet.models import settings
-from rgbdet.models.build import build_model
-from rgbdet.training.recipe import Recipe, load_recipe
 from rgbdet.training.step import Stepper
 from rgbdet.workflows.prepare import prepare
 from rgbdet.workflows.train import train
-from tests.released.stand_ins import best_detections, write_backbone, write_weights
-from tests.scenes import NARROW, SIZES, render_room, write_dataset
-from tests.training.recipes import DETR, FUSED, GUIDED, PUBLIC, RCNN, SPARSE_FUSED
-
-KEEP_ALL = ["model.selection={min_points: 0, min_objectness: 0}"]
-SYSTEMS = {
-    "votenet-improved": NARROW,
-    "bundled": PUBLIC,
-    "demf-votenet": [*FUSED, DETR[0]],
-    "demf-fcaf3d": [*SPARSE_FUSED, DETR[0]],
-    "faster-rcnn": RCNN,
-    "deformable-detr": DETR,
-    **GUIDED,
-}
-TINY = [
-    "model.inputs.points=1500",
-    "model.points={seed_width: 8, candidates: {count: 16, neighbours: 8, widths: [8]}}",
-    "model.points.levels=[{count: 128, radius: 0.4, neighbours: 8, widths: [8, 8]},"
-    " {count: 64, radius: 0.8, neighbours: 8, widths: [8]},"
-    " {count: 8, radius: 2, neighbours: 8, widths: [8]}]",
-    "model.head.width=8",
-    *KEEP_ALL,
-    "epochs=4",
-    "resources.precision=float32",
-]
+from tests.released.cases import KEEP_ALL, RUNS, SYSTEMS
+from tests.released.stand_ins import (
+    best_detections,
+    build_from_recipe,
+    build_stand_in,
+    tensor_shapes,
+    training_losses,
+    write_backbone,
+)
+from tests.scenes import SIZES, render_room, write_dataset
 
 
 def write_json(path, value):
-    path.write_text(json.dumps(value) + "\n")
+    Path(path).write_text(json.dumps(value, separators=(",", ":")) + "\n")
 
 
-def write_run(out, scratch):
-    """Stopped by Ctrl-C in the second of its four steps."""
-    prepare(write_dataset(scratch / "rooms", [render_room(n, (64, 48)) for n in range(2)]), out / "dataset")
-    shutil.rmtree(out / "dataset/pictures")
+def write_prepared(name, seeds, scratch):
+    prepare(write_dataset(scratch / name, [render_room(seed, (64, 48)) for seed in seeds]), name)
+    shutil.rmtree(f"{name}/pictures")
+
+
+def write_run(name, arguments, scratch):
+    """A run stopped by Ctrl-C in the second of its four steps, and the weights that finishing it gives."""
     real = Stepper.step
 
     def step(self, number, passes):
@@ -69,49 +55,67 @@ def write_run(out, scratch):
         return real(self, number, passes)
 
     with patch.object(Stepper, "step", step), suppress(KeyboardInterrupt):
-        train("votenet", out / "dataset", out / "run", overrides=TINY, device="cpu")
-    shutil.rmtree(out / "run/tensorboard")
-    (out / "run/.lock").unlink(missing_ok=True)
+        train(dataset="dataset", out=name, device="cpu", **arguments)
+    shutil.rmtree(f"{name}/tensorboard")
+    Path(name, ".lock").unlink(missing_ok=True)
 
-    def command(*arguments):
-        return subprocess.check_output([sys.executable, "-m", "rgbdet", *arguments, "--json"], cwd=out)
-
-    (out / "detections.jsonl").write_bytes(command("detect", "dataset", "--model=run", "--min-score=0"))
-    write_json(out / "command.json", TINY)
+    train(dataset="dataset", out=shutil.copytree(name, scratch / name), device="cpu", **arguments)
+    Path("finished").mkdir(exist_ok=True)
+    shutil.copy(scratch / name / "last.safetensors", f"finished/{name}.safetensors")
 
 
-def write_systems(out, scratch):
-    frame, rng = render_room().frame(), np.random.default_rng(0)
-    batch = collate([Sample.draw(frame, 1500, rng, with_photo=True, with_colors=True).fitted(96, 64)], 32)
-    batch = batch._replace(truth=None)
-    np.savez_compressed(out / "batch.npz", **{k: v for k, v in batch._asdict().items() if v is not None})
-    (out / "systems").mkdir()
-    for name, overrides in SYSTEMS.items():
-        model = build_model(load_recipe(name, [*overrides, *KEEP_ALL]).model, list(SIZES))
-        save_model(model, scratch / name)
-        with safe_open(scratch / name, "pt") as file:
-            metadata = file.metadata()
-        shapes = {key: tensor.shape for key, tensor in model.own_state().items()}
-        model = read_model(write_weights(shapes, scratch / name, metadata)).build()
-        found = best_detections(model, out / "batch.npz", 10).round(5).tolist()
-        write_json(out / f"systems/{name}.json", {"metadata": metadata, "shapes": shapes, "found": found})
-    model = read_model(out / "run").build()
-    write_json(out / "found.json", best_detections(model, out / "batch.npz", 10).round(5).tolist())
+def cluttered_sample(seed, count):
+    """A room with `count` made-up boxes, so that some of an untrained model's votes land on an object."""
+    frame, rng = render_room(seed).frame(), np.random.default_rng(0)
+    sample = Sample.draw(frame, 1500, rng, with_photo=True, with_colors=True)
+    centers = sample.points[:count] + rng.uniform(-0.5, 0.5, (count, 3))
+    array = np.c_[centers, rng.uniform(0.5, 1.2, (count, 3)), rng.uniform(-np.pi, np.pi, count)]
+    corners = np.sort(rng.uniform(0, sample.image_size, (count, 2, 2)), axis=1).reshape(-1, 4)
+    labels = rng.integers(len(SIZES), size=count)
+    return replace(sample, boxes=array, labels=labels, boxes_2d=corners).fitted(96, 64)
 
 
-def write_defaults(out):
-    defaults = {name: kind for name, kind in vars(settings).items() if name.endswith("Settings")}
-    del defaults["AbstractionSettings"]
-    write_json(
-        out / "defaults.json",
-        {name: asdict(kind()) for name, kind in (defaults | {"Recipe": Recipe}).items()},
-    )
+def write_batch(path):
+    # The counts differ, so that one frame's boxes are padded.
+    arrays = collate([cluttered_sample(0, 40), cluttered_sample(1, 60)], 32)._asdict()
+    arrays |= {f"truth.{name}": array for name, array in arrays.pop("truth")._asdict().items()}
+    np.savez_compressed(path, **{name: array for name, array in arrays.items() if array is not None})
+
+
+def write_system(name, recipe, overrides, scratch):
+    stored = {"recipe": recipe, "overrides": [*overrides, *KEEP_ALL], "classes": list(SIZES)}
+    model = build_from_recipe(stored)
+    save_model(model, scratch / "model")
+    with safe_open(scratch / "model", "pt") as file:
+        stored |= {"metadata": file.metadata(), "shapes": tensor_shapes(model)}
+    model = build_stand_in(stored, scratch)
+    stored["found"] = best_detections(model, "batch.npz", 10).round(5).tolist()
+    stored["losses"] = training_losses(model, "batch.npz")
+    assert all(stored["losses"].values()), f"{name} has a loss of 0, which would pin nothing"
+    Path("systems").mkdir(exist_ok=True)
+    write_json(f"systems/{name}.json", stored)
+
+
+def write_release(scratch):
+    write_prepared("dataset", (0, 1), scratch)
+    write_prepared("other-rooms", (2, 3), scratch)
+    for name, arguments in RUNS.items():
+        write_run(name, arguments, scratch)
+    write_json("runs.json", RUNS)
+
+    detect = [sys.executable, "-m", "rgbdet", "detect", "dataset", "--model=run", "--min-score=0", "--json"]
+    Path("detections.jsonl").write_bytes(subprocess.check_output(detect))
+
+    write_batch("batch.npz")
+    write_json("found.json", best_detections(read_model("run").build(), "batch.npz", 10).round(5).tolist())
+    with patch("rgbdet.models.image.backbone.fetch_weights", lambda name: write_backbone(name, scratch)):
+        for name, (recipe, overrides) in SYSTEMS.items():
+            write_system(name, recipe, overrides, scratch)
 
 
 if __name__ == "__main__":
+    # Runs store their paths, which must be relative.
+    Path(sys.argv[1]).mkdir()
+    os.chdir(sys.argv[1])
     with TemporaryDirectory() as folder:
-        out, scratch = Path(sys.argv[1]), Path(folder)
-        write_run(out, scratch)
-        with patch("rgbdet.models.image.backbone.fetch_weights", lambda name: write_backbone(name, scratch)):
-            write_systems(out, scratch)
-        write_defaults(out)
+        write_release(Path(folder))

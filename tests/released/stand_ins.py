@@ -7,7 +7,11 @@ import timm
 import torch
 from safetensors.numpy import save_file
 
-from rgbdet.geometry.batch import Batch
+from examples.new_point_stream import PatchDemf
+from rgbdet.checkpoints.load import read_model
+from rgbdet.geometry.batch import Batch, GroundTruth
+from rgbdet.models.build import build_model
+from rgbdet.training.recipe import load_recipe
 
 
 def write_weights(shapes, path, metadata=None):
@@ -32,10 +36,43 @@ def write_backbone(name, folder):
     return str(write_weights(shapes, folder / "backbone.safetensors"))
 
 
+def _own_system(stored):
+    return PatchDemf if "model.system=PatchDemf" in stored.get("overrides", ()) else None
+
+
+def build_from_recipe(stored):
+    settings = load_recipe(stored["recipe"], stored["overrides"]).model
+    return build_model(settings, stored["classes"], system=_own_system(stored))
+
+
+def build_stand_in(stored, folder):
+    """The model of a file with the stored metadata and shapes."""
+    path = write_weights(stored["shapes"], folder / "model", stored["metadata"])
+    return read_model(path).build(_own_system(stored))
+
+
+def tensor_shapes(model):
+    return {name: list(tensor.shape) for name, tensor in model.own_state().items()}
+
+
+def read_batch(path):
+    tensors = {name: torch.from_numpy(array) for name, array in np.load(path).items()}
+    truth = {name.removeprefix("truth."): tensors.pop(name) for name in list(tensors) if "truth." in name}
+    return Batch(**tensors, truth=GroundTruth(**truth) if truth else None)
+
+
+@torch.no_grad()
+def training_losses(model, batch_file):
+    """Dropout and the sampling of examples are seeded, so the order of random draws matters too."""
+    batch = read_batch(batch_file)
+    torch.manual_seed(0)
+    return {name: float(term) for name, term in model.train().losses(model(batch), batch).items()}
+
+
 @torch.inference_mode()
 def best_detections(model, batch_file, count):
     """Rows of a box, its class and its score."""
-    batch = Batch(**{name: torch.from_numpy(array) for name, array in np.load(batch_file).items()})
+    batch = read_batch(batch_file)._replace(truth=None)
     boxes, scores, kept = (part[0] for part in model.decode(model(batch), batch))
     rows, classes = kept.nonzero().T
     found = torch.cat([boxes[rows], classes[:, None], scores[rows, classes, None]], dim=1)

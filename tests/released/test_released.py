@@ -9,26 +9,53 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file
 
-from rgbdet.checkpoints.catalogue import sha256_of
+from rgbdet.checkpoints import catalogue
 from rgbdet.checkpoints.load import read_model
 from rgbdet.data.datasets import open_layout
 from rgbdet.io.labels import read_predictions
 from rgbdet.models import settings
 from rgbdet.training.recipe import Recipe
 from rgbdet.workflows.train import train
-from tests.released.stand_ins import best_detections, write_backbone, write_weights
+from tests.released.stand_ins import (
+    best_detections,
+    build_from_recipe,
+    build_stand_in,
+    tensor_shapes,
+    training_losses,
+    write_backbone,
+)
 from tests.scenes import render_room
 
 HERE = Path(__file__).parent
+VERSIONS = sorted(path.parent.name for path in HERE.glob("*/found.json"))
+# The first release kept no recipes, losses or finished runs.
+LATER_VERSIONS = [version for version in VERSIONS if version != "0.1.0"]
+first_release = pytest.mark.parametrize("release", ["0.1.0"], indirect=True)
+later_releases = pytest.mark.parametrize("release", LATER_VERSIONS, indirect=True)
 
 
 def read_json(path):
     return json.loads(path.read_bytes())
 
 
-@pytest.fixture(params=[path.parent for path in HERE.glob("*/defaults.json")], ids=lambda path: path.name)
-def release(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "release")
+def systems_of(versions):
+    paths = sorted(path for version in versions for path in HERE.glob(f"{version}/systems/*.json"))
+    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+
+
+@pytest.fixture(params=VERSIONS)
+def release(request, tmp_path, monkeypatch):
+    """A copy of a release's folder, as the working directory."""
+    folder = shutil.copytree(HERE / request.param, tmp_path / "release")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def stand_in_backbones(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "rgbdet.models.image.backbone.fetch_weights", lambda name: write_backbone(name, tmp_path)
+    )
 
 
 def assert_finds(model, release, expected):
@@ -40,19 +67,64 @@ def test_a_model_file_gives_the_same_boxes(release):
     assert_finds(read_model(release / "run").build(), release, read_json(release / "found.json"))
 
 
-@pytest.mark.parametrize("path", sorted(HERE.glob("*/systems/*.json")), ids=lambda path: path.stem)
-def test_each_system_has_the_same_tensors_and_gives_the_same_boxes(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "rgbdet.models.image.backbone.fetch_weights", lambda name: write_backbone(name, tmp_path)
-    )
+@systems_of(VERSIONS)
+def test_each_system_has_the_same_tensors_and_gives_the_same_boxes(path, tmp_path):
     stored = read_json(path)
-    model = read_model(write_weights(stored["shapes"], tmp_path / "model", stored["metadata"])).build()
+    model = build_stand_in(stored, tmp_path)
     assert_finds(model, path.parents[1], stored["found"])
     # A run stores its optimiser's moments by the order of the parameters.
     names = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
     assert names == [name for name in stored["shapes"] if name in names]
 
 
+@systems_of(LATER_VERSIONS)
+def test_the_same_recipe_and_overrides_build_the_same_tensors(path):
+    stored = read_json(path)
+    assert tensor_shapes(build_from_recipe(stored)) == stored["shapes"]
+
+
+@systems_of(LATER_VERSIONS)
+def test_each_system_has_the_same_losses(path, tmp_path):
+    stored = read_json(path)
+    losses = training_losses(build_stand_in(stored, tmp_path), path.parents[1] / "batch.npz")
+    assert losses == pytest.approx(stored["losses"], rel=1e-3)
+
+
+def assert_finishes_alike(name, **changes):
+    """Resumes a stopped run. Its weights must move as they did when its release resumed it."""
+
+    def weights(path):
+        # Adam magnifies rounding in the gradients of biases that a norm cancels, so only matrices count.
+        tensors = sorted(read_model(path).build().named_parameters())
+        return np.concatenate([tensor.detach().flatten() for _, tensor in tensors if tensor.ndim > 1])
+
+    stopped, expected = weights(f"{name}/last.safetensors"), weights(f"finished/{name}.safetensors")
+    train(dataset="dataset", out=name, device="cpu", **read_json(Path("runs.json"))[name] | changes)
+    error = np.linalg.norm(weights(f"{name}/last.safetensors") - expected)
+    assert error < 0.02 * np.linalg.norm(stopped - expected)
+
+
+@later_releases
+@pytest.mark.parametrize("name", ["run", "tuned", "mixed"])
+def test_a_stopped_run_finishes_with_the_same_weights(release, name):
+    assert_finishes_alike(name)
+
+
+@later_releases
+@pytest.mark.xfail(
+    hasattr(catalogue, "FORMER_BUNDLED"), reason="resuming reads the starting model again", strict=True
+)
+@pytest.mark.parametrize("start", ["deleted", "overwritten", "an earlier bundled model"])
+def test_a_stopped_fine_tuning_does_not_need_its_starting_model(release, start):
+    file = release / "run/last.safetensors"
+    file.unlink()
+    if start == "overwritten":
+        shutil.copy(release / "finished/mixed.safetensors", file)
+    # A run knows its starting model only by its hash, so this one may as well have begun from the default.
+    assert_finishes_alike("tuned", **({"start": None} if start == "an earlier bundled model" else {}))
+
+
+@first_release
 def test_a_stopped_run_resumes_from_its_own_state(release, caplog):
     before = load_file(release / "run/resume.safetensors")
     with caplog.at_level("INFO", "rgbdet"):
@@ -88,6 +160,7 @@ def test_detections_are_read_whole(release):
         ]
 
 
+@first_release
 def test_every_default_is_unchanged(release):
     def as_known_then(now, then):
         if isinstance(then, dict):
@@ -101,6 +174,7 @@ def test_every_default_is_unchanged(release):
         assert as_known_then(asdict(kind()), then) == then
 
 
+@first_release
 def test_a_run_that_began_from_an_earlier_bundled_model_resumes(release, tiny_model, monkeypatch, caplog):
     def finetune():
         train("finetune", release / "dataset", release / "tuned", overrides=["epochs=2"], device="cpu")
@@ -109,7 +183,7 @@ def test_a_run_that_began_from_an_earlier_bundled_model_resumes(release, tiny_mo
     monkeypatch.setattr("rgbdet.checkpoints.catalogue.BUNDLED_FILE", former)
     finetune()
     monkeypatch.setattr("rgbdet.checkpoints.catalogue.BUNDLED_FILE", tiny_model)
-    monkeypatch.setattr("rgbdet.training.run_folder.FORMER_BUNDLED", [sha256_of(former)])
+    monkeypatch.setattr("rgbdet.training.run_folder.FORMER_BUNDLED", [catalogue.sha256_of(former)])
     for _ in range(2):
         caplog.clear()
         with caplog.at_level("INFO", "rgbdet"):
