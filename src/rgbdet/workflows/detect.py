@@ -17,7 +17,7 @@ from rgbdet.threads import map_ahead, usable_cores
 from rgbdet.workflows.export import Exporter
 from rgbdet.workflows.mapping import follow, open_viewer
 from rgbdet.workflows.recording import Recording, Source
-from rgbdet.workflows.room import Glimpse, Room
+from rgbdet.workflows.room import FrameSummary, Room
 
 if TYPE_CHECKING:
     from rgbdet.cluster import Shard
@@ -37,7 +37,7 @@ class Outcome:
     name: str
     record: dict[str, Any] | None = None
     error: str | None = None
-    glimpse: Glimpse | None = None
+    summary: FrameSummary | None = None
 
 
 def detect_recording(
@@ -60,7 +60,7 @@ def detect_recording(
         exporter,
         min_score=min_score,
         on_gpu=shard.device.type != "cpu",
-        glimpse=partial(Glimpse.of, with_photo=bool(rerun)) if room or rerun else None,
+        summary=partial(FrameSummary.of, with_photo=bool(rerun)) if room or rerun else None,
     )
     outcomes = _gather(shard, own, total)
     if not shard.is_first:
@@ -76,8 +76,8 @@ def detect_recording(
 
     def merge(numbered: tuple[int, Outcome]) -> Outcome:
         index, outcome = numbered
-        if outcome.glimpse is not None:
-            follow(index, outcome.glimpse, room, viewer)
+        if outcome.summary is not None:
+            follow(index, outcome.summary, room, viewer)
         return outcome
 
     with open_viewer(rerun, recording, room) if rerun else nullcontext() as viewer:
@@ -105,11 +105,11 @@ def detect_sources(
     *,
     min_score: float | None = None,
     on_gpu: bool = False,
-    glimpse: Callable[[Frame, Boxes], Glimpse] | None = None,
+    summary: Callable[[Frame, Boxes], FrameSummary] | None = None,
 ) -> Generator[Outcome, None, None]:
     """An outcome for each source, in order. The detector is not loaded until a frame has been read well.
 
-    `glimpse` makes what the outcomes carry for a `Room` or a viewer.
+    `summary` makes what the outcomes carry for a `Room` or a viewer.
     """
     # On a CPU the model needs most of the cores itself.
     threads, ahead = (usable_cores(), _FRAMES_AHEAD_OF_A_GPU) if on_gpu else (max(1, usable_cores() // 4), 0)
@@ -117,7 +117,7 @@ def detect_sources(
     for first in frames:
         if isinstance(first, Frame):
             detections = _detect(load_detector(), chain([first], frames), min_score)
-            yield from map_ahead(partial(_export, exporter, glimpse), detections, threads, ahead)
+            yield from map_ahead(partial(_export, exporter, summary), detections, threads, ahead)
         else:
             yield first
 
@@ -167,14 +167,14 @@ def _detect(
 
 def _export(
     exporter: Exporter,
-    glimpse: Callable[[Frame, Boxes], Glimpse] | None,
+    summary: Callable[[Frame, Boxes], FrameSummary] | None,
     detection: tuple[Frame, Boxes] | Outcome,
 ) -> Outcome:
     if isinstance(detection, Outcome):
         return detection
     frame, boxes = detection
     record = exporter.record(frame, boxes)
-    outcome = Outcome(frame.name, record, None, glimpse(frame, boxes) if glimpse else None)
+    outcome = Outcome(frame.name, record, None, summary(frame, boxes) if summary else None)
     try:
         exporter.save(frame, boxes, record)
     except EditedError as error:

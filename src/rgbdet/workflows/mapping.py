@@ -10,7 +10,7 @@ from rgbdet.errors import InputError
 from rgbdet.io.atomic import atomic_path
 from rgbdet.io.reading import missing_extra
 from rgbdet.workflows.recording import Recording
-from rgbdet.workflows.room import Glimpse, Room
+from rgbdet.workflows.room import FrameSummary, Room
 
 if TYPE_CHECKING:
     from rgbdet.viz.rerun_view import RerunView
@@ -42,17 +42,17 @@ def open_viewer(target: str, recording: Recording, room: Room | None) -> Iterato
             viewer.close()
 
 
-def follow(index: int, glimpse: Glimpse, room: Room | None, viewer: "RerunView | None") -> None:
+def follow(index: int, summary: FrameSummary, room: Room | None, viewer: "RerunView | None") -> None:
     if room is not None:
-        room.add_glimpse(glimpse)
+        room.add_summary(summary)
     if viewer is None:
         return
-    viewer.set_time(index, glimpse.timestamp)
-    viewer.show_photo(glimpse.photo)
+    viewer.set_time(index, summary.timestamp)
+    viewer.show_photo(summary.photo)
     if room is None:
-        viewer.show_frame(glimpse.points, glimpse.colors, glimpse.boxes, glimpse.camera, None)
-    elif glimpse.pose is not None:
-        viewer.show_frame(glimpse.points, glimpse.colors, glimpse.boxes, glimpse.camera, glimpse.pose)
+        viewer.show_frame(summary.points, summary.colors, summary.boxes, summary.camera, None)
+    elif summary.pose is not None:
+        viewer.show_frame(summary.points, summary.colors, summary.boxes, summary.camera, summary.pose)
         viewer.show_objects(room.objects())
         # Each showing is the whole cloud again, so they get rarer.
         if room.frames.bit_count() == 1:

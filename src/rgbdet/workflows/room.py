@@ -24,7 +24,7 @@ from rgbdet.viz.page import MOST_POINTS
 
 log = logging.getLogger(__name__)
 
-_GLIMPSE_POINTS = 6000
+_SUMMARY_POINTS = 6000
 _PHOTO_WIDTH = 480
 _MOST_TILT = 20
 _MOST_PATH_POINTS = 2000
@@ -32,7 +32,7 @@ _AXES = "center, size and yaw: the world stood upright, with z up; corners: the 
 
 
 @dataclass(frozen=True, eq=False)
-class Glimpse:
+class FrameSummary:
     """A frame's boxes with the little of it that a room or a viewer needs, to pass between processes."""
 
     boxes: Boxes
@@ -46,8 +46,8 @@ class Glimpse:
     photo: np.ndarray | None
 
     @classmethod
-    def of(cls, frame: Frame, boxes: Boxes, *, with_photo: bool = False) -> "Glimpse":
-        points, colors = without_ceiling(frame, *thinned_cloud(frame, _GLIMPSE_POINTS))
+    def of(cls, frame: Frame, boxes: Boxes, *, with_photo: bool = False) -> "FrameSummary":
+        points, colors = without_ceiling(frame, *thinned_cloud(frame, _SUMMARY_POINTS))
         sight = photo = None
         if frame.pose is not None and frame.depth is not None and frame.camera is not None:
             sight = Sight.of(frame.depth, frame.camera, frame.pose)
@@ -87,12 +87,12 @@ class Room:
 
     def add(self, frame: Frame, boxes: Boxes) -> None:
         """Merges a frame's boxes. A frame without a pose is left out."""
-        self.add_glimpse(Glimpse.of(frame, boxes))
+        self.add_summary(FrameSummary.of(frame, boxes))
 
-    def add_glimpse(self, glimpse: Glimpse) -> None:
-        if (pose := glimpse.pose) is None or glimpse.sight is None:
+    def add_summary(self, summary: FrameSummary) -> None:
+        if (pose := summary.pose) is None or summary.sight is None:
             return
-        tilt = degrees_between(pose[:3, :3] @ glimpse.boxes.upright_from_camera[2], self.world.up)
+        tilt = degrees_between(pose[:3, :3] @ summary.boxes.upright_from_camera[2], self.world.up)
         if tilt > _MOST_TILT:
             if not self._tilted:
                 log.warning(
@@ -102,9 +102,9 @@ class Room:
                 )
             self._tilted += 1
             return
-        self._merger.add(glimpse.boxes, pose, glimpse.sight)
+        self._merger.add(summary.boxes, pose, summary.sight)
         upright = self._merger.upright_from_world @ pose[:3]
-        self._cloud.add(glimpse.points @ upright[:, :3].T + upright[:, 3], glimpse.colors)
+        self._cloud.add(summary.points @ upright[:, :3].T + upright[:, 3], summary.colors)
         self._path.append(upright[:, 3])
         if len(self._path) > _MOST_PATH_POINTS:
             del self._path[1:-1:2]
