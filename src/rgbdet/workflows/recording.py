@@ -22,8 +22,8 @@ from rgbdet.io.cameras import NO_CAMERA, read_camera
 from rgbdet.io.clouds import CLOUD_SUFFIXES
 from rgbdet.io.folders import find_frames
 from rgbdet.io.reading import error_context
-from rgbdet.io.recordings import open_footage
-from rgbdet.io.recordings.footage import Decoder, Footage, Topics
+from rgbdet.io.recordings import index_recording
+from rgbdet.io.recordings.index import Decoder, RecordingIndex, Topics
 
 log = logging.getLogger(__name__)
 
@@ -84,25 +84,27 @@ class Recording:
         stated_up(up)
         if camera is not None:
             camera = read_camera(camera) if isinstance(camera, str | Path) else as_camera(camera)
-        self._footage = footage = open_footage(path, camera, Topics(depth_topic, color_topic, world_frame))
-        if footage is None:
+        self._contents = contents = index_recording(
+            path, camera, Topics(depth_topic, color_topic, world_frame)
+        )
+        if contents is None:
             self._files = self._find_files(color, camera)
             self._indices = range(0, len(self._files), every)
             return
         if color is not None:
             raise InputError(f"--color is one photo, but {path} is a recording. Leave it out.")
-        if not footage.names:
+        if not contents.names:
             raise InputError(f"{path}: It has no depth images. Record it again, with depth.")
         check_camera_height(camera_height, is_cloud=False)
-        self._indices = range(0, len(footage.names), every)
-        self._has_pose = np.isfinite(footage.poses).all(axis=(1, 2))
+        self._indices = range(0, len(contents.names), every)
+        self._has_pose = np.isfinite(contents.poses).all(axis=(1, 2))
         # No result can be mistaken for a bag's frames, so they may lie beside it.
-        self.inputs = [path, *footage.folders] if path.is_dir() else []
-        if footage.fault is not None:
-            self.fault = f"{path}: Only its first {len(footage.names)} frames can be read. {footage.fault}"
+        self.inputs = [path, *contents.folders] if path.is_dir() else []
+        if contents.fault is not None:
+            self.fault = f"{path}: Only its first {len(contents.names)} frames can be read. {contents.fault}"
             log.warning("%s", self.fault)
         with error_context(path):
-            self.world = self._find_world(footage)
+            self.world = self._find_world(contents)
 
     def __len__(self) -> int:
         """With those that will be skipped."""
@@ -135,11 +137,11 @@ class Recording:
     def sources(self, positions: Sequence[int] | None = None) -> Iterator[Source]:
         """The frames, or those at these rising positions, for other threads to read."""
         indices = self._indices if positions is None else [self._indices[each] for each in positions]
-        if (footage := self._footage) is None:
+        if (contents := self._contents) is None:
             yield from (self._files[index] for index in indices)
             return
-        for index, decode in zip(indices, footage.decoders(indices, True), strict=True):
-            yield Source(footage.names[index], partial(self._frame, footage, index, decode))
+        for index, decode in zip(indices, contents.decoders(indices, True), strict=True):
+            yield Source(contents.names[index], partial(self._frame, contents, index, decode))
 
     def _find_files(self, color: str | Path | None, camera: Camera | None) -> list[Source]:
         """The frames of a file, or of a folder that is no recording."""
@@ -160,45 +162,45 @@ class Recording:
             self.inputs += filter(None, (files.depth, photo))
         return sources
 
-    def _frame(self, footage: Footage, index: int, decode: Decoder) -> Frame:
+    def _frame(self, contents: RecordingIndex, index: int, decode: Decoder) -> Frame:
         images = decode()
-        time = np.nan if footage.timestamps is None else float(footage.timestamps[index])
+        time = np.nan if contents.timestamps is None else float(contents.timestamps[index])
         rotate = images.rotate if self._options["rotate"] is None else self._options["rotate"]
         frame = Frame(
             images.depth,
             images.color,
             images.camera,
-            pose=footage.poses[index] if self._has_pose[index] else None,
+            pose=contents.poses[index] if self._has_pose[index] else None,
             timestamp=time if np.isfinite(time) else None,
             world=self.world,
-            name=footage.names[index],
+            name=contents.names[index],
             **(self._options | {"rotate": rotate}),
         )
         frame.origin, notes = self.path, images.notes
         if self.world is not None and frame.pose is None:
-            notes += (f"It has no pose, so it is left out of the room: {footage.why_no_pose(index)}.",)
+            notes += (f"It has no pose, so it is left out of the room: {contents.why_no_pose(index)}.",)
         if notes:
             frame.notes = (*notes, *frame.notes)
         return frame
 
-    def _find_world(self, footage: Footage) -> World | None:
+    def _find_world(self, contents: RecordingIndex) -> World | None:
         """From frames all along the recording, whichever are taken, so that `every` does not move it."""
-        posed, count = np.flatnonzero(self._has_pose), len(footage.names)
+        posed, count = np.flatnonzero(self._has_pose), len(contents.names)
         if not len(posed):
             # What is wrong with every frame is better said once.
-            next(self._sample(footage, np.arange(count)))
-            log.warning("There are no poses, so frames are not merged: %s.", footage.why_no_pose(0))
+            next(self._sample(contents, np.arange(count)))
+            log.warning("There are no poses, so frames are not merged: %s.", contents.why_no_pose(0))
             return None
         if len(posed) < count:
             first = int(self._has_pose.argmin())
             log.warning(
                 "%d of %d frames have no pose, and are left out of the room. The first is %s: %s.",
-                *(count - len(posed), count, footage.names[first], footage.why_no_pose(first)),
+                *(count - len(posed), count, contents.names[first], contents.why_no_pose(first)),
             )
         given, height = self._options["up"], self._options["camera_height"]
-        up, source = (footage.up, "format") if given is None else (stated_up(given), "option")
+        up, source = (contents.up, "format") if given is None else (stated_up(given), "option")
         self._options["up"] = "auto" if given is not None and up is None else None
-        surveys = [frame.survey() for frame in self._sample(footage, posed)]
+        surveys = [frame.survey() for frame in self._sample(contents, posed)]
         world = estimate_world(surveys, up[2] if up is not None and up.ndim == 2 else up, source)
         if world is None:
             log.warning(
@@ -209,16 +211,16 @@ class Recording:
             return None
         self._options["up"] = None
         if height is not None:
-            return replace(world, floor=float(np.median(footage.poses[posed, :3, 3] @ world.up)) - height)
+            return replace(world, floor=float(np.median(contents.poses[posed, :3, 3] @ world.up)) - height)
         return world
 
-    def _sample(self, footage: Footage, among: np.ndarray) -> Iterator[Frame]:
+    def _sample(self, contents: RecordingIndex, among: np.ndarray) -> Iterator[Frame]:
         """A few frames, evenly spread. If none can be read, it raises the reason."""
         places = np.linspace(0, len(among) - 1, _SURVEYED_FRAMES).round().astype(int)
         indices, faults = np.unique(among[places]).tolist(), []
-        for index, decode in zip(indices, footage.decoders(indices, False), strict=True):
+        for index, decode in zip(indices, contents.decoders(indices, False), strict=True):
             try:
-                yield self._frame(footage, index, decode)
+                yield self._frame(contents, index, decode)
             except (InputError, OSError) as error:
                 faults.append(str(error))
         if len(faults) == len(indices):

@@ -6,13 +6,15 @@ from pathlib import Path
 from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.reading import error_context
-from rgbdet.io.recordings.footage import Footage, Topics
+from rgbdet.io.recordings.index import RecordingIndex, Topics
 
 _BAG_SUFFIXES = (".bag", ".bag.active", ".db3", ".mcap")
 _BAG_PARTS = (".db3", ".mcap", ".db3.zstd", ".mcap.zstd")
 
 
-def open_footage(path: Path, camera: Camera | None = None, topics: Topics | None = None) -> Footage | None:
+def index_recording(
+    path: Path, camera: Camera | None = None, topics: Topics | None = None
+) -> RecordingIndex | None:
     """The recording at this path, or None for one frame or a folder of unrelated ones."""
     topics = topics or Topics()
     with error_context(path):

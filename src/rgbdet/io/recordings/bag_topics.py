@@ -9,7 +9,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.reading import error_context
 from rgbdet.io.recordings.bag_file import BagFile
-from rgbdet.io.recordings.footage import Topics
+from rgbdet.io.recordings.index import Topics
 from rgbdet.io.recordings.ros_messages import camera_of, encoding_of, holds_color, holds_depth
 
 _TRANSPORT = re.compile(r"/compressed(Depth)?$")

@@ -17,7 +17,7 @@ from rgbdet.geometry.trajectory import nearest_in_time, poses_from_rows
 from rgbdet.io.reading import error_context
 from rgbdet.io.recordings.bag_file import BagFile, Message, open_bag_file
 from rgbdet.io.recordings.bag_topics import camera_beside, choose_images, is_registered, viewer_stream
-from rgbdet.io.recordings.footage import UNPAIRED, Decoder, Footage, Images, Topics, no_poses, with_units
+from rgbdet.io.recordings.index import UNPAIRED, Decoder, Images, RecordingIndex, Topics, no_poses, with_units
 from rgbdet.io.recordings.ros_messages import color_of, depth_of, row_of, stamp_of
 from rgbdet.io.recordings.tf_tree import TfTree, frame_name
 from rgbdet.progress import track
@@ -37,7 +37,7 @@ class _Stream(NamedTuple):
     taken: "array[float]"
 
 
-def open_bag(path: Path, given: Camera | None, wanted: Topics) -> Footage:
+def open_bag(path: Path, given: Camera | None, wanted: Topics) -> RecordingIndex:
     with open_bag_file(path) as bag:
         firsts = choose_images(bag, wanted)
         topics, frames = list(firsts), [frame_name(first.header.frame_id) for first in firsts.values()]
@@ -74,7 +74,7 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> Footage:
                 yield partial(decode, cursor.fetch(list(zip(streams, places, strict=False))))
 
     names = [f"{index:06}" for index in range(len(times))]
-    return Footage(names, decoders, poses, lambda _: reason, times, fault=fault)
+    return RecordingIndex(names, decoders, poses, lambda _: reason, times, fault=fault)
 
 
 def _index(bag: BagFile, topics: list[str], tree: TfTree) -> tuple[list[_Stream], str | None]:

@@ -24,14 +24,14 @@ from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
 from rgbdet.io.images import read_image
 from rgbdet.io.reading import decoding, error_context, missing_extra
-from rgbdet.io.recordings.footage import Decoder, Footage, Images, with_units
+from rgbdet.io.recordings.index import Decoder, Images, RecordingIndex, with_units
 
 _UP = np.array([0.0, 1, 0])
 _ARKIT_FROM_OPTICAL = np.diag([1.0, -1, -1, 1])
 _ODOMETRY = ("timestamp", "x", "y", "z", "qx", "qy", "qz", "qw", "fx", "fy", "cx", "cy")
 
 
-def open_stray_scanner(folder: Path, given: Camera | None) -> Footage:
+def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
     depths = sorted(
         (int(file.stem), file) for file in (folder / "depth").glob("*.png") if file.stem.isdigit()
     )
@@ -70,7 +70,7 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> Footage:
                 photo = capture.retrieve()[1] if position == depths[index][0] else None
                 yield partial(decode, index, photo, ("rgb.mp4 ends before this frame.",) * (photo is None))
 
-    return Footage(
+    return RecordingIndex(
         [file.stem for _, file in depths],
         decoders,
         poses_from_rows(table[:, 1:8]),
@@ -81,7 +81,7 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> Footage:
     )
 
 
-def open_record3d(path: Path, given: Camera | None) -> Footage:
+def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
     """An .r3d file, or the folder that unzipping it gives."""
     try:
         import lzfse
@@ -120,7 +120,7 @@ def open_record3d(path: Path, given: Camera | None) -> Footage:
     # The front camera does not track, and its recordings repeat one pose, which says nothing of gravity.
     if len(rows) and (rows == (0, 0, 0, 1, 0, 0, 0)).all():
         rows[:] = np.nan
-    return Footage(
+    return RecordingIndex(
         list(map(str, numbers)),
         lambda indices, photos: (partial(decode, index, photos) for index in indices),
         poses_from_rows(np.roll(rows, 3, axis=1)) @ _ARKIT_FROM_OPTICAL,

@@ -19,7 +19,7 @@ from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
 from rgbdet.io.folders import FrameFiles, find_common_camera, find_frames, find_poses
 from rgbdet.io.reading import decoding, error_context
-from rgbdet.io.recordings.footage import UNPAIRED, Decoder, Footage, Images, no_poses, with_units
+from rgbdet.io.recordings.index import UNPAIRED, Decoder, Images, RecordingIndex, no_poses, with_units
 from rgbdet.io.transforms import read_transform
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _SEVEN_SCENES_CAMERA = Camera(0, 0, 585.0, 585.0, 320.0, 240.0, source="7-Scenes
 _TUM_UNITS = 5000.0
 
 
-def open_tum(folder: Path, camera: Camera | None) -> Footage:
+def open_tum(folder: Path, camera: Camera | None) -> RecordingIndex:
     times, depths = _read_list(folder / "depth.txt")
     photo_times, photos = _read_list(folder / "rgb.txt") if (folder / "rgb.txt").exists() else (times[:0], [])
     frames = [
@@ -48,10 +48,10 @@ def open_tum(folder: Path, camera: Camera | None) -> Footage:
         poses, reason = poses_at(samples, times), "groundtruth.txt has none near its time"
     notes = (UNPAIRED,) if photos else ()
     decode = partial(_decode, with_units(camera, _TUM_UNITS), read_camera, notes)
-    return replace(_footage(frames, decode, poses, lambda _: reason), timestamps=times)
+    return replace(_make_index(frames, decode, poses, lambda _: reason), timestamps=times)
 
 
-def open_posed_folder(folder: Path, names: Collection[str], camera: Camera | None) -> Footage | None:
+def open_posed_folder(folder: Path, names: Collection[str], camera: Camera | None) -> RecordingIndex | None:
     """None unless it holds several depth images, and pose files that go with them."""
     if not any("pose" in name.lower() for name in names):
         return None
@@ -77,20 +77,20 @@ def open_posed_folder(folder: Path, names: Collection[str], camera: Camera | Non
             return str(error).rstrip(".")
         return "its pose file has changed"
 
-    return _footage(frames, partial(_decode, camera, lru_cache(2)(read_camera), ()), poses, why_no_pose)
+    return _make_index(frames, partial(_decode, camera, lru_cache(2)(read_camera), ()), poses, why_no_pose)
 
 
-def _footage(
+def _make_index(
     frames: list[FrameFiles],
     decode: Callable[[FrameFiles], Images],
     poses: np.ndarray,
     why_no_pose: Callable[[int], str],
-) -> Footage:
+) -> RecordingIndex:
     def decoders(indices: Sequence[int], _photos: bool) -> Iterator[Decoder]:
         return (partial(decode, frames[index]) for index in indices)
 
     folders = {file.parent for frame in frames for file in (frame.depth, frame.color) if file}
-    return Footage([frame.name for frame in frames], decoders, poses, why_no_pose, folders=[*folders])
+    return RecordingIndex([frame.name for frame in frames], decoders, poses, why_no_pose, folders=[*folders])
 
 
 def _decode(

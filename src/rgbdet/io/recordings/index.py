@@ -34,7 +34,7 @@ Decoder = Callable[[], Images]
 
 
 @dataclass(frozen=True, eq=False)
-class Footage:
+class RecordingIndex:
     """An index of a recording, which holds no images."""
 
     names: Sequence[str]
