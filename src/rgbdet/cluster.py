@@ -1,13 +1,18 @@
 """Which device to use, and this process's share of a job started by torchrun or SLURM."""
 
 import atexit
+import logging
 import os
-from collections.abc import Sequence
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from rgbdet.errors import InputError
 
@@ -15,13 +20,19 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments import ClusterEnvironment
 
+logger = logging.getLogger(__name__)
+
 Item = TypeVar("Item")
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or else the GPU if there is one."""
+    """The named device, or else the GPU if there is one that this build of PyTorch can use."""
     if name is None or name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        if reason := _why_unusable(torch.device("cuda")):
+            logger.warning("Using the CPU. %s", reason)
+        return torch.device("cpu" if reason else "cuda")
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -29,7 +40,50 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if (device.index or 0) >= present.get(device.type, 0):
         raise InputError(f"This machine has no device {name} that PyTorch can use. Pass --device cpu.")
+    if device.type == "cuda" and (reason := _why_unusable(device)):
+        raise InputError(f"{reason} Or pass --device cpu.")
     return device
+
+
+def _why_unusable(device: torch.device) -> str | None:
+    """A message if PyTorch has no code for this NVIDIA card. Asking takes none of the card's memory."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch would say the same in twenty lines, and go on.
+        card = torch.cuda.get_device_properties(device)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # A binary (sm) runs on later cards of its major version, and PTX (compute) on any later card.
+    if not builds or any(
+        (int(major), int(minor)) <= (card.major, card.minor)
+        and (kind == "compute" or int(major) == card.major)
+        for kind, major, minor in builds
+    ):
+        return None
+    return (
+        f"PyTorch {torch.__version__} was not built for the {card.name} (compute capability "
+        f"{card.major}.{card.minor}). To use that card, install a build for it from pytorch.org."
+    )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether an allocation failed. Only some of PyTorch's allocators raise `torch.OutOfMemoryError`."""
+    is_named = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return is_named or bool(
+        re.search("out of memory|not enough memory|allocate memory|ALLOC.*_FAILED", str(error))
+    )
+
+
+def read_later(tensor: Tensor) -> Callable[[], Any]:
+    """A function that gives `tensor.tolist()`, and waits only for the GPU's work before this call."""
+    if not tensor.is_cuda:
+        return tensor.tolist
+    copy = tensor.to("cpu", non_blocking=True)
+    copied = torch.cuda.current_stream(tensor.device).record_event()
+
+    def read() -> Any:
+        copied.synchronize()
+        return copy.tolist()
+
+    return read
 
 
 def _launched_processes() -> int:
@@ -94,7 +148,24 @@ def launch_fabric(device: str | None = None) -> "Fabric":
         )
     fabric = make(strategy="ddp", devices=local, num_nodes=total // local, plugins=[launcher])
     fabric.launch()
+    atexit.register(_destroy_process_group)
     return fabric
+
+
+def _destroy_process_group() -> None:
+    """A group's threads abort the process if they are still at work when Python shuts down."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+@contextmanager
+def _talking_to_peers() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ConnectionError(
+            f"Another process of this job has stopped: see its messages. ({error})"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -117,7 +188,7 @@ class Shard:
                 chosen = torch.device("cuda", launcher.local_rank() % torch.cuda.device_count())
             torch.cuda.set_device(chosen)
         torch.distributed.init_process_group("gloo", rank=launcher.global_rank(), world_size=count)
-        atexit.register(torch.distributed.destroy_process_group)
+        atexit.register(_destroy_process_group)
         return cls(chosen, launcher.global_rank(), count)
 
     @classmethod
@@ -136,10 +207,32 @@ class Shard:
         if self.count == 1:
             return results
         shares: list[Any] = [None] * self.count
-        try:
+        with _talking_to_peers():
             torch.distributed.all_gather_object(shares, results)
-        except RuntimeError as error:
-            raise ConnectionError(
-                f"Another process of this job has stopped: see its messages. ({error})"
-            ) from None
         return [shares[i % self.count][i // self.count] for i in range(sum(map(len, shares)))]
+
+    def all_reduce(self, tensor: Tensor) -> None:
+        """Sums a tensor on `device` over the processes, in place. With GPUs, the host does not wait."""
+        if self.count > 1:
+            with _talking_to_peers():
+                torch.distributed.all_reduce(tensor)
+
+
+class Poll:
+    """Tells all processes, at the same call, whether any of them has set each of some flags.
+
+    Several processes get the answer one call late, so that no host waits for its GPU's current step.
+    """
+
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+        self._read: Callable[[], list[int]] | None = None
+
+    def __call__(self, *flags: bool) -> list[bool]:
+        if self._shard.count == 1:
+            return list(flags)
+        device = self._shard.device
+        counts = torch.tensor(flags, dtype=torch.int32).to(device, non_blocking=device.type == "cuda")
+        self._shard.all_reduce(counts)
+        read, self._read = self._read, read_later(counts)
+        return [count > 0 for count in read()] if read else [False] * len(flags)

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from rgbdet.fast import graphs
 from rgbdet.ops import dispatch
 from tests.fast.pretend import TapeRecorder
 
@@ -23,3 +24,22 @@ def device(request):
         return torch.device("cuda", 0)
     request.getfixturevalue("tape")
     return torch.device("cpu")
+
+
+@pytest.fixture
+def replays(device, monkeypatch):
+    """A list that gains an item at each replay. Any `fault(replay, result)` on it is called instead."""
+    recorder, made = graphs.recorder_of(device), type("Replays", (list,), {"fault": None})()
+    capture = recorder.capture
+
+    def counted(work):
+        replay, result = capture(work)
+
+        def run():
+            made.append(replay)
+            made.fault(replay, result) if made.fault else replay()
+
+        return run, result
+
+    monkeypatch.setattr(recorder, "capture", counted)
+    return made

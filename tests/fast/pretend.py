@@ -48,6 +48,10 @@ def _fused_convolution(x, weight, bias, stride, padding, dilation, groups, short
     return result
 
 
+def _no_fallback(name, device, cause):
+    raise AssertionError(f"{name}: {cause}")
+
+
 @contextmanager
 def shapes_only(launches, on_launch=lambda *_: None):
     """Tensors have a device and no values, so that reading one, or a shape that depends on one, fails.
@@ -64,6 +68,8 @@ def shapes_only(launches, on_launch=lambda *_: None):
     with ExitStack() as stack:
         for context in (
             patch.object(dispatch, "backend_for", lambda device: "gpu"),
+            patch.object(dispatch, "check_kernel", lambda *_: False),
+            patch.object(dispatch, "_disable_kernel", _no_fallback),
             patch.object(KernelInterface, "__getitem__", lambda kernel, grid: partial(launch, kernel)),
             patch("torch.cuda.device_of", nullcontext),
             patch("torch.cuda.get_device_capability", lambda *_: (9, 0)),
@@ -110,7 +116,7 @@ class TapeRecorder(TorchDispatchMode):
 
     def __init__(self, state=list):
         super().__init__()
-        self.state, self.captures, self.replays = state, 0, 0
+        self.state = state
 
     def turn(self):
         return nullcontext()
@@ -119,7 +125,6 @@ class TapeRecorder(TorchDispatchMode):
         return True
 
     def capture(self, work):
-        self.captures += 1
         self.tape = tape = []
         before = [(tensor, tensor.clone()) for tensor in self.state()]
         with torch.random.fork_rng([]), self:
@@ -129,7 +134,6 @@ class TapeRecorder(TorchDispatchMode):
 
         @torch.inference_mode()
         def replay():
-            self.replays += 1
             for function, args, kwargs, old in tape:
                 for slot, new in zip(tree_leaves(old), tree_leaves(function(*args, **kwargs)), strict=True):
                     if isinstance(slot, torch.Tensor) and slot.data_ptr() != new.data_ptr():

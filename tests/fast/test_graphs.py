@@ -20,7 +20,7 @@ def test_a_shape_is_captured_when_it_comes_again_and_results_stay(device):
         results.append(replayed((torch.full([3], value), None)))
         assert len(replayed) == (value > 0)
     assert [[int(part[0]) for part in result] for result in results] == [[2 * n, n + 1] for n in range(5)]
-    assert len(calls) == 3
+    assert len(calls) == 4  # two plain calls, the capture, and the first replay's check
     assert replayed((torch.ones(3), None))[0].dtype == torch.float32
 
 
@@ -41,6 +41,21 @@ def test_a_failed_capture_costs_only_speed(tape, monkeypatch, caplog):
     replayed = Replayed(torch.neg, torch.device("cpu"))
     assert [int(replayed(torch.tensor(value))) for value in range(4)] == [0, -1, -2, -3]
     assert caplog.text.count("No room.") == 1
+
+
+def test_running_out_of_memory_frees_the_graphs(device):
+    def negate(x):
+        if len(x) > 1:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return -x
+
+    replayed = Replayed(negate, device)
+    for _ in range(2):
+        replayed(torch.ones(1))
+    assert len(replayed) == 1
+    with pytest.raises(torch.OutOfMemoryError):
+        replayed(torch.ones(2))
+    assert len(replayed) == 0
 
 
 @needs_gpu

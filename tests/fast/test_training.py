@@ -15,29 +15,55 @@ from tests.fast.systems import VOTING, batch_for, narrow
 DRAWN = [SampleKey(3, 0), SampleKey(5, 0)]
 
 
-def stepper_for(name, device, **changes):
+def stepper_for(name, device, passes=1, **changes):
     recipe = replace(load_recipe(name, ["resources.precision=float32"]), **changes)
     fabric = launch_fabric(str(device))
-    return Stepper(narrow(name), recipe, Plan(10, 1, 2, Shard.of(fabric)), fabric)
+    return Stepper(narrow(name), recipe, Plan(10, passes, 2, Shard.of(fabric)), fabric)
+
+
+def assert_trains_as_without_graphs(name, device, monkeypatch):
+    """Two steps of three passes, so that the first replay adds to the gradients of two plain passes."""
+
+    def course():
+        # A GPU adds gradients in no fixed order, which larger steps would make grow.
+        stepper = stepper_for(name, device, 3, learning_rate=1e-9 if device.type == "cuda" else 1e-5)
+        model = stepper.model
+        graphs.recorder_of(device).state = lambda: [*model.buffers(), stepper._gradients]
+        passes = ((batch_for(model, seed).to(device), DRAWN) for seed in range(6))
+        steps = [(stepper.step(step, passes), stepper._gradients[:-1].clone()) for step in range(2)]
+        stepper.settle()
+        return (
+            [losses for losses, _ in steps],
+            dict(model.named_buffers()),
+            [gradient for _, gradient in steps],
+        )
+
+    *replayed, gradients = course()
+    monkeypatch.setattr("rgbdet.training.passes.can_capture", lambda device: False)
+    *plain, plain_gradients = course()
+    assert_close(replayed, plain, rtol=1e-3, atol=1e-3)
+    for found, expected in zip(gradients, plain_gradients, strict=True):
+        assert (found - expected).norm() < 1e-2 * expected.norm()
 
 
 @pytest.mark.parametrize("name", VOTING if torch.cuda.is_available() else ["votenet", "demf-votenet"])
-def test_replayed_steps_are_the_plain_ones(name, device, monkeypatch):
-    def course():
-        # A GPU adds gradients in no fixed order, which larger steps would make grow.
-        stepper = stepper_for(name, device, learning_rate=1e-9 if device.type == "cuda" else 1e-5)
-        model = stepper.model
-        graphs.recorder_of(device).state = lambda: [*model.buffers(), stepper._gradients]
-        passes = ((batch_for(model, seed).to(device), DRAWN) for seed in range(4))
-        losses = [stepper.step(step, passes) for step in range(4)]
-        stepper.settle()
-        return losses, dict(model.named_buffers()), stepper._gradients
+def test_replayed_steps_are_the_plain_ones(name, device, replays, monkeypatch, caplog):
+    assert_trains_as_without_graphs(name, device, monkeypatch)
+    assert len(replays) == 4 and not caplog.text
 
-    *replayed, gradient = course()
-    monkeypatch.setattr("rgbdet.training.passes.can_capture", lambda device: False)
-    *plain, plain_gradient = course()
-    assert_close(replayed, plain, rtol=1e-3, atol=1e-3)
-    assert (gradient - plain_gradient)[:-1].norm() < 1e-2 * plain_gradient[:-1].norm()
+
+@pytest.mark.parametrize("spoilt", [0, -1], ids=["statistics", "gradients"])
+def test_a_replay_with_the_right_losses_and_a_wrong_effect_is_undone(
+    spoilt, device, replays, monkeypatch, caplog
+):
+    def fault(replay, _):
+        state = [each for each in graphs.recorder_of(device).state() if each.is_floating_point()]
+        replay()
+        state[spoilt].mul_(0.5).add_(0.01)
+
+    replays.fault = fault
+    assert_trains_as_without_graphs("demf-votenet", device, monkeypatch)
+    assert len(replays) == len(caplog.records) == 1 and "without CUDA graphs" in caplog.text
 
 
 def test_a_step_that_is_not_finite_is_not_applied(device):

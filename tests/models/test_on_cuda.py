@@ -1,15 +1,13 @@
 """Each system as a GPU would run it, on tensors that have a device, a type and a shape but no values."""
 
-from contextlib import contextmanager, nullcontext
-from importlib import import_module
+from contextlib import contextmanager
 
 import pytest
 import torch
-from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from rgbdet.ops import dispatch
+from tests.fast.pretend import Launches, hollow, shapes_only
 from tests.models import test_fcaf3d
 from tests.models.test_systems import DEMF, batch_for, build
 from tests.training.recipes import DETR, GUIDED, RCNN
@@ -27,55 +25,31 @@ class OnlyTheDevice(TorchDispatchMode):
         return result
 
 
-def fake(real):
-    return torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device="cuda")
-
-
-@pytest.fixture
-def on_fake_gpu(monkeypatch):
-    """Moves a model there, and gives a batch for it. Kernels are not launched, but all around them runs."""
-    triton = pytest.importorskip("triton")
+@contextmanager
+def on_fake_gpu(model):
+    """Moves a model there, and gives a batch for it."""
+    pytest.importorskip("triton")
     if not torch.backends.cuda.is_built():
         pytest.skip("needs a build of PyTorch for CUDA")
-    # The ops' tests may have loaded the kernels for the interpreter.
-    for kind in (triton.JITFunction, import_module("triton.runtime.interpreter").InterpretedFunction):
-        monkeypatch.setattr(kind, "run", lambda *_, **__: None)
-    monkeypatch.setattr(dispatch, "backend_for", lambda device: "gpu")
-    monkeypatch.setattr(torch.cuda, "device_of", lambda tensor: nullcontext())
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)
-    monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
-
-    @contextmanager
-    def move(model):
-        batch = batch_for(model, {}, {})
-        with FakeTensorMode(), torch.no_grad():
-            for module in model.modules():
-                for tensors in (module._parameters, module._buffers):
-                    tensors.update(tree_map_only(torch.Tensor, fake, tensors))
-            yield tree_map_only(torch.Tensor, fake, batch)
-
-    yield move
-    # A real GPU must not find a fake table.
-    import_module("rgbdet.ops.deformable.gpu")._on_device.cache_clear()
+    batch = batch_for(model, {}, {})
+    with shapes_only(Launches()), torch.no_grad():
+        hollow(model, "cuda")
+        yield hollow(batch, "cuda")
 
 
 @pytest.mark.parametrize("recipe", SYSTEMS)
-def test_detection_in_half_precision_could_be_captured_in_a_graph(recipe, on_fake_gpu):
+def test_detection_in_half_precision_could_be_captured_in_a_graph(recipe):
     model = build(recipe, SYSTEMS[recipe]).eval()
-    with on_fake_gpu(model) as batch:
-        # The first run may fill tables.
-        for watch in (nullcontext(), OnlyTheDevice()):
-            with watch:
-                with torch.autocast("cuda", torch.float16):
-                    assert (batch.projection @ batch.projection.mT).dtype == torch.float16
-                    outputs = model(batch)
-                found = model.decode(outputs, batch)
-    assert [part.dtype for part in found] == [torch.float32, torch.float32, torch.bool]
+    with on_fake_gpu(model) as batch, OnlyTheDevice():
+        with torch.autocast("cuda", torch.float16):
+            assert (batch.projection @ batch.projection.mT).dtype == torch.float16
+            outputs = model(batch)
+        found = model.decode(outputs, batch)
+    assert [part.dtype for part in found[:3]] == [torch.float32, torch.float32, torch.bool]
 
 
 @pytest.mark.parametrize("recipe", [*GUIDED, "faster-rcnn"])
-def test_losses_in_mixed_precision_need_no_value_on_the_host(recipe, on_fake_gpu):
+def test_losses_in_mixed_precision_need_no_value_on_the_host(recipe):
     model = build(recipe, SYSTEMS[recipe])
     with on_fake_gpu(model) as batch:
         with torch.autocast("cuda", torch.bfloat16):

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from functools import cache
 
 import numpy as np
@@ -41,6 +42,8 @@ def choose(name, patch):
         patch.setattr(dispatch, "backend_for", lambda device: None)
     elif backend.interpreted:
         interpret_triton(patch)
+    # A broken kernel must not pass its tests by falling back to the definition.
+    patch.setattr(dispatch, "_disable_kernel", lambda name, _, cause: pytest.fail(f"{name}: {cause}"))
     patch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
     with np.errstate(all="ignore" if backend.interpreted else None):  # The interpreter would warn of NaN.
@@ -56,6 +59,17 @@ def kernel(request, monkeypatch):
 @pytest.fixture(params=["definition", "cpu", "gpu"])
 def backend(request, monkeypatch):
     yield from choose(request.param, monkeypatch)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The GPU's kernels as at their first use, and free to fall back."""
+    disable = dispatch._disable_kernel
+    for backend in choose("gpu", monkeypatch):
+        monkeypatch.setattr(dispatch, "_disable_kernel", disable)
+        monkeypatch.setattr(dispatch, "_checked", set())
+        monkeypatch.setattr(dispatch, "_failed", defaultdict(set))
+        yield backend
 
 
 @pytest.fixture(scope="session")

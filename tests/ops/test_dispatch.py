@@ -34,6 +34,7 @@ def calls():
 def test_kernels_are_the_default(kernel, name, monkeypatch):
     op, arguments = getattr(ops, name), calls()[name]
     expected = op.definition(*arguments)
+    monkeypatch.setattr(dispatch, "check_kernel", lambda *_: False)
     monkeypatch.setattr(op, "definition", lambda *_: pytest.fail("the definition was called"))
     with torch.autocast(kernel.device, torch.float16, enabled=name == "pooled_mlp"):
         assert kernel(op, *arguments).shape == expected.shape

@@ -16,13 +16,22 @@ SPARSE = {"_thin", "_pool_row", "_find_keys", "_gathered_product", "_gathered_ou
 FUSED = {"_pair_sums", "_zero_rows", "_residual_norm", "_position_terms"}
 
 
-def test_every_kernel_compiles_once_for_all_sizes():
+def compiled_for(capability):
     pytest.importorskip("triton")
     # The interpreter changes Triton for the rest of its process.
-    lines = subprocess.check_output(
-        [sys.executable, Path(__file__).with_name("compile_for_h100.py")], text=True
-    )
-    kernels = [json.loads(line) for line in lines.splitlines()]
+    script = Path(__file__).with_name("compile_kernels.py")
+    lines = subprocess.check_output([sys.executable, script, str(capability)], text=True)
+    return [json.loads(line) for line in lines.splitlines()]
+
+
+def test_sparse_convolution_spills_no_registers_on_turing():
+    products = [kernel for kernel in compiled_for(75) if kernel["name"].startswith("_gathered")]
+    assert [kernel["stack"] for kernel in products] == [0] * 6
+    assert max(kernel["shared"] for kernel in products) <= 64 * 1024
+
+
+def test_every_kernel_compiles_once_for_all_sizes():
+    kernels = compiled_for(90)
     assert {kernel["name"] for kernel in kernels} == SELECTING | OTHERS | SPARSE | FUSED
     for kernel in kernels:
         assert not kernel["recompiled"], kernel

@@ -48,6 +48,18 @@ def test_products_equal_their_definitions(kernel, two_threads, offsets, depth, w
             )
 
 
+def test_products_without_matrix_units(gpu, monkeypatch, caplog):
+    monkeypatch.setattr("rgbdet.ops.indexed.gpu.uses_matrix_units", lambda _: False)
+    features, table = torch.randn(50, 70), random_table(3, 50, 67)
+    for op, second in (
+        (gathered_product, torch.randn(3, 70, 90)),
+        (gathered_outer_product, torch.randn(67, 90)),
+    ):
+        found = gpu(op, features.half(), second.half(), table)
+        assert_close(found.float(), op.definition(features, second, table), rtol=0.01, atol=0.1)
+    assert not caplog.text
+
+
 def test_rows_that_are_not_read_cannot_spoil_a_result(kernel):
     features, weights, table = torch.randn(9, 4), torch.randn(2, 4, 4), random_table(2, 9, 20)
     features[0], table[table == 0] = torch.nan, -1

@@ -4,17 +4,20 @@ import gc
 import logging
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only
 
+from rgbdet.cluster import is_out_of_memory
 from rgbdet.ops import dispatch
+from rgbdet.ops.self_check import agree
 from rgbdet.ops.streams import spare_stream
 
 logger = logging.getLogger(__name__)
@@ -24,6 +27,9 @@ Result = TypeVar("Result")
 
 MOST_GRAPHS = 8
 _MOST_SHAPES = 1024
+# A replay runs the plain call's kernels, so the two differ only where sums are taken in no fixed order.
+# That is rare in a forward pass. In a backward pass it is usual, and then rounded to bfloat16.
+_RESULT_TOLERANCE, _STATE_TOLERANCE = 1e-3, 0.05
 
 # A process can capture only one graph at a time, and those of a device share their memory.
 _turn = threading.RLock()
@@ -105,16 +111,19 @@ class Recorder:
 recorder_of = cache(Recorder)
 
 
-class _Graph(NamedTuple):
+@dataclass
+class _Graph:
     replay: Callable[[], None]
     inputs: list[Any]
     result: Any
+    is_checked: bool = False
 
 
 class Replayed(Generic[Given, Result]):
     """A function of nested tensors that reads nothing back to the host, and whose shapes follow its input's.
 
-    Each call does the work exactly once: as written until its shapes have come twice, and then by a replay.
+    It runs as written until its shapes have come twice, and is then captured. The third call compares a
+    replay with the plain call, and later ones only replay. Each call takes effect exactly once.
     """
 
     def __init__(
@@ -122,9 +131,16 @@ class Replayed(Generic[Given, Result]):
         function: Callable[[Given], Result],
         device: torch.device,
         take: Callable[[Tensor], Tensor] = torch.clone,
+        state: Sequence[Tensor] = (),
     ) -> None:
-        """`take` copies each tensor of the result, which the next replay would overwrite."""
-        self._function, self._device, self._take = function, device, take
+        """
+        Args:
+            function: takes and gives nests of tensors.
+            device: where it runs.
+            take: copies each tensor of the result, which the next replay would overwrite.
+            state: all tensors that `function` changes in place, such as gradients and batch norm statistics.
+        """
+        self._function, self._device, self._take, self._state = function, device, take, state
         self._recorder = recorder_of(device)
         self._graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
         self._sightings: Counter[Hashable] = Counter()
@@ -135,22 +151,57 @@ class Replayed(Generic[Given, Result]):
 
     def __call__(self, given: Given) -> Result:
         """`given` may still be on the host."""
+        with self._recorder.turn():
+            try:
+                return self._run(given)
+            except RuntimeError as error:
+                if is_out_of_memory(error):  # A smaller batch may follow, and needs the graphs' memory.
+                    self._graphs.clear()
+                raise
+
+    def _run(self, given: Given) -> Result:
         leaves, structure = tree_flatten(given)
         key = structure, tuple((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves)
-        with self._recorder.turn():
-            if graph := self._graphs.get(key):
-                self._graphs.move_to_end(key)
-                for slot, leaf in zip(graph.inputs, leaves, strict=True):
-                    if isinstance(leaf, Tensor):
-                        slot.copy_(leaf, non_blocking=True)
-                graph.replay()
-                return tree_map_only(Tensor, self._take, graph.result)
-            given = tree_map_only(Tensor, self._own_copy, given)
-            # This also compiles the kernels and sets up this thread's libraries, which a capture cannot.
-            result = tree_map_only(Tensor, self._take, self._function(given))
-            if self._is_due(key) and self._recorder.has_room():
-                self._capture(key, given)
-            return result
+        if graph := self._graphs.get(key):
+            self._graphs.move_to_end(key)
+            for slot, leaf in zip(graph.inputs, leaves, strict=True):
+                if isinstance(leaf, Tensor):
+                    slot.copy_(leaf, non_blocking=True)
+            if not graph.is_checked:
+                return tree_map_only(Tensor, self._take, self._check(graph, given))
+            graph.replay()
+            return tree_map_only(Tensor, self._take, graph.result)
+        given = tree_map_only(Tensor, self._own_copy, given)
+        # This also compiles the kernels and sets up this thread's libraries, which a capture cannot.
+        result = tree_map_only(Tensor, self._take, self._function(given))
+        if self._is_due(key) and self._recorder.has_room():
+            self._capture(key, given)
+        return result
+
+    def _check(self, graph: _Graph, given: Given) -> Result:
+        """Replays, undoes the replay, and gives the plain call's result. If the two differ, all graphs go."""
+        before = [tensor.clone() for tensor in self._state]
+
+        def changes() -> list[Tensor]:
+            # Earlier gradients would hide a difference in what this call adds.
+            return [now.float() - old.float() for now, old in zip(self._state, before, strict=True)]
+
+        # Both calls start from one state of the random generator, and so drop out the same values.
+        with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
+            graph.replay()
+        replayed = changes()
+        for tensor, old in zip(self._state, before, strict=True):
+            tensor.copy_(old)
+        result = self._function(tree_map_only(Tensor, self._own_copy, given))
+        if agree(graph.result, result, _RESULT_TOLERANCE) and agree(replayed, changes(), _STATE_TOLERANCE):
+            graph.is_checked = True
+        else:
+            self._graphs.clear()
+            self._patience = float("inf")
+            logger.warning(
+                "Going on without CUDA graphs, which is slower: a replay differed from the plain call."
+            )
+        return result
 
     def _own_copy(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._device, non_blocking=True, copy=True)

@@ -4,13 +4,18 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
+from operator import itemgetter
+from timeit import repeat
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from rgbdet.cluster import is_out_of_memory
 from rgbdet.errors import InputError
 from rgbdet.fast.backbones import ReluConvolution
 from rgbdet.fast.folding import autocast_to, folded
@@ -28,13 +33,54 @@ Checked = tuple[Detections, Tensor | None]
 
 # The most that a layer may give on the first batch, which leaves room for later ones.
 _LARGEST_OUTPUT = torch.finfo(torch.float16).max / 4
+# Matrix units multiply float16 at least four times as fast as float32. Other cards gain nothing.
+_MIN_HALF_SPEED_UP = 1.5
+
+# For each model that has run out of memory, the most frames that it is now given at once.
+_max_batch_sizes: WeakKeyDictionary[System, int] = WeakKeyDictionary()
 
 
 def detect(model: System, batch: Batch) -> Detections:
-    """With the model just as it is."""
-    with torch.inference_mode():
-        batch = batch.to(next(model.parameters()).device)
-        return Detections(*(part.cpu() for part in model.decode(model(batch), batch)))
+    """Runs the model as it is, with no copy or graph. `batch` may be anywhere; the result is on the host."""
+
+    @torch.inference_mode()
+    def run(part: Batch) -> Detections:
+        part = part.to(next(model.parameters()).device)
+        return tree_map_only(Tensor, Tensor.cpu, model.decode(model(part), part))
+
+    return _within_memory(run, model, batch)
+
+
+def _within_memory(run: Callable[[Batch], Detections], model: System, batch: Batch) -> Detections:
+    """`run(batch)`, in halves if it runs out of memory. The model's later batches are split beforehand."""
+    count = len(batch.points)
+    if count <= _max_batch_sizes.get(model, count):
+        try:
+            return run(batch)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            if count == 1:
+                device = next(model.parameters()).device
+                cure = "" if device.type == "cpu" else ", or pass --device cpu"
+                raise InputError(
+                    f"{device} is out of memory for one frame. Close other programs{cure}."
+                ) from None
+        # Only here, after the `except`, are the failed call's tensors freed.
+        _max_batch_sizes[model] = (count + 1) // 2
+        logger.info("Out of memory for %d frames at once. Going on with %d.", count, (count + 1) // 2)
+    size = _max_batch_sizes[model]
+    parts = (tree_map_only(Tensor, itemgetter(slice(i, i + size)), batch) for i in range(0, count, size))
+    return tree_map(_concatenate, *(_within_memory(run, model, part) for part in parts))
+
+
+def _concatenate(*parts: Any) -> Tensor | None:
+    """Joins (B, M, ...) tensors along B. A sparse model's differ in M, and are padded with zeros."""
+    return (
+        None
+        if parts[0] is None
+        else pad_sequence([frame for part in parts for frame in part], batch_first=True)
+    )
 
 
 class Inference:
@@ -59,6 +105,9 @@ class Inference:
         return Inference, (self._model, str(self.dtype).removeprefix("torch."))
 
     def __call__(self, batch: Batch) -> Detections:
+        return _within_memory(self._run, self._model, batch)
+
+    def _run(self, batch: Batch) -> Detections:
         with self._lock:
             if self.dtype == torch.float16 and (found := self._in_half(batch)):
                 return found
@@ -85,12 +134,21 @@ class Inference:
         return found if is_finite else None
 
 
+@cache
 def _has_fast_half(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    # The GTX 16 series has the capability and not the matrix units.
-    card = torch.cuda.get_device_properties(device)
-    return card.major >= 7 and "GTX 16" not in card.name
+    """Whether it has matrix units (tensor cores)."""
+    major = torch.cuda.get_device_capability(device)[0] if device.type == "cuda" else 0
+    if major != 7:
+        return major > 7
+    # Of this generation the GTX 16, T400 to T1200 and MX cards have none, and no property says so.
+    return _matmul_seconds(device, torch.float32) > _MIN_HALF_SPEED_UP * _matmul_seconds(
+        device, torch.float16
+    )
+
+
+def _matmul_seconds(device: torch.device, dtype: torch.dtype, side: int = 2048) -> float:
+    matrix = torch.ones(side, side, dtype=dtype, device=device)
+    return min(repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=4))
 
 
 def _runner(model: System, device: torch.device, dtype: torch.dtype) -> Callable[[Batch], Checked]:
@@ -108,7 +166,7 @@ def _runner(model: System, device: torch.device, dtype: torch.dtype) -> Callable
         if maps is not None and batch.images.numel():
             batch = batch._replace(frozen_maps=maps((batch.images, batch.image_sizes)))
         found, is_finite = work(batch)
-        return Detections(*(part.cpu() for part in found)), is_finite
+        return tree_map_only(Tensor, Tensor.cpu, found), is_finite
 
     return run
 

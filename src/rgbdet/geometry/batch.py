@@ -70,8 +70,12 @@ class Batch(NamedTuple):
     """
 
     def to(self, device: torch.device) -> "Batch":
-        truth = self.truth and GroundTruth(*(part.to(device, non_blocking=True) for part in self.truth))
-        parts = (part.to(device, non_blocking=True) if isinstance(part, Tensor) else part for part in self)
+        # Only CUDA keeps the source alive until a non-blocking copy is done. MPS may read freed memory.
+        is_async = torch.device(device).type == "cuda"
+        truth = self.truth and GroundTruth(*(part.to(device, non_blocking=is_async) for part in self.truth))
+        parts = (
+            part.to(device, non_blocking=is_async) if isinstance(part, Tensor) else part for part in self
+        )
         return Batch._make(parts)._replace(truth=truth)
 
     def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,8 @@ import logging
 import os
 import shutil
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, update_wrapper
 from importlib import import_module
@@ -16,12 +17,21 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from rgbdet.cluster import is_out_of_memory
+from rgbdet.ops.self_check import check_kernel
+
+logger = logging.getLogger(__name__)
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 HALF = (torch.float16, torch.bfloat16)
 SINGLE_AND_HALF = (torch.float32, *HALF)
 FLOATS = (torch.float64, *SINGLE_AND_HALF)
+
+# The kinds of call for which a GPU kernel has passed its check, and each device's kernels that have failed.
+_checked: set[Hashable] = set()
+_failed: defaultdict[torch.device, set[str]] = defaultdict(set)
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,8 @@ class Op(Generic[Arguments, Result]):
     """A plain PyTorch definition, whose first argument decides the device.
 
     The kernels have the same name in the `cpu` and `gpu` modules beside it. The definition takes every call
-    that they do not serve, and those for which they return `NotImplemented`.
+    that they do not serve, and those for which they return `NotImplemented`. It also takes over from a
+    GPU kernel that fails, or that disagrees with it on first use.
     """
 
     def __init__(self, definition: Callable[Arguments, Result], shapes: tuple[str, ...]) -> None:
@@ -70,18 +81,57 @@ class Op(Generic[Arguments, Result]):
         in_order = self._signature.bind(*args, **kwargs).arguments.values() if kwargs else args
         tensors = list(_tensors(in_order))
         backend = backend_for(tensors[0].device)
-        found = _find_kernel(self._family, backend, self._name) if backend else None
-        if found and found.serves(tensors) and _have_shapes(tensors, self._shapes):
-            result = found.run(*args, **kwargs)
-            if result is not NotImplemented:
-                return result
-        return self.definition(*args, **kwargs)
+        if backend == "gpu":
+            return self._run_on_gpu(tensors, args, kwargs)
+        found = self._kernel_for(backend, tensors) if backend else None
+        return self._run_kernel(found, args, kwargs)
+
+    def _kernel_for(self, backend: str, tensors: list[Tensor]) -> Kernel | None:
+        found = _find_kernel(self._family, backend, self._name)
+        return found if found and found.serves(tensors) and _have_shapes(tensors, self._shapes) else None
+
+    def _run_kernel(self, found: Kernel | None, args: Any, kwargs: Any) -> Result:
+        result = found.run(*args, **kwargs) if found else NotImplemented
+        return self.definition(*args, **kwargs) if result is NotImplemented else result
+
+    def _run_on_gpu(self, tensors: list[Tensor], args: Any, kwargs: Any) -> Result:
+        device, has_grad = tensors[0].device, torch.is_grad_enabled()
+        if self._name in _failed[device]:
+            return self.definition(*args, **kwargs)
+        kind = (self._name, device, *((each.dtype, has_grad and each.requires_grad) for each in tensors))
+        try:
+            found = self._kernel_for("gpu", tensors)
+            if found and kind not in _checked:
+                call = self._signature.bind(*args, **kwargs)
+                if check_kernel(found.run, self.definition, self._shapes, call):
+                    _checked.add(kind)
+            return self._run_kernel(found, args, kwargs)
+        except Exception as error:  # Triton's errors have no common class.
+            if is_out_of_memory(error):
+                raise
+            cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        # If this fails too, the call was at fault and the kernel stays in use.
+        result = self.definition(*args, **kwargs)
+        _disable_kernel(self._name, device, cause)
+        return result
+
+
+def _disable_kernel(name: str, device: torch.device, cause: str) -> None:
+    # One cause, such as a broken compiler, often stops every kernel.
+    if not _failed[device]:
+        logger.warning(
+            "Using plain PyTorch, which is slower, for %s and any other GPU kernel that fails (%s).",
+            name,
+            cause,
+        )
+    _failed[device].add(name)
 
 
 def op(*shapes: str) -> Callable[[Callable[Arguments, Result]], Op[Arguments, Result]]:
     """Marks a definition. Its kernels check no bounds, so they serve only these shapes.
 
     There is one for each leading tensor. In a shape such as "BN3", a letter is one size wherever it appears.
+    A GPU kernel's first-use check shortens the axes B, M and Q, which must leave a valid call.
     """
     return lambda definition: Op(definition, shapes)
 
@@ -112,7 +162,7 @@ def _triton_can_launch(device: torch.device) -> bool:
     }
     missing = [need for need, found in needs.items() if not found]
     if missing:
-        logging.getLogger(__name__).warning(
+        logger.warning(
             "Using plain PyTorch on the GPU, which is slower: the GPU kernels need %s.", " and ".join(missing)
         )
     return not missing

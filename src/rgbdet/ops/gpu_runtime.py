@@ -21,6 +21,11 @@ def launch_exactly(kernel: Any, grid: tuple[int, ...], *arguments: Any, **option
     launch(kernel, grid, *arguments, enable_fp_fusion=False, **options)
 
 
+def uses_matrix_units(tensor: Tensor) -> bool:
+    """Whether `tl.dot` runs on tensor cores on this tensor's card. Triton uses none before Ampere."""
+    return tensor.is_cpu or torch.cuda.get_device_capability(tensor.device) >= (8, 0)
+
+
 def working_dtype(tensor: Tensor) -> torch.dtype:
     """The type in which a matrix product would take this tensor: autocast's, where that is on."""
     device = tensor.device.type

@@ -1,13 +1,17 @@
 """How a run's steps are cut into forward passes, and the loader that feeds this process's."""
 
 import signal
-from collections.abc import Generator
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from math import ceil
 from typing import Any
 
 import cv2
-from torch.utils.data import DataLoader
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader, get_worker_info
 
 from rgbdet.cluster import Shard
 from rgbdet.data.training_frames import SampleKey, TrainingFrames
@@ -43,9 +47,14 @@ class Plan:
         return range(start, (step + 1) * self.batch_size, self.shard.count * self.pass_size)
 
 
+@contextmanager
 def load_passes(
     frames: TrainingFrames, plan: Plan, first_step: int, workers: int | None
-) -> Generator[tuple[Batch, list[SampleKey]], None, None]:
+) -> Iterator[Iterator[tuple[Batch, list[SampleKey]]]]:
+    """This process's micro-batches from `first_step` on, on its device, each with the frames that it holds.
+
+    No worker outlives the `with` block. If one raises or is killed, the block raises `ChildProcessError`.
+    """
     is_gpu = plan.shard.device.type == "cuda"
     if workers is None:
         workers = min(8, usable_cores() - 1) if is_gpu else 0
@@ -55,18 +64,50 @@ def load_passes(
         batch_size=None,
         sampler=(range(start, start + plan.pass_size) for start in starts),
         num_workers=workers,
-        collate_fn=_unchanged,
+        collate_fn=_to_shared_memory,
         pin_memory=is_gpu,
         worker_init_fn=_set_up_worker,
     )
-    for loaded in loader:
+    iterator: Any = iter(loader)
+
+    def next_batch() -> tuple[Batch, list[SampleKey]]:
+        try:
+            loaded = next(iterator)
+        except Exception as error:
+            raise _loader_error(error) from error
         if isinstance(loaded, Exception):
             raise loaded
-        yield loaded[0].to(plan.shard.device), loaded[1]
+        return loaded[0].to(plan.shard.device), loaded[1]
+
+    try:
+        yield (next_batch() for _ in count())
+    except RuntimeError as error:
+        # PyTorch reports a killed worker from a signal handler, and so from anywhere in the block.
+        if "DataLoader worker" in str(error):
+            raise _loader_error(error) from error
+        raise
+    finally:
+        if workers:
+            with suppress(RuntimeError):
+                iterator._shutdown_workers()
+            # That stops a busy worker by SIGTERM, which ours ignore. Python would wait for it at exit.
+            for worker in iterator._workers:
+                worker.kill()
+                worker.join()
 
 
-def _unchanged(loaded: Any) -> Any:
-    return loaded
+def _loader_error(error: Exception) -> ChildProcessError:
+    # A worker's error holds its whole traceback, whose last line is the cause.
+    cause = (str(error).strip() or type(error).__name__).splitlines()[-1].rstrip(".")
+    return ChildProcessError(
+        f"Loading the training frames failed: {cause}. Repeat the command to resume from the last save. "
+        "If memory or /dev/shm is short, lower resources.workers."
+    )
+
+
+def _to_shared_memory(loaded: Any) -> Any:
+    """Left to the worker's queue, a full /dev/shm would drop the batch, and the run would wait for ever."""
+    return tree_map_only(Tensor, Tensor.share_memory_, loaded) if get_worker_info() else loaded
 
 
 def _set_up_worker(_: int) -> None:

@@ -14,6 +14,9 @@ from rgbdet.models.system import System
 
 logger = logging.getLogger(__name__)
 
+# No step has run when the cache is sized, so the rest is left for activations and the optimiser.
+_MAX_SHARE_OF_FREE_MEMORY = 0.5
+
 
 class FeatureCache:
     """Holds half-precision maps on the model's device. Each photo is run alone, as it is in detection."""
@@ -33,17 +36,19 @@ class FeatureCache:
         """
         if model.image is None or model.is_2d or frames.settings.rescale_photo:
             return None
-        cache = cls(model.image, frames.inputs.pad_to, gib)
+        free = _free_gib(first.images.device)
+        limit = min(gib, _MAX_SHARE_OF_FREE_MEMORY * free)
+        cache = cls(model.image, frames.inputs.pad_to, limit)
         photos = len(frames.dataset) * frames.settings.photo_variants
         maps, found = cache._compute(first, 0)
         needed = photos * sum(level.nbytes for level in maps) / 2**30
-        if needed > gib:
+        if needed > limit:
             cache._keeps_maps = False
-            logger.info(
-                "Image features are computed each step. To keep them, set resources.feature_cache_gib=%.0f",
-                needed + 0.5,
-            )
-        return cache if needed <= gib or found is not None else None
+            why = f"To keep them, set resources.feature_cache_gib={needed + 0.5:.0f}"
+            if needed > _MAX_SHARE_OF_FREE_MEMORY * free:
+                why = f"They would take {needed:.1f} GiB of the {free:.1f} that the GPU has free."
+            logger.info("Image features are computed each step. %s", why)
+        return cache if needed <= limit or found is not None else None
 
     def attach(self, batch: Batch, drawn: list[SampleKey]) -> Batch:
         maps, found = zip(*(self._recall(batch, *each) for each in enumerate(drawn)), strict=True)
@@ -70,6 +75,10 @@ class FeatureCache:
         width, height = padded_size(size.tolist(), self._pad_to)
         maps, found = self._stream.frozen(batch.images[index, None, :, :height, :width], size[None])
         return [level[0].permute(1, 2, 0).half().contiguous() for level in maps if self._keeps_maps], found
+
+
+def _free_gib(device: torch.device) -> float:
+    return torch.cuda.mem_get_info(device)[0] / 2**30 if device.type == "cuda" else inf
 
 
 def _padded_stack(maps: tuple[Tensor, ...]) -> Tensor:

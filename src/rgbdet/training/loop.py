@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from math import ceil
 from pathlib import Path
 from time import monotonic
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from rgbdet.checkpoints.native import save_model
 from rgbdet.checkpoints.stored import StoredModel
-from rgbdet.cluster import Shard
+from rgbdet.cluster import Poll, Shard
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.errors import InputError
@@ -88,8 +88,7 @@ def _run_steps(
     model, recipe, plan, shard = stepper.model, stepper.recipe, stepper.plan, stepper.plan.shard
     count = min(recipe.validations, ceil(plan.steps * plan.batch_size / len(frames.dataset)))
     validation_steps = {ceil(plan.steps * nth / count) for nth in range(1, count + 1)}
-    passes = load_passes(frames, plan, standing.step, recipe.resources.workers)
-    saved_at = monotonic()
+    poll, saved_at = Poll(shard), monotonic()
 
     def save() -> None:
         nonlocal saved_at
@@ -101,8 +100,8 @@ def _run_steps(
         save()
     with (
         _interruption() as asked_to_stop,
-        closing(passes),
         monitor(run.tensorboard, standing.step, plan.steps, is_shown=shard.is_first) as shown,
+        load_passes(frames, plan, standing.step, recipe.resources.workers) as passes,
     ):
         for step in range(standing.step, plan.steps):
             shown.stepped(step + 1, stepper.step(step, passes), stepper.rate(step))
@@ -115,8 +114,11 @@ def _run_steps(
                     standing.best_score, standing.best_summary = score, summary
                     if shard.is_first:
                         save_model(model, run.best)
-            must_stop = stepper.fabric.strategy.reduce_boolean_decision(asked_to_stop.is_set(), all=False)
-            if is_validated or must_stop or monotonic() - saved_at > recipe.resources.save_every_seconds:
+            # Saving checks the last step, which all processes must do together, so one clock decides.
+            if is_due := shard.is_first and monotonic() - saved_at > recipe.resources.save_every_seconds:
+                saved_at = monotonic()
+            must_stop, must_save = poll(asked_to_stop.is_set(), is_due)
+            if is_validated or must_stop or must_save:
                 stepper.settle()
                 # The state goes last: until it is written, resuming repeats this step and so these files.
                 if shard.is_first:

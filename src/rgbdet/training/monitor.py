@@ -1,16 +1,19 @@
 """What a run shows while it goes: a progress bar, a line for each validation, and TensorBoard's curves."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
+import torch
 from rich.progress import Progress
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from rgbdet.cluster import read_later
 from rgbdet.errors import writing
 from rgbdet.progress import console, progress_bar
 
@@ -24,18 +27,33 @@ class Monitor:
     def __init__(self, writer: SummaryWriter | None, bar: Progress, first_step: int, steps: int) -> None:
         self._writer, self._bar, self._steps = writer, bar, steps
         self._task = bar.add_task("Training", total=steps, completed=first_step)
-        self._recent: list[dict[str, Tensor]] = []
+        self._recent: list[Tensor] = []
         self._last_line = (monotonic(), first_step)
+        self._pending: Callable[[], None] | None = None
 
     def stepped(self, done: int, terms: dict[str, Tensor], rate: float) -> None:
         if self._writer is None:
             return
         self._bar.advance(self._task)
-        self._recent.append(terms)
-        if len(self._recent) < _STEPS_A_POINT and done < self._steps:
-            return
-        means = {name: float(sum(each[name] for each in self._recent)) / len(self._recent) for name in terms}
-        self._recent.clear()
+        self._flush()
+        self._recent.append(torch.stack(list(terms.values())))
+        if len(self._recent) == _STEPS_A_POINT or done == self._steps:
+            # They are reported at the next step, since reading them now would wait for the GPU.
+            read = read_later(torch.stack(self._recent).mean(0))
+            self._pending = partial(self._report, done, list(terms), read, rate)
+            self._recent.clear()
+        if done == self._steps:
+            self._flush()
+
+    def _flush(self) -> None:
+        """Reports the last mean losses, if they are still pending."""
+        report, self._pending = self._pending, None
+        if report:
+            report()
+
+    def _report(self, done: int, names: list[str], read: Callable[[], list[float]], rate: float) -> None:
+        assert self._writer is not None
+        means = dict(zip(names, read(), strict=True))
         with writing(self._writer.log_dir):
             for name, value in (means | {"total": sum(means.values())}).items():
                 self._writer.add_scalar(f"loss/{name}", value, done)
@@ -50,6 +68,7 @@ class Monitor:
     def validated(self, done: int, figures: dict[str, float]) -> None:
         if self._writer is None:
             return
+        self._flush()
         with writing(self._writer.log_dir):
             for name, value in figures.items():
                 self._writer.add_scalar(f"validation/{name}", value, done)

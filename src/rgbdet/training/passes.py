@@ -21,13 +21,15 @@ Terms = tuple[tuple[str, ...], Tensor]
 _FEWEST_BOXES = 32
 
 
-def pass_taker(model: System, weight: float, dtype: torch.dtype) -> Callable[[Batch], Terms]:
-    """For a model in training, whose parameters already have gradients. Each pass counts by `weight`."""
+def pass_taker(
+    model: System, gradients: Tensor, weight: float, dtype: torch.dtype
+) -> Callable[[Batch], Terms]:
+    """For a model in training, whose gradients are views of `gradients`. Each pass counts by `weight`."""
     device = next(model.parameters()).device
     take = partial(add_gradients, with_folded_image(model, dtype), weight, dtype)
     if not (can_capture(device) and model.can_capture_training):
         return take
-    return partial(_with_usual_shape, Replayed(take, device))
+    return partial(_with_usual_shape, Replayed(take, device, state=[gradients, *model.buffers()]))
 
 
 def add_gradients(model: System, weight: float, dtype: torch.dtype, batch: Batch) -> Terms:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rgbdet.cluster import read_later
 from rgbdet.data.training_frames import SampleKey
 from rgbdet.fast.folding import autocast_to
 from rgbdet.geometry.batch import Batch
@@ -94,8 +95,7 @@ class Stepper:
         losses = torch.stack([values for values, _ in results])
         # The loss goes with the gradients, so that all processes stop together.
         self._gradients[-1] = losses.sum()
-        if self.plan.shard.count > 1:
-            torch.distributed.all_reduce(self._gradients)
+        self.plan.shard.all_reduce(self._gradients)
         norm = torch.nn.utils.clip_grad_norm_(self._trained, self.recipe.clip_norm)
         is_finite = (norm + self._gradients[-1]).isfinite()
         for group in self.optimizer.param_groups:
@@ -105,7 +105,7 @@ class Stepper:
         self.optimizer.step()
 
         self.settle()
-        self._unread = _Verdict(step, _read_later(is_finite), results)
+        self._unread = _Verdict(step, read_later(is_finite), results)
         if not is_finite.is_cuda:
             self.settle()
         return dict(zip(names, losses.mean(0), strict=True))
@@ -119,7 +119,8 @@ class Stepper:
     @cached_property
     def _take_pass(self) -> Callable[[Batch], Terms]:
         """Made at the first step, when a resumed run has its weights."""
-        return pass_taker(self.model, 1 / (self.plan.passes * self.plan.shard.count), self.dtype)
+        weight = 1 / (self.plan.passes * self.plan.shard.count)
+        return pass_taker(self.model, self._gradients, weight, self.dtype)
 
     def _suspects(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:
         """The frames of the passes whose loss is not finite, or of all passes if only the gradient is not."""
@@ -135,19 +136,6 @@ def _one_gradient(parameters: list[Tensor]) -> Tensor:
     for parameter, part in zip(parameters, whole[:-1].split(sizes), strict=True):
         parameter.grad = part.as_strided(parameter.shape, parameter.stride())
     return whole
-
-
-def _read_later(flag: Tensor) -> Callable[[], bool]:
-    """Reading it then waits for the work before this call, and for none after."""
-    if not flag.is_cuda:
-        return flag.__bool__
-    copy, copied = flag.to("cpu", non_blocking=True), torch.cuda.current_stream(flag.device).record_event()
-
-    def read() -> bool:
-        copied.synchronize()
-        return bool(copy)
-
-    return read
 
 
 def _has_fast_bf16(device: torch.device) -> bool:

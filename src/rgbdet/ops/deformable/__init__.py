@@ -20,7 +20,8 @@ def deformable_attention(
     places: (B, Q, heads, levels, samples, 2), x and y as fractions of the level's width and height.
     weights: (B, Q, heads, levels, samples), of the places' type.
     """
-    levels = values.to(places.dtype).split([height * width for height, width in level_shapes], dim=1)
+    sizes = [height * width for _, height, width in level_table(values, level_shapes, places)]
+    levels = values.to(places.dtype).split(sizes, dim=1)
     sums = []
     for level, (cells, shape) in enumerate(zip(levels, level_shapes, strict=True)):
         maps = cells.permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, shape)
@@ -63,7 +64,7 @@ def attend_around(
 def level_table(
     values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor
 ) -> tuple[tuple[int, ...], ...]:
-    """For the kernels: each level's first token, height and width."""
+    """Each level's first token, height and width. Raises if the levels do not fit the tensors."""
     shapes = [(int(height), int(width)) for height, width in level_shapes]
     *firsts, tokens = accumulate((height * width for height, width in shapes), initial=0)
     if tokens != values.shape[1] or len(shapes) != places.shape[3] or min(map(min, shapes)) < 1:

@@ -16,7 +16,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = F
     return y.relu() if relu else y
 
 
-@op("BIHW", "OIYX", "O")
+@op("BIHW", "OIYX", "O", "BOUV")
 def relu_convolution(
     x: Tensor,
     weight: Tensor,

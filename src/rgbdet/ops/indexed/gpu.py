@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from rgbdet.ops.dispatch import SINGLE_AND_HALF, kernel
-from rgbdet.ops.gpu_runtime import launch
+from rgbdet.ops.gpu_runtime import launch, uses_matrix_units
 
 _ROWS = 64
 _QUERIES = 256
@@ -35,7 +35,7 @@ def gathered_product(features: Tensor, weights: Tensor, table: Tensor) -> Tensor
     parts = triton.cdiv(offsets, each)
     out = features.new_empty(parts, rows, width, dtype=torch.float32)
     sizes = (len(features), rows, offsets, each, depth, width, _ROWS, depth_tile, width_tile)
-    launch(_gathered_product, (*grid, parts), features, weights, table, out, *sizes, _precision())
+    launch(_gathered_product, (*grid, parts), features, weights, table, out, *sizes, *_arithmetic(features))
     return (out.sum(0) if parts > 1 else out[0]).to(features.dtype)
 
 
@@ -49,17 +49,26 @@ def gathered_outer_product(features: Tensor, others: Tensor, table: Tensor) -> T
     parts = min(triton.cdiv(4 * _ENOUGH_PROGRAMS, offsets * tiles), triton.cdiv(rows, 4 * _ROWS))
     out = features.new_empty(parts, offsets, depth, width, dtype=torch.float32)
     sizes = (len(features), rows, depth, width, _ROWS, depth_tile, width_tile)
-    launch(_gathered_outer, (tiles, offsets, parts), features, others, table, out, *sizes, _precision())
+    launch(
+        _gathered_outer, (tiles, offsets, parts), features, others, table, out, *sizes, *_arithmetic(features)
+    )
     return out.sum(0).to(features.dtype)
 
 
 def _tile(channels: int, features: Tensor, lines: int = 1) -> int:
     """At most so many 128-byte lines, and at least what `tl.dot` takes."""
-    return max(16, min(triton.next_power_of_2(channels), lines * 128 // features.element_size()))
+    item_size = features.element_size() if uses_matrix_units(features) else 4
+    return max(16, min(triton.next_power_of_2(channels), lines * 128 // item_size))
 
 
-def _precision() -> str:
-    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
+def _arithmetic(features: Tensor) -> tuple[str, bool]:
+    """The precision of `tl.dot`, and whether its tiles are widened to float32 as they are loaded.
+
+    Without matrix units Triton multiplies in float32 anyway, and half-precision tiles spill registers.
+    """
+    if not uses_matrix_units(features):
+        return "ieee", True
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee", False
 
 
 @triton.jit(do_not_specialize=["key_count", "query_count"])
@@ -109,6 +118,7 @@ def _gathered_product(
     DEPTH_TILE: tl.constexpr,
     WIDTH_TILE: tl.constexpr,
     PRECISION: tl.constexpr,
+    WIDEN: tl.constexpr,
 ) -> None:
     row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     column = tl.program_id(1) * WIDTH_TILE + tl.arange(0, WIDTH_TILE)
@@ -122,6 +132,8 @@ def _gathered_product(
         source = tl.load(table + k * rows + row, row < rows, -1)
         gathered = _load_rows(features, source, inputs, channel, DEPTH)
         weight = _load_rows(weights + k * DEPTH * WIDTH, channel, DEPTH, column, WIDTH)
+        if WIDEN:
+            gathered, weight = gathered.to(tl.float32), weight.to(tl.float32)
         sums = tl.dot(gathered, weight, sums, input_precision=PRECISION)
     place = (part.to(tl.int64) * rows + row)[:, None] * WIDTH + column[None, :]
     tl.store(out + place, sums, (row < rows)[:, None] & (column < WIDTH)[None, :])
@@ -141,6 +153,7 @@ def _gathered_outer(
     DEPTH_TILE: tl.constexpr,
     WIDTH_TILE: tl.constexpr,
     PRECISION: tl.constexpr,
+    WIDEN: tl.constexpr,
 ) -> None:
     strips: tl.constexpr = (WIDTH + WIDTH_TILE - 1) // WIDTH_TILE
     channel = tl.program_id(0) // strips * DEPTH_TILE + tl.arange(0, DEPTH_TILE)
@@ -152,6 +165,8 @@ def _gathered_outer(
         source = tl.load(table + k * rows + row, row < rows, -1)
         gathered = _load_rows(features, source, inputs, channel, DEPTH)
         other = _load_rows(others, row, rows, column, WIDTH)
+        if WIDEN:
+            gathered, other = gathered.to(tl.float32), other.to(tl.float32)
         sums = tl.dot(tl.trans(gathered), other, sums, input_precision=PRECISION)
     place = ((part * tl.num_programs(1) + k) * DEPTH + channel)[:, None] * WIDTH + column[None, :]
     tl.store(out + place, sums, (channel < DEPTH)[:, None] & (column < WIDTH)[None, :])

@@ -41,9 +41,9 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     return _over_union(shared, a[..., 3:6], b[..., 3:6], 1e-30).clamp(max=1)
 
 
-@op("BN7", "BN", "BN")
+@op("BM7", "BM", "BM")
 def suppress_overlapping(boxes: Tensor, scores: Tensor, eligible: Tensor, max_overlap: float) -> Tensor:
-    """`suppress`, where (B, N, 7) boxes conflict if their IoU is above `max_overlap`.
+    """`suppress`, where (B, M, 7) boxes conflict if their IoU is above `max_overlap`.
 
     Its kernels measure only against the boxes that they keep, and hold no matrix of pairs.
     """

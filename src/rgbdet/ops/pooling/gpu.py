@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from rgbdet.ops.dispatch import HALF, SINGLE_AND_HALF, kernel
-from rgbdet.ops.gpu_runtime import launch, working_dtype
+from rgbdet.ops.gpu_runtime import launch, uses_matrix_units, working_dtype
 
 _TILE, _CHANNELS = 1024, 128
 _PAIRS, _SLICE = 64, 32
@@ -36,14 +36,13 @@ def pooled_mlp(
     point_terms: Tensor, centre_terms: Tensor, index: Tensor, layers: Sequence[tuple[Tensor, Tensor]]
 ) -> Tensor:
     """Gathers, applies two layers in half precision and pools, without writing the pairs to memory."""
-    device, dtype = point_terms.device, working_dtype(point_terms)
+    dtype = working_dtype(point_terms)
     (frames, centres, neighbours), (_, points, width) = index.shape, point_terms.shape
     widths = [width, *(len(weight) for weight, _ in layers)]
     fits = len(layers) == 2 and neighbours in _FUSED_NEIGHBOURS and all(w in _FUSED_WIDTHS for w in widths)
     fits = fits and [weight.shape[1] for weight, _ in layers] == widths[:2]
-    # Older cards lack the shared memory, and Triton does not use their matrix units.
-    too_old = device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
-    if dtype not in HALF or not fits or too_old:
+    # Older cards also lack the shared memory.
+    if dtype not in HALF or not fits or not uses_matrix_units(point_terms):
         return NotImplemented
     pooled = point_terms.new_empty(frames, centres, widths[2], dtype=dtype)
     parameters = [tensor for weight, bias in layers for tensor in (weight.to(dtype), bias)]

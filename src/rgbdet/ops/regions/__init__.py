@@ -8,13 +8,13 @@ from torch import Tensor
 from rgbdet.ops.dispatch import op
 
 
-@op("BR4", "BR")
+@op("FM4", "FM")  # F for frames, since the maps would not be shortened with an axis B.
 def pool_regions(
     boxes: Tensor, levels: Tensor, pyramid: Sequence[Tensor], strides: Sequence[int], side: int
 ) -> Tensor:
-    """(B, R, C, side, side) RoIAlign of (B, R, 4) corners in pixels, each on one of the (B, C, H, W) maps.
+    """(B, M, C, side, side) RoIAlign of (B, M, 4) corners in pixels, each on one of the (B, C, H, W) maps.
 
-    `levels` is (B, R) which. The result has the maps' type.
+    `levels` is (B, M) which. The result has the maps' type.
     """
     from torchvision.ops import roi_align
 

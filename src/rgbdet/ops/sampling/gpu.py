@@ -43,7 +43,8 @@ def furthest_points(points: Tensor, count: int) -> Tensor:
     nearest, picks = points.new_full(order.shape, torch.inf), order.new_zeros(frames, count)
     tensors = points, xyz, order.int(), boxes, nearest, picks
     # Left alone, the assembler saves registers by waiting for some of a bucket's loads before the others.
-    options = {"num_warps": _WARPS, "maxnreg": 128}
+    # ROCm has no such option.
+    options = {"num_warps": _WARPS} | ({} if torch.version.hip else {"maxnreg": 128})
     launch_exactly(_sample, (frames,), *tensors, size, buckets, count, width, _WARPS, _SEATS, **options)
     return picks
 

@@ -6,12 +6,12 @@ from torch import Tensor
 from rgbdet.ops.dispatch import op
 
 
-@op("BNN", "BN", "BN")
+@op("BMM", "BM", "BM")
 def suppress(conflicts: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
-    """(B, N) which boxes greedy suppression keeps, going down the (B, N) scores; the lowest index on ties.
+    """(B, M) which boxes greedy suppression keeps, going down the (B, M) scores; the lowest index on ties.
 
     An eligible box is kept unless `conflicts[b, kept, box]` holds for one kept before it. The caller makes
-    that (B, N, N) matrix from whichever overlap and class rule it wants.
+    that (B, M, M) matrix from whichever overlap and class rule it wants.
     """
     frames = torch.arange(len(scores), device=scores.device)
     kept, free = torch.zeros_like(eligible), eligible.clone()

@@ -10,7 +10,7 @@ from itertools import count, repeat
 import torch
 
 from rgbdet.checkpoints.load import read_model
-from rgbdet.cluster import Shard, launch_fabric
+from rgbdet.cluster import Shard, is_out_of_memory, launch_fabric
 from rgbdet.data.training_frames import SampleKey
 from rgbdet.detector import Detector
 from rgbdet.fast.folding import autocast_to
@@ -85,11 +85,15 @@ class SystemBench:
         clocks.forget_peak(self.device)
         try:
             return measure(blank)
-        except (MemoryError, RuntimeError) as error:
-            # Only a GPU's allocator has an error of its own.
-            if isinstance(error, MemoryError) or "memory" in str(error) or "ALLOC_FAILED" in str(error):
+        except Exception as error:
+            if is_out_of_memory(error):
                 return replace(blank, skipped="out of memory")
             raise
+
+    def _warm_up(self, work: Callable[[], None]) -> None:
+        """A GPU's second call captures a graph, and its third checks the replay."""
+        for _ in range(2 if self.device.type == "cuda" else 0):
+            work()
 
     def _batch(self, size: int) -> Batch:
         inputs, with_photo = self.model.settings.inputs, self.model.image is not None
@@ -107,8 +111,7 @@ class SystemBench:
                 inference(batch)
 
         first = clocks.seconds_of(infer, self.device)
-        if self.device.type == "cuda":
-            infer()  # The graph is captured.
+        self._warm_up(infer)
         seconds, runs = self.median(infer)
         peak = clocks.peak_mib(self.device)
         from_arrays, _ = self.median(lambda: detector(Frame(*self.arrays) for _ in range(blank.batch)))
@@ -131,8 +134,7 @@ class SystemBench:
             stepper.step(next(numbers), passes)
 
         first = clocks.seconds_of(step, self.device)
-        if self.device.type == "cuda":
-            step()  # The graph is captured.
+        self._warm_up(step)
         seconds, runs = self.median(step)
         stepper.settle()
         peak, dtype = clocks.peak_mib(self.device), stepper.dtype

@@ -1,5 +1,7 @@
 """Compiles every GPU kernel for an H100, with no GPU, and prints what each needs as JSON lines.
 
+With the argument 75, it compiles sparse convolution in float16 for that compute capability instead.
+
 The ops are called on meta tensors of the models' sizes. Those hold no values, so an op that read one back
 to the host, as a CUDA graph forbids, would fail here.
 """
@@ -7,6 +9,7 @@ to the host, as a CUDA graph forbids, would fail here.
 import json
 import re
 import subprocess
+import sys
 import tempfile
 from types import SimpleNamespace
 
@@ -19,10 +22,11 @@ from rgbdet import ops
 from rgbdet.ops import dispatch, indexed
 
 
-def call_every_op(frames, points, centres, levels):
-    def empty(*shape, dtype=torch.float32):
-        return torch.empty(shape, dtype=dtype, device="meta")
+def empty(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
 
+
+def call_every_op(frames, points, centres, levels):
     cloud, boxes = empty(frames, points, 3), empty(frames, centres // 8, 7)
     middles = cloud[:, :centres]
     ops.furthest_points(cloud, centres)
@@ -55,8 +59,12 @@ def call_every_op(frames, points, centres, levels):
     ops.position_terms(middles, empty(3, 192))
     ops.deformable_attention(values.requires_grad_(), levels, places, weights).sum().backward()
 
-    table = indexed.find_keys(*(empty(count, dtype=torch.long) for count in (centres, points, 27)))
-    for depth, width, dtype in ((3, 64, torch.half), (64, 128, torch.float32), (512, 512, torch.bfloat16)):
+    call_sparse_ops(centres, [(3, 64, torch.half), (64, 128, torch.float32), (512, 512, torch.bfloat16)])
+
+
+def call_sparse_ops(centres, layers):
+    table = indexed.find_keys(*(empty(count, dtype=torch.long) for count in (centres, 10 * centres, 27)))
+    for depth, width, dtype in layers:
         rows = empty(centres, depth, dtype=dtype)
         sums = indexed.gathered_product(rows, empty(27, depth, width, dtype=dtype), table)
         indexed.gathered_outer_product(rows, sums, table)
@@ -80,12 +88,17 @@ def describe(compiled):
     }
 
 
-def main():
-    h100 = SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", 90, 32), get_current_device=int, get_current_stream=int
+def main(capability):
+    card = SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        get_current_device=int,
+        get_current_stream=int,
     )
-    triton.runtime.driver.set_active(h100)
+    triton.runtime.driver.set_active(card)
+    torch.cuda.get_device_capability = lambda _: divmod(capability, 10)
     dispatch.backend_for = lambda device: "gpu"
+    dispatch.check_kernel = lambda *_: False
+    dispatch._disable_kernel = lambda name, _, cause: sys.exit(f"{name}: {cause}")
     # As under autocast, which refuses the meta device.
     torch.is_autocast_enabled, torch.get_autocast_dtype = lambda _: True, lambda _: torch.half
     run, kernels = JITFunction.run, {}
@@ -95,12 +108,18 @@ def main():
         kernels[compiled.hash] = compiled
 
     JITFunction.run = compile_only
-    call_every_op(16, 20_000, 2048, [(100, 140), (50, 70), (25, 35), (13, 18)])
-    first = set(kernels)
-    call_every_op(1, 777, 15, [(8, 8), (4, 4), (3, 5), (1, 1)])
+    if capability < 80:
+        call_sparse_ops(
+            2048, [(depth, width, torch.half) for depth, width in ((3, 64), (64, 64), (512, 512))]
+        )
+        first = set(kernels)
+    else:
+        call_every_op(16, 20_000, 2048, [(100, 140), (50, 70), (25, 35), (13, 18)])
+        first = set(kernels)
+        call_every_op(1, 777, 15, [(8, 8), (4, 4), (3, 5), (1, 1)])
     for key, compiled in kernels.items():
         print(json.dumps(describe(compiled) | {"recompiled": key not in first}))
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 90)
