@@ -6,13 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from rgbdet import Detector, ops
-from rgbdet.checkpoints.catalogue import BUNDLED_FILE
 from rgbdet.data.datasets import open_dataset
-from rgbdet.evaluation.scores import score_boxes
-from rgbdet.io.labels import write_labels
 from tests.scenes import write_dataset
 
 TOOLS = Path(__file__).parents[1] / "tools"
@@ -48,29 +44,6 @@ def test_rendered_boxes_hold_points_and_stand_on_one_floor(rendered):
         if len(boxes):
             assert pixels_in_boxes(frame, boxes).any((1, 2)).all()
             assert np.ptp(boxes.array[:, 2] - boxes.array[:, 5] / 2) < 0.3
-
-
-def test_relabelling_finds_again_what_only_the_masks_show(rendered, tmp_path):
-    root = tmp_path / "masked"
-    (root / "mask").mkdir(parents=True)
-    (root / "labels").mkdir()
-    for part in ("depth", "camera", "train.txt", "classes.txt"):
-        (root / part).symlink_to(rendered.root / part)
-    (root / "mask_classes.txt").write_text("\n".join(f"{n} {c}" for n, c in enumerate(rendered.classes, 1)))
-    truths = [rendered.boxes(index) for index in range(len(rendered))]
-    for index, (name, boxes) in enumerate(zip(rendered.names, truths, strict=True)):
-        held = pixels_in_boxes(rendered.frame(index), boxes) * (
-            boxes.ids_in(rendered.classes)[:, None, None] + 1
-        )
-        Image.fromarray(held.max(0, initial=0).astype(np.uint8)).save(root / "mask" / f"{name}.png")
-        write_labels(root / "labels" / f"{name}.json", boxes[: 0 if index % 2 else None])
-    run_tool("relabel.py", root, BUNDLED_FILE, tmp_path / "out", FEWEST_NEW=20, FEWEST_OWN=2)
-
-    def recall(folder):
-        found = list(map(open_dataset(folder, "train").boxes, range(len(rendered))))
-        return score_boxes(found, truths, rendered.classes).summary()["mAR@0.25"]
-
-    assert recall(tmp_path / "out") > recall(root) + 15
 
 
 def test_a_model_gains_a_refiner_and_keeps_its_first_stage(tiny_model, tmp_path):

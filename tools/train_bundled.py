@@ -1,9 +1,10 @@
 """Trains the bundled model from nothing, one stage a call. Repeat it until it prints the model's path.
 
-python tools/train_bundled.py NYU WORK [--minutes M] [--scale S]
+python tools/train_bundled.py NYU NAMES WORK [--minutes M] [--scale S]
 
-NYU has class masks, as relabel.py needs. The two long stages stop and save after M minutes, and go on at the
-next call. S multiplies every stage's length. The exit status is 0 when done, and 3 when there is more to do.
+NYU and NAMES are as `python -m tools.masks` needs them. The long stages stop and save after M minutes, and go
+on at the next call. S multiplies every stage's length. The exit status is 0 when done, and 3 when there is
+more to do.
 """
 
 import argparse
@@ -13,11 +14,11 @@ import sys
 from math import ceil
 from pathlib import Path
 
-TOOLS = Path(__file__).parent
+TOOLS = Path(__file__).resolve().parent
 MORE_TO_DO = 3
 
 
-def stages(nyu: Path, work: Path, scale: float) -> dict[str, list]:
+def stages(nyu: Path, names: Path, work: Path, scale: float) -> dict[str, list]:
     """Each one's Python arguments, by the name of what it makes in `work`."""
     rooms, first, labeller, labels, second, model = (
         work / name
@@ -37,15 +38,17 @@ def stages(nyu: Path, work: Path, scale: float) -> dict[str, list]:
         rooms.name: [TOOLS / "rooms/render.py", rooms, "--frames", ceil(scale * 12_000)],
         first.name: train(nyu, first, 130),
         labeller.name: refine(first, labeller, 5000, rooms),
-        labels.name: [TOOLS / "relabel.py", nyu, labeller, labels],
+        labels.name: ["-m", "tools.masks", nyu, names, labeller, labels],
         second.name: train(labels, second, 90, *further, f"mix.dataset={rooms}", "mix.share=0.3"),
         model.name: refine(second, model, 30_000, f"{rooms}:0.8", f"{labels}:0.2"),
     }
 
 
-def run_next_stage(nyu: Path, work: Path, scale: float, seconds: float) -> bool:
+def run_next_stage(nyu: Path, names: Path, work: Path, scale: float, seconds: float) -> bool:
     """Whether all are then done."""
-    waiting = [each for each in stages(nyu, work, scale).items() if not (work / f".{each[0]}.done").exists()]
+    waiting = [
+        each for each in stages(nyu, names, work, scale).items() if not (work / f".{each[0]}.done").exists()
+    ]
     if not waiting:
         return True
     name, arguments = waiting[0]
@@ -53,7 +56,7 @@ def run_next_stage(nyu: Path, work: Path, scale: float, seconds: float) -> bool:
     if not is_resumable and (work / name).is_dir():
         shutil.rmtree(work / name)
     print(f"Making {work / name}", file=sys.stderr)
-    with subprocess.Popen([sys.executable, *map(str, arguments)]) as process:
+    with subprocess.Popen([sys.executable, *map(str, arguments)], cwd=TOOLS.parent) as process:
         try:
             if process.wait(seconds if is_resumable else None):
                 sys.exit(1)
@@ -67,6 +70,7 @@ def run_next_stage(nyu: Path, work: Path, scale: float, seconds: float) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("nyu", type=Path)
+    parser.add_argument("names", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--minutes", type=float, default=8)
     parser.add_argument("--scale", type=float, default=1)
@@ -76,7 +80,9 @@ def main() -> None:
         parser.error(f"{work} holds other files. Choose a new folder.")
     work.mkdir(parents=True, exist_ok=True)
     (work / ".started").touch()
-    if not run_next_stage(options.nyu.resolve(), work, options.scale, 60 * options.minutes):
+    if not run_next_stage(
+        options.nyu.resolve(), options.names.resolve(), work, options.scale, 60 * options.minutes
+    ):
         sys.exit(MORE_TO_DO)
     print(work / "bundled.safetensors")
 
