@@ -4,6 +4,7 @@ import numpy as np
 
 from rgbdet import Camera
 from rgbdet.geometry.levelling import upright_from_up
+from rgbdet.workflows.bench.rays import box_crossings
 
 CAMERA = Camera(160, 120, 140.0, 142.0, 81.5, 58.0)
 TABLE = ((-0.6, 1.8, 0.7), (0.6, 2.6, 0.75))
@@ -29,15 +30,10 @@ def render_depth(rotation=None, height=1.3, blocks=FURNITURE, camera=CAMERA, hea
     """Millimetres. Blocks are pairs of opposite corners, with z from the floor."""
     rotation = tilt() if rotation is None else rotation
     cos, sin = np.cos(np.radians(heading)), np.sin(np.radians(heading))
-    rays = camera_rays(camera) @ rotation.T @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]) + 1e-12
-
-    def crossings(block):
-        hits = (np.array(block) - (0, 0, height))[:, None, None] / rays
-        return hits.min(0).max(-1), hits.max(0).min(-1)
-
-    depth = crossings(room)[1]
-    for enter, leave in map(crossings, blocks):
-        depth = np.where((enter > 0) & (enter < leave), np.minimum(depth, enter), depth)
+    rays = camera_rays(camera) @ rotation.T @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+    depth = box_crossings(rays, np.subtract(room, (0, 0, height)))[1]
+    for block in blocks:
+        depth = np.minimum(depth, box_crossings(rays, np.subtract(block, (0, 0, height)))[0])
     return np.rint(1000 * depth).astype(np.uint16)
 
 

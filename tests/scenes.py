@@ -9,6 +9,7 @@ from PIL import Image
 from rgbdet import Boxes, Camera, Frame
 from rgbdet.geometry.levelling import upright_from_up
 from rgbdet.io.labels import write_labels
+from rgbdet.workflows.bench.rays import box_crossings
 
 SIZES = {"crate": (0.9, 0.6, 0.5), "floor lamp": (0.4, 0.5, 1.3)}
 COLOURS = [(200, 60, 40), (40, 80, 210)]
@@ -57,10 +58,9 @@ def render_room(seed=0, size=(128, 96), pitch=0.3, objects=2):
     color = np.where((depth == to_floor)[:, None], (120, 100, 70), (210, 210, 200))
     for box, pose in zip(boxes, boxes.poses(tilt), strict=True):
         # The surface is a little inside its label, as a sensor's points are.
-        origin, directions = -pose[:3, 3] @ pose[:3, :3], rays @ pose[:3, :3] + 1e-12
-        hits = (np.array([[[-0.48]], [[0.48]]]) * box.size - origin) / directions
-        enter, leave = hits.min(0).max(1), hits.max(0).min(1)
-        is_seen = (enter < leave) & (enter < depth)
+        corners = np.outer((-0.48, 0.48), box.size) + pose[:3, 3] @ pose[:3, :3]
+        enter, _ = box_crossings(rays @ pose[:3, :3], corners)
+        is_seen = enter < depth
         depth[is_seen], color[is_seen] = enter[is_seen], COLOURS[list(SIZES).index(box.label)]
     millimetres = (1000 * depth).round().astype(np.uint16).reshape(height, width)
     return Room(millimetres, color.astype(np.uint8).reshape(height, width, 3), camera, boxes)

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from rgbdet import Boxes, Camera
 from rgbdet.io.cameras import write_camera
+from rgbdet.workflows.bench.rays import box_crossings
 from tests.rooms import camera_rays, tilt
 
 CAMERA = Camera(96, 72, 80.0, 81.0, 47.5, 36.0)
@@ -60,16 +61,15 @@ def camera_pose(heading, position=(0, 0, 1.4), pitch=22, roll=0):
 
 
 def cast_depth(pose, furniture=FURNITURE, camera=CAMERA):
-    rays = camera_rays(camera) @ pose[:3, :3].T + 1e-12
+    rays = camera_rays(camera) @ pose[:3, :3].T
 
     def crossings(size, place):
         corners = np.outer((-0.5, 0.5), size) - (pose[:3, 3] - place[:3, 3]) @ place[:3, :3]
-        hits = corners[:, None, None] / (rays @ place[:3, :3])
-        return hits.min(0).max(-1), hits.max(0).min(-1)
+        return box_crossings(rays @ place[:3, :3], corners)
 
     depth = crossings((6, 7.4, 2.6), transform(position=(0, 0, 1.3)))[1]
-    for enter, leave in map(crossings, furniture.sizes, furniture.poses()):
-        depth = np.where((enter > 0) & (enter < leave), np.minimum(depth, enter), depth)
+    for enter, _ in map(crossings, furniture.sizes, furniture.poses()):
+        depth = np.minimum(depth, enter)
     return np.rint(1000 * depth).astype(np.uint16)
 
 

@@ -9,6 +9,7 @@ from rgbdet.frame import Frame
 from rgbdet.geometry.batch import Batch, InputSettings
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import upright_from_up
+from rgbdet.workflows.bench.rays import box_crossings
 
 CLASSES = tuple(f"class {number}" for number in range(10))
 
@@ -32,12 +33,9 @@ def render() -> tuple[np.ndarray, np.ndarray, Camera]:
     """What a `Frame` is made of: noisy depth in millimetres, a photo, and their camera."""
     rng, shape = np.random.default_rng(0), (_CAMERA.height, _CAMERA.width)
     rows, columns = np.indices(shape).reshape(2, -1)
-    per_metre = 1 / (_TILT @ _CAMERA.unproject(columns, rows, np.ones(rows.size)).T + 1e-12)
-    depths = []
-    for centre, size in np.r_[_FURNITURE, _FLOOR_AND_WALLS].reshape(-1, 2, 3, 1):
-        low, high = (centre - size / 2) * per_metre, (centre + size / 2) * per_metre
-        near, far = np.minimum(low, high).max(0), np.maximum(low, high).min(0)
-        depths.append(np.where((near > 0) & (near < far), near, np.inf))
+    rays = _CAMERA.unproject(columns, rows, np.ones(rows.size)) @ _TILT.T
+    blocks = np.r_[_FURNITURE, _FLOOR_AND_WALLS].reshape(-1, 2, 3)
+    depths = [box_crossings(rays, [centre - size / 2, centre + size / 2])[0] for centre, size in blocks]
     millimetres = 1000 * np.min(depths, axis=0) * rng.normal(1, 0.002, rows.size)
     colors = rng.integers(0, 236, (len(depths), 3))[np.argmin(depths, axis=0)]
     colors += rng.integers(0, 20, colors.shape)
