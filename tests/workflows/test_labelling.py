@@ -108,6 +108,7 @@ def test_degrees_are_not_added_to_a_project_in_radians(tmp_path):
 
 
 def test_a_cloud_does_not_inherit_the_camera_of_an_earlier_frame_of_its_name(tmp_path):
-    export(tmp_path, plain())
-    folder = export(tmp_path, cloud())
+    for frame in (plain(), cloud()):
+        frame.origin = tmp_path / "input"
+        folder = export(tmp_path, frame)
     assert {path.parent.name for path in folder.rglob("frame.*")} == {"pointclouds", "labels"}

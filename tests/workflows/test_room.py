@@ -111,7 +111,8 @@ def test_frames_without_a_pose_or_with_another_up_are_left_out(room):
     for frame in (Frame(depth, None, CAMERA), Frame(depth, None, CAMERA, pose=np.eye(4))):
         room.add(frame, true_boxes(AHEAD, frame.upright_from_camera))
     record = room.record()
-    assert (room.frames, record["boxes"], len(record["notes"])) == (0, [], 1)
+    assert (room.frames, record["boxes"], len(record["notes"])) == (0, [], 2)
+    assert "1 frames are left out, as they have no pose." in record["notes"]
 
 
 def test_the_merger_does_not_grow_with_flukes(room, monkeypatch):

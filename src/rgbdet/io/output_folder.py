@@ -14,12 +14,24 @@ from filelock import FileLock
 from rgbdet.errors import InputError, writing
 from rgbdet.io.atomic import write_files
 
+Origin = Path | str
+"""The input that a result comes from: its file or folder, or a digest of its arrays."""
+
 _LEDGER = ".written"
 _BYTES_THAT_TELL_INPUTS_APART = 1 << 20
 
 
 class EditedError(InputError):
     """Somebody has worked on a file, so it is kept. A job can go on to its other files."""
+
+
+class OtherInputError(InputError):
+    """A file holds the results for another input, so it is kept."""
+
+
+def holds_results(folder: Path) -> bool:
+    """Whether this folder has been used as an `OutputFolder`."""
+    return (folder / f"{_LEDGER}.lock").exists()
 
 
 class OutputFolder:
@@ -52,7 +64,7 @@ class OutputFolder:
         path = self.root / name
         return not path.exists() or (path.is_file() and self._lists({_digest(name, path.read_bytes())}))
 
-    def check(self, name: str, origin: Path | None = None) -> None:
+    def check(self, name: str, origin: Origin | None = None) -> None:
         """Raises if this file must be kept. `origin` is the input that its replacement comes from."""
         path = self.root / name
         if not self.is_ours(name):
@@ -63,12 +75,12 @@ class OutputFolder:
         if origin and path.exists():
             own = _digest(name, path.read_bytes())
             if not self._lists({_digest(mark, own) for mark in self._marks(origin)}):
-                raise InputError(
+                raise OtherInputError(
                     f"{path} was made from another input than {origin}, whose results would be lost. "
                     "Give each input its own --out, or delete the old results."
                 )
 
-    def write(self, files: Mapping[str, bytes | None], origin: Path | None = None) -> None:
+    def write(self, files: Mapping[str, bytes | None], origin: Origin | None = None) -> None:
         """Writes files by their relative paths: all of them, or none if any must be kept.
 
         None in place of the content removes what an earlier run left there.
@@ -87,7 +99,7 @@ class OutputFolder:
 
     @contextmanager
     def _replacing(
-        self, files: Mapping[str, bytes | None], origin: Path | None, digests: list[bytes]
+        self, files: Mapping[str, bytes | None], origin: Origin | None, digests: list[bytes]
     ) -> Iterator[None]:
         # Threads queue at their own lock, since the file's is polled.
         with self._lock, FileLock(self.root / f"{_LEDGER}.lock").acquire(poll_interval=0.002):
@@ -112,8 +124,10 @@ class OutputFolder:
                 self._read_to[path] = start + max(text.rfind(b"\n"), 0)
         return not self._listed.isdisjoint(digests)
 
-    def _marks(self, origin: Path) -> list[str]:
+    def _marks(self, origin: Origin) -> list[str]:
         """An input is the same if it is in the same place, or is the same file in another."""
+        if isinstance(origin, str):
+            return [origin]
         place = str(origin.resolve())
         # Relative, so that the two folders can be moved together. Windows has no path between drives.
         with suppress(ValueError):

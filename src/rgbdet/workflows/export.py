@@ -1,6 +1,8 @@
 """What `detect` prints and saves for each frame."""
 
 from collections.abc import Collection
+from copy import copy
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.atomic import encode_text
 from rgbdet.io.box_table import encode_csv
 from rgbdet.io.labels import boxes_to_json, format_labels
-from rgbdet.io.output_folder import OutputFolder
+from rgbdet.io.output_folder import Origin, OtherInputError, OutputFolder
 from rgbdet.io.ply_writer import encode_box_mesh
 from rgbdet.viz.clouds import lightened
 from rgbdet.viz.page import frame_page, render_page
@@ -25,6 +27,14 @@ from rgbdet.workflows.room import Room
 FORMATS = ("json", "png", "csv", "ply", "html", "labelcloud")
 DEFAULT_FORMATS = ("json", "png")
 
+_FRAME_FILES = (
+    "{}.json",
+    "{}.png",
+    "{}.csv",
+    "{}.boxes.ply",
+    "{}.html",
+    labelling.PROJECT + "/labels/{}.json",
+)
 _ROOM, _UNFINISHED_ROOM = "room/objects", "room/unfinished"
 _ROOM_SUFFIXES = (".json", ".html", ".csv", ".boxes.ply")
 
@@ -49,6 +59,7 @@ class Exporter:
         self.folder = None if out is None else OutputFolder(Path(out))
         self.formats = FORMATS if "all" in formats else formats
         self.poses, self.target_from_camera = poses, target_from_camera
+        self._numbers: dict[str, int] = {}
 
     def check(self, recording: Recording, *, with_room: bool = False) -> None:
         """Refuses an output folder that cannot be used for this recording, before any work is done."""
@@ -78,10 +89,45 @@ class Exporter:
             boxes, frame.name, details=frame.report(), poses=self.poses, target_from_camera=target
         )
 
-    def save(self, frame: Frame, boxes: Boxes, record: dict[str, Any] | None = None) -> None:
-        """Writes all the frame's files, or raises `InputError` if that would replace somebody's work."""
+    def save(self, frame: Frame, boxes: Boxes, record: dict[str, Any] | None = None) -> str:
+        """Writes a frame's files in the chosen formats.
+
+        Frames made from arrays often share one name. If it holds another frame's results, a number is added:
+        `frame`, `frame-2`, `frame-3`.
+
+        Args:
+            frame: the frame that `boxes` were found in.
+            boxes: in its upright frame.
+            record: `self.record(frame, boxes)`, if that has been made already.
+
+        Returns:
+            The name that the files were saved under.
+
+        Raises:
+            InputError: if that would replace an edited file, or the results for another input file.
+        """
         if self.folder is None:
-            return
+            return frame.name
+        if frame.origin is not None:
+            self._write(self.folder, frame, boxes, record, frame.origin)
+            return frame.name
+        renamed, origin, number = copy(frame), _content_digest(frame), self._numbers.get(frame.name, 1)
+        while True:
+            renamed.name = frame.name if number == 1 else f"{frame.name}-{number}"
+            try:
+                # Checking first saves drawing the pictures for a name that is taken.
+                for pattern in _FRAME_FILES:
+                    self.folder.check(pattern.format(renamed.name), origin)
+                self._write(self.folder, renamed, boxes, record and record | {"frame": renamed.name}, origin)
+            except OtherInputError:
+                number += 1
+            else:
+                self._numbers[frame.name] = number
+                return renamed.name
+
+    def _write(
+        self, folder: OutputFolder, frame: Frame, boxes: Boxes, record: dict[str, Any] | None, origin: Origin
+    ) -> None:
         name = frame.name
         files = self._lists(name, name, boxes, self.target_from_camera)
         if "json" in self.formats:
@@ -91,8 +137,8 @@ class Exporter:
         if "html" in self.formats:
             files[f"{name}.html"] = encode_text(frame_page(frame, boxes))
         if "labelcloud" in self.formats and frame.point_count:
-            files |= labelling.frame_files(self.folder, frame, boxes)
-        self.folder.write(files, frame.origin)
+            files |= labelling.frame_files(folder, frame, boxes)
+        folder.write(files, origin)
 
     def save_room(self, room: Room, name: str, origin: Path | None = None) -> None:
         """Writes the room's list and its page, and the list as CSV and PLY if those are among the formats.
@@ -120,3 +166,12 @@ class Exporter:
         if "ply" in self.formats:
             files[f"{stem}.boxes.ply"] = encode_box_mesh(boxes, class_colors([boxes.classes]), target)
         return files
+
+
+def _content_digest(frame: Frame) -> str:
+    """Identifies a frame that was not read from a file."""
+    digest = sha256(repr(frame.timestamp).encode())
+    for array in (frame.points if frame.depth is None else frame.depth, frame.color, frame.pose):
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

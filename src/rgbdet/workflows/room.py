@@ -78,7 +78,7 @@ class Room:
         self.world = up
         self._merger, self._cloud = Merger(up.upright_from_world), VoxelCloud(MOST_POINTS)
         self._path: list[np.ndarray] = []
-        self._tilted = 0
+        self._tilted = self._without_pose = 0
 
     @property
     def frames(self) -> int:
@@ -86,11 +86,16 @@ class Room:
         return self._merger.frames
 
     def add(self, frame: Frame, boxes: Boxes) -> None:
-        """Merges a frame's boxes. A frame without a pose is left out."""
+        """Merges a frame's boxes. A frame without a pose is left out, with a warning and a note."""
+        if frame.pose is None:
+            log.warning(
+                "%s has no pose, so it is left out of the room. Give Frame(..., pose=pose).", frame.name
+            )
         self.add_summary(FrameSummary.of(frame, boxes))
 
     def add_summary(self, summary: FrameSummary) -> None:
         if (pose := summary.pose) is None or summary.sight is None:
+            self._without_pose += 1
             return
         tilt = degrees_between(pose[:3, :3] @ summary.boxes.upright_from_camera[2], self.world.up)
         if tilt > _MOST_TILT:
@@ -116,6 +121,8 @@ class Room:
             notes.append(f"The estimate of up is doubtful: {self.world.doubt}. Give --up x,y,z.")
         if self._tilted:
             notes.append(f"{self._tilted} frames are left out, as their up is not the room's.")
+        if self._without_pose:
+            notes.append(f"{self._without_pose} frames are left out, as they have no pose.")
         if self.is_unfinished:
             notes.append(f"The run was stopped after {self.frames} frames, so this is not the whole room.")
         return replace(objects, boxes=replace(objects.boxes, notes=tuple(notes)))
