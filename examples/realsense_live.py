@@ -1,29 +1,45 @@
-"""Prints the objects in front of a RealSense camera, until Ctrl-C. Not run on hardware.
+"""Prints the objects in front of a RealSense camera until Ctrl-C, or those in a recording that the SDK plays.
 
-pip install pyrealsense2
-python examples/realsense_live.py
+    pip install pyrealsense2
+    python examples/realsense_live.py [RECORDING]
+
+It is tested on the SDK's playback device, and has not been run on a camera.
 """
+
+import sys
 
 import numpy as np
 import pyrealsense2 as rs
 
-from rgbdet import Camera, Detector, Frame, InputError
+from rgbdet import Detector, Frame, InputError
+from rgbdet.io.camera_fields import camera_from_fields
 
 
-def main() -> None:
+def main(recording: str | None = None) -> None:
     detector = Detector.load()
     pipeline, config = rs.pipeline(), rs.config()
+    if recording is not None:
+        config.enable_device_from_file(recording, repeat_playback=False)
     config.enable_stream(rs.stream.depth)
-    config.enable_stream(rs.stream.color, rs.format.rgb8)
+    config.enable_stream(rs.stream.color, rs.format.rgb8, 0)  # 0 accepts any frame rate.
     profile = pipeline.start(config)
     try:
-        unit = profile.get_device().first_depth_sensor().get_depth_scale()
+        device = profile.get_device()
+        if recording is not None:
+            device.as_playback().set_real_time(False)  # Wait for the detector instead of dropping frames.
+        unit = device.first_depth_sensor().get_depth_scale()
         # Once it is aligned to colour, depth has the colour camera's intrinsics.
         align = rs.align(rs.stream.color)
-        lens = profile.get_stream(rs.stream.color).as_video_stream_profile().get_intrinsics()
-        camera = Camera(lens.width, lens.height, lens.fx, lens.fy, lens.ppx, lens.ppy)
+        intrinsics = profile.get_stream(rs.stream.color).as_video_stream_profile().get_intrinsics()
+        names = ("width", "height", "fx", "fy", "ppx", "ppy", "model", "coeffs")
+        camera = camera_from_fields({name: getattr(intrinsics, name) for name in names})
         while True:
-            images = align.process(pipeline.wait_for_frames())
+            has_arrived, images = pipeline.try_wait_for_frames(500)
+            if not has_arrived:
+                if recording and device.as_playback().current_status() == rs.playback_status.stopped:
+                    break
+                continue
+            images = align.process(images)
             depth, color = images.get_depth_frame(), images.get_color_frame()
             if not depth or not color:
                 continue
@@ -43,4 +59,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:2])

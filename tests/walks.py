@@ -182,25 +182,49 @@ def write_stray_scanner(folder, walk, unsure=np.s_[:0]):
     return folder
 
 
+def _record3d_metadata(walk, camera):
+    poses = [np.roll(_row(pose @ np.diag([1, -1, -1, 1])), -3).tolist() for pose in walk.poses]
+    sizes = {"w": camera.width, "h": camera.height, "dw": walk.camera.width, "dh": walk.camera.height}
+    lists = {"K": camera.matrix.T.ravel().tolist(), "poses": poses, "frameTimestamps": walk.times.tolist()}
+    return json.dumps(sizes | lists)
+
+
 def write_record3d(folder, walk, unsure=np.s_[:0]):
     import lzfse
 
     camera, confidence = _phone(walk, unsure)
-    poses = [np.roll(_row(pose @ np.diag([1, -1, -1, 1])), -3).tolist() for pose in walk.poses]
-    metadata = {"w": camera.width, "h": camera.height, "dw": walk.camera.width, "dh": walk.camera.height}
-    metadata |= {
-        "K": camera.matrix.T.ravel().tolist(),
-        "poses": poses,
-        "frameTimestamps": walk.times.tolist(),
-    }
     folder.mkdir(parents=True)
     with ZipFile(folder / "walk.r3d", "w") as archive:
-        archive.writestr("metadata", json.dumps(metadata))
+        archive.writestr("metadata", _record3d_metadata(walk, camera))
         for index, (depth, photo) in enumerate(zip(walk.depths, walk.photos, strict=True)):
             archive.writestr(f"rgbd/{index}.depth", lzfse.compress((depth / 1000).astype("<f4").tobytes()))
             archive.writestr(f"rgbd/{index}.conf", lzfse.compress(confidence.tobytes()))
             archive.writestr(f"rgbd/{index}.jpg", encode(cv2.resize(photo, camera.size), "JPEG"))
     return folder / "walk.r3d"
+
+
+def write_record3d_export(folder, walk):
+    import OpenEXR
+
+    camera, _ = _phone(walk, np.s_[:0])
+    _save(folder / "metadata.json", _record3d_metadata(walk, camera))
+    (folder / "depth").mkdir()
+    for index, (depth, photo) in enumerate(zip(walk.depths, walk.photos, strict=True)):
+        OpenEXR.File({}, {"R": np.float32(depth / 1000)}).write(str(folder / f"depth/{index}.exr"))
+        _save(folder / f"rgb/{index}.jpg", encode(cv2.resize(photo, camera.size), "JPEG"))
+    return folder
+
+
+def write_scanner_app(folder, walk):
+    for index, (depth, photo, pose) in enumerate(zip(*walk[:3], strict=True)):
+        matrices = {"intrinsics": walk.camera.matrix, "cameraPoseARFrame": pose @ np.diag([1, -1, -1, 1])}
+        _save(
+            folder / f"frame_{index:05}.json",
+            json.dumps({k: m.ravel().tolist() for k, m in matrices.items()}),
+        )
+        _save(folder / f"frame_{index:05}.jpg", encode(photo, "JPEG"))
+        _save(folder / f"depth_{index:05}.png", encode(depth))
+    return folder
 
 
 @cache
@@ -287,7 +311,8 @@ class Bag:
                 self.link("/odom", "base_link", np.linalg.inv(correction) @ pose @ np.linalg.inv(mount), time)
         return self
 
-    def save(self, folder):
+    def save(self, folder, image_suffix=b""):
+        """`image_suffix` is appended to every serialised image, as RealSense's SDK appends its unit."""
         from rosbags import rosbag1, rosbag2
 
         folder.mkdir(parents=True, exist_ok=True)
@@ -308,7 +333,10 @@ class Bag:
                     connections[topic] = writer.add_connection(
                         topic, message.__msgtype__, typestore=self.store
                     )
-                writer.write(connections[topic], time, serialize(message, message.__msgtype__))
+                suffix = image_suffix if message.__msgtype__.endswith("/Image") else b""
+                writer.write(
+                    connections[topic], time, bytes(serialize(message, message.__msgtype__)) + suffix
+                )
         return path
 
 
@@ -324,6 +352,8 @@ FORMATS = {
     "TUM": (write_tum, transform((0, 0, -100), (1, 0, 0))),
     "Stray Scanner": (write_stray_scanner, _Y_UP),
     "Record3D": (write_record3d, _Y_UP),
+    "Record3D EXR": (write_record3d_export, _Y_UP),
+    "3D Scanner App": (write_scanner_app, _Y_UP),
     "ROS 1": (partial(write_bag, "bag"), transform((0, 0, 170), (40, -25, 0))),
     "ROS 2 SQLite": (partial(write_bag, "sqlite3"), transform((6, -4, 10), (0, 0, -1.3))),
     "ROS 2 MCAP": (partial(write_bag, "mcap"), transform((0, 0, 90), (500_000, 4_000_000, 80))),

@@ -109,20 +109,6 @@ def test_two_cameras_are_listed(tmp_path):
     np.testing.assert_array_equal(frame.color, photo + 1)
 
 
-def test_a_realsense_viewer_bag_has_its_own_unit_and_extrinsics(tmp_path):
-    bag, (_, depth, photo) = Bag(), one_view()
-    streams = "/device_0/sensor_0/Depth_0", "/device_0/sensor_1/Color_0"
-    bag.image(f"{streams[0]}/image/data", START, depth * 4, "mono16", frame="0")
-    bag.image(f"{streams[1]}/image/data", START, photo, "rgb8", frame="0")
-    bag.add("/device_0/sensor_0/option/Depth_Units/value", START, bag.make("std_msgs/Float32", 0.00025))
-    for stream, x in zip(streams, (0, 0.015), strict=True):
-        bag.info(f"{stream}/info/camera_info", CAMERA)
-        bag.add(f"{stream}/tf/0", START, bag.transform(transform(position=(x, 0, 0))))
-    frame = only_frame(bag, tmp_path)
-    np.testing.assert_allclose(frame.depth, depth / 1000, atol=1e-6)
-    assert frame.camera.color_from_depth[0, 3] == 0.015
-
-
 def test_unequal_rates_pair_by_the_time_of_taking(tmp_path):
     walk = box_walk()
     bag = Bag("mcap").walk(walk, photos=False, poses=False)

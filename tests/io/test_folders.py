@@ -34,6 +34,7 @@ LAYOUTS = {
     "unnamed": (["1.png 1.jpg K.txt", "2.png 2.jpg K.txt"], ""),
     "cam_params": (["depth.png rgb.png cam_params.json"], ""),
     "clouds": (["a.ply - -", "b.pcd - -"], "a.png"),
+    "a cloud beside its depth": (["1.depth.png 1.color.jpg K.txt", "1.ply - -"], ""),
     "conf in a cloud's name": (
         ["conf_room.ply - -", "hall.ply - -"],
         "trajectory.ply hall_labels.ply",

@@ -30,7 +30,10 @@ def test_every_format_gives_the_same_frames_and_objects(kind, tmp_path):
     walk, world_from_room = box_walk(), FORMATS[kind][1]
     recording = Recording(write_walk(kind, tmp_path / "ma pièce", walk))
     assert degrees_between(recording.world.up, world_from_room[:3, 2]) < 0.5
-    assert recording.world.source == ("format" if kind in ("Stray Scanner", "Record3D") else "estimated")
+    assert recording.world.source == (
+        "format" if kind.startswith(("Stray", "Record3D", "3D")) else "estimated"
+    )
+    assert recording.left_out == {}
     room = Room(recording.world)
     for index, frame in enumerate(recording):
         np.testing.assert_allclose(frame.depth, walk.depths[index] / 1000, atol=1e-6)
@@ -39,7 +42,7 @@ def test_every_format_gives_the_same_frames_and_objects(kind, tmp_path):
         np.testing.assert_allclose(frame.pose, world_from_room @ walk.poses[index], atol=1e-5, rtol=0)
         assert frame.floor == pytest.approx(-walk.poses[index][2, 3], abs=0.03)
         assert (frame.report()["floor"]["source"], frame.notes) == ("recording", ())
-        has_time = kind not in ("folder", "7-Scenes", "ScanNet")
+        has_time = kind not in ("folder", "7-Scenes", "ScanNet", "3D Scanner App")
         assert frame.timestamp == (pytest.approx(walk.times[index], abs=1e-5) if has_time else None)
         room.add(frame, true_boxes(np.linalg.inv(world_from_room) @ frame.pose, frame.upright_from_camera))
     merged = in_room(room.objects().boxes, world_from_room)

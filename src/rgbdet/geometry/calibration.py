@@ -12,6 +12,8 @@ from rgbdet.geometry.camera import Camera
 Size = tuple[int, int]
 """Width and height."""
 
+_SAME_VIEW = 0.02  # Modes that are only rescaled differ by less than this share in relative focal length.
+
 
 def as_camera(value: Any) -> Camera:
     """A camera from itself, from fx, fy, cx, cy, or from a matrix by rows or by columns."""
@@ -96,6 +98,12 @@ def _at_size(camera: Camera, size: Size, other_size: Size | None, source: str) -
             )
         camera = replace(camera, width=fitting[0][0], height=fitting[0][1])
     mode = max((camera, *camera.modes), key=lambda each: (each.size == size, same_shape(each.size, size)))
+    alike = [each for each in camera.modes if same_shape(each.size, size)]
+    if mode.size != size and alike and np.ptp(np.log([each.fx / each.width for each in alike])) > _SAME_VIEW:
+        raise InputError(
+            f"The image is {_spell(size)}, and could be resized from several modes of {source} that differ "
+            f"in view ({', '.join(_spell(each.size) for each in alike)}). Give this image's own intrinsics."
+        )
     if not same_shape(mode.size, size):
         raise InputError(
             f"The intrinsics of {source} are for {_spell(camera.size)} and the image is {_spell(size)}: "

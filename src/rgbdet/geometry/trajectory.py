@@ -10,13 +10,13 @@ SAME_MOMENT = 0.02
 _LONGEST_GAP = 0.25
 
 
-def nearest_in_time(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """For each wanted time, the index of the nearest of `times`, or -1 if none is at the same moment."""
+def nearest_in_time(times: np.ndarray, wanted: np.ndarray, within: float = SAME_MOMENT) -> np.ndarray:
+    """For each wanted time, the index of the nearest of `times`, or -1 if none is `within` seconds."""
     if not len(times):
         return np.full(len(wanted), -1)
     order = np.argsort(times, kind="stable")
     nearest = order[np.searchsorted(times[order][:-1] + np.diff(times[order]) / 2, wanted)]
-    return np.where(np.abs(times[nearest] - wanted) <= SAME_MOMENT, nearest, -1)
+    return np.where(np.abs(times[nearest] - wanted) <= within, nearest, -1)
 
 
 def poses_from_rows(rows: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from rgbdet.geometry.lens import Lens, LensModel
 from rgbdet.geometry.levelling import upright_from_up
 from rgbdet.geometry.units import stated_units
 from rgbdet.io.azure_kinect import azure_kinect_camera
+from rgbdet.io.zed import ZED_MODES, zed_camera
 
 _SPELLINGS = {
     "width": "width w imagewidth resolutionx cols",
@@ -47,6 +48,8 @@ _REALSENSE_LENS_NUMBERS = dict(
     zip("012345", ("none", "modified", "inverse", "ftheta", "brown", "kannala"), strict=True)
 )
 _ARKIT_FROM_OPTICAL = np.array([1.0, -1, -1])
+_COARSEST_DEPTH_UNIT = 0.01
+"""Metres. No sensor counts in larger steps, so a `depth_scale` from here to 1 is BOP's, in millimetres."""
 
 Fields = dict[str, list[Any]]
 """Every value found for each name."""
@@ -55,6 +58,8 @@ Fields = dict[str, list[Any]]
 def camera_from_fields(content: Mapping[str, Any]) -> Camera:
     if "CalibrationInformation" in content:
         return azure_kinect_camera(content)
+    if not ZED_MODES.keys().isdisjoint(content):
+        return zed_camera(content)
     if table := _realsense_modes(content):
         return table
     groups: dict[str, Fields] = {"": {}, "depth": {}, "color": {}, "depth_to_color": {}, "color_to_depth": {}}
@@ -67,8 +72,8 @@ def camera_from_fields(content: Mapping[str, Any]) -> Camera:
     camera = depth or plain or color
     if camera is None:
         raise InputError(
-            "It states no intrinsics. Give fx, fy, cx and cy, or the 3 x 3 camera matrix, with the image's "
-            "width and height."
+            "It has no intrinsics in a form that is read. Give fx, fy, cx and cy, or the 3 x 3 camera "
+            "matrix, with the image's width and height."
         )
     forward = _transform(groups["depth_to_color"])
     backward = _transform(groups["color_to_depth"])
@@ -78,8 +83,13 @@ def camera_from_fields(content: Mapping[str, Any]) -> Camera:
         camera = replace(camera, color_camera=second, color_from_depth=transform)
     if "cameraPoseARFrame" in content:
         camera = as_iphone_camera(camera)
-    fields = groups[""] | groups["depth"]
-    return replace(camera, depth_units_per_metre=_depth_units(groups), upright_from_camera=_tilt(fields))
+    fields, units = groups[""] | groups["depth"], _depth_units(groups, is_bop="cam_K" in content)
+    return replace(camera, depth_units_per_metre=units, upright_from_camera=_tilt(fields))
+
+
+def transform_from_fields(content: Mapping[str, Any]) -> np.ndarray | None:
+    """Returns the (4, 4) transform of a `rotation` by columns and a `translation`, or None without them."""
+    return _transform({name: [value] for name, value in content.items()})
 
 
 def as_iphone_camera(camera: Camera) -> Camera:
@@ -225,7 +235,7 @@ def _transform(fields: Fields) -> np.ndarray | None:
     return as_pose(matrix, "the transform between its cameras")
 
 
-def _depth_units(groups: dict[str, Fields]) -> float | None:
+def _depth_units(groups: dict[str, Fields], *, is_bop: bool) -> float | None:
     fields = groups[""] | groups["depth"]
     if (word := str(groups["depth"].get("scale", [0])[0])) in ("mm", "cm", "m"):
         return stated_units(word)
@@ -235,6 +245,8 @@ def _depth_units(groups: dict[str, Fields]) -> float | None:
                 raise InputError(f"Its depth scale is {value[0]:g}. Give units a metre, such as 1000.")
             if name != "scale":
                 return float(value[0])
+            if is_bop or _COARSEST_DEPTH_UNIT < value[0] < 1:
+                return float(f"{1000 / value[0]:.6g}")
             # RealSense's scale is metres a unit and Open3D's is its reciprocal. 1 is neither.
             return None if value[0] == 1 else float(f"{max(value[0], 1 / value[0]):.6g}")
     return None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ FORMAT_VERSION = 1
 NO_CAMERA = "A depth image needs its camera. Give --camera FILE or --camera fx,fy,cx,cy."
 _MOST_BYTES = 32 * 2**20
 _MOST_YAML_BYTES = 2**20
+_UNREAD_SUFFIXES = (".xml", ".npz", ".mat", ".pkl", ".bin")
+_SECTION = re.compile(r"^[ \t]*\[([A-Za-z][\w. -]*)\][ \t]*$", re.MULTILINE)
 _PLAIN_KEYS = ("width", "height", "fx", "fy", "cx", "cy")
 
 
@@ -61,11 +64,15 @@ def _intrinsics(camera: Camera) -> dict[str, Any]:
 def _parse(path: Path) -> Camera:
     if path.suffix.lower() == ".npy":
         return as_camera(map_npy(path))
+    if path.suffix.lower() in _UNREAD_SUFFIXES and path.stat():
+        raise InputError(
+            f"Camera files of this kind ({path.suffix}) are not read. Give --camera fx,fy,cx,cy, or save the "
+            "calibration as JSON or YAML."
+        )
     with decoding("a camera file in UTF-8 text"):
         data = read_bytes(path, _MOST_BYTES)
-        content = (
-            json.loads(data) if path.suffix.lower() == ".json" else _parse_text(data.decode("utf-8-sig"))
-        )
+        is_json = path.suffix.lower() == ".json"
+        content = _parse_json(data) if is_json else _parse_text(data.decode("utf-8-sig"))
     if not isinstance(content, dict):
         return _from_numbers(numbers_in(content, "It"), path)
     if "fx" in content:
@@ -74,13 +81,17 @@ def _parse(path: Path) -> Camera:
 
 
 def _parse_text(text: str) -> Any:
-    """Bare numbers, a table of names and values, JSON or YAML."""
+    """Parses bare numbers, a table of names and values, INI sections, JSON or YAML."""
     if text.lstrip().startswith("{"):
-        return json.loads(text)
+        return _parse_json(text)
     text = "\n".join(text.splitlines()) + "\n"
     lines = [line for raw in text.splitlines() if (line := raw.partition("#")[0].strip())]
     if numbers := parse_numbers(" ".join(lines)):
         return numbers
+    before, *sections = _SECTION.split("\n".join(lines))
+    if sections:
+        named = zip(sections[::2], map(_parse_pairs, sections[1::2]), strict=True)
+        return _keep_repeats([*_parse_pairs(before).items(), *named])
     if re.search(r"^[\w. -]+:\s", text, re.MULTILINE) and not re.search(r"^Fx\b.*,", text, re.MULTILINE):
         return _parse_yaml(text)
     cells = [re.split(r"\s*[,;\t]\s*| +", line.replace('"', "")) for line in lines]
@@ -92,11 +103,26 @@ def _parse_text(text: str) -> Any:
                     "Give one row of numbers under its header. Decimals take a point, not a comma."
                 )
             return dict(zip(names, rows[0], strict=True)) if rows else {}
-    pairs = (
-        re.match(r"([^\W\d][\w. ]*?)(?:\s*[=:,;\t]\s*|\s+(?=[-\d]))(.+)", line.replace('"', ""))
-        for line in lines
-    )
-    return {pair[1]: value for pair in pairs if pair and (value := pair[2].strip(",; \t"))}
+    return _parse_pairs("\n".join(lines))
+
+
+def _parse_pairs(text: str) -> dict[str, Any]:
+    """Parses lines such as `fx = 525`. The numbers may follow on lines of their own, as in ROS's ost.txt."""
+    lines = re.sub(r"\n(?=[-\d])", " ", text.replace('"', "")).splitlines()
+    pairs = (re.match(r"([^\W\d][\w. ]*?)(?:\s*[=:,;\t]\s*|\s+(?=[-\d]))(.+)", line) for line in lines)
+    return _keep_repeats((pair[1], value) for pair in pairs if pair and (value := pair[2].strip(",; \t")))
+
+
+def _keep_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Like `dict`, but numbers a repeated name, so that conflicting values are kept and then refused."""
+    content: dict[str, Any] = {}
+    for name, value in pairs:
+        content[f"{len(content)}.{name}" if name in content else name] = value
+    return content
+
+
+def _parse_json(text: str | bytes) -> Any:
+    return json.loads(text, object_pairs_hook=_keep_repeats)
 
 
 def _parse_yaml(text: str) -> Any:
@@ -104,8 +130,13 @@ def _parse_yaml(text: str) -> Any:
 
     if len(text) > _MOST_YAML_BYTES:
         raise InputError("It is over 1 MB of YAML. Keep only the first message.")
-    # The base loader builds only strings, lists and maps, so it passes over OpenCV's tags.
-    documents = yaml.load_all(re.sub(r"^%YAML.*", "", text.expandtabs(), flags=re.MULTILINE), yaml.BaseLoader)
+
+    # The base loader builds only strings, lists and maps, so it ignores OpenCV's tags.
+    class Loader(yaml.BaseLoader):
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            return _keep_repeats(self.construct_pairs(node, deep))
+
+    documents = yaml.load_all(re.sub(r"^%YAML.*", "", text.expandtabs(), flags=re.MULTILINE), Loader)
     return next((document for document in documents if isinstance(document, dict)), {})
 
 

@@ -69,6 +69,11 @@ def _read_ply(path: Path) -> Points:
                 break
             if keyword == "element":
                 _, fields = elements[words[0]] = (int(words[1]), [])
+            elif keyword == "property" and words[0] == "list":
+                raise InputError(
+                    f"It has a list ({words[-1]}) before or among its vertices, a layout that is not read. "
+                    "Save it with plain vertices first, as Open3D, MeshLab and CloudCompare do."
+                )
             elif keyword == "property":
                 kind = np.dtype(_PLY_ORDERS[encoding] + np.dtype(_PLY_TYPES.get(words[0], words[0])).str[1:])
                 fields.append((words[1], kind))

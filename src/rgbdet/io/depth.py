@@ -8,13 +8,17 @@ from PIL import ExifTags, Image
 
 from rgbdet.errors import InputError
 from rgbdet.io.images import ImageFile, check_pixels, name_of, read_image
+from rgbdet.io.other_formats import check_format
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, read_packed_depth
 from rgbdet.io.reading import decoding, error_context, map_npy, missing_extra
+from rgbdet.io.realsense_snapshot import RAW_SUFFIX, read_raw_depth
 
 
 def read_depth(file: ImageFile) -> np.ndarray:
     """The numbers as they are stored; `Frame` finds their unit. An open file must be a PNG."""
     with error_context(name_of(file)):
+        if isinstance(file, str | Path):
+            check_format(Path(file))
         if isinstance(file, str | Path) and (read := _READERS.get(Path(file).suffix.lower())):
             return read(Path(file))
         image = read_image(file)
@@ -80,5 +84,6 @@ _READERS = {
     ".exr": _read_exr,
     ".npy": _read_npy,
     PACKED_DEPTH_SUFFIX: read_packed_depth,
+    RAW_SUFFIX: read_raw_depth,
 }
 DEPTH_SUFFIXES = (".png", *_READERS)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,15 @@ from rgbdet.io.clouds import CLOUD_SUFFIXES
 from rgbdet.io.color import PHOTO_SUFFIXES
 from rgbdet.io.depth import DEPTH_SUFFIXES
 from rgbdet.io.reading import error_context
+from rgbdet.io.realsense_snapshot import RAW_SUFFIX, metadata_file
+
+SELF_DESCRIBING_CLOUDS = (".ply", ".pcd")
+"""Unlike a .bin or a .npy, such a file can only be a cloud or a mesh."""
+
+NO_FRAMES = (
+    "It holds no depth image or cloud. Name the files like 1.depth.png and 1.color.jpg, or put them in "
+    "folders called depth and color."
+)
 
 _DEPTH_FOLDERS = ("depth", "depths", "lowres_depth", "points", "clouds", "pointclouds")
 _PHOTO_FOLDERS = ("color", "colour", "rgb", "image", "images", "lowres_wide")
@@ -19,14 +29,17 @@ _CAMERA_FOLDERS = ("camera", "cameras", "calib", "intrinsic", "intrinsics", "low
 _CAMERA_SUFFIXES = (".json", ".yaml", ".yml", ".txt", ".csv", ".pincam")
 
 _DEPTH = re.compile(r"(?:raw|aligned)?[_-]?depth(?:[_-]?(?:raw|aligned))?")
-_PHOTO = re.compile(r"colou?r|rgb|photo")
+PHOTO = re.compile(r"colou?r|rgb|photo")
 _CAMERA = re.compile(
     r"camera(?:[_-]?(?:info|matrix))?|intrinsics?|calib(?:ration)?|metadata|^k$|^cam(?:_k|_params?)?$"
 )
-_ROLE = re.compile("|".join((_DEPTH.pattern, _PHOTO.pattern, _CAMERA.pattern, "frame|image|img")))
+_ROLE = re.compile("|".join((_DEPTH.pattern, PHOTO.pattern, _CAMERA.pattern, "frame|image|img")))
 _DIGITS = re.compile(r"[0-9]+")
 _POSE = re.compile(r"(?<![a-z])pose(?![a-z])")
-_OTHER = re.compile(r"(?<![a-z])(?:conf|confidence|mask|labels?|pose|extrinsics?|trajectory)(?![a-z])")
+AUXILIARY = re.compile(
+    r"(?<![a-z])(?:conf|confidence|masks?|labels?|pose|extrinsics?|trajectory|vis|preview)(?![a-z])"
+)
+"""Words in the names of files that describe a frame and are not one."""
 
 
 @dataclass(frozen=True)
@@ -41,27 +54,41 @@ class FrameFiles:
 
 
 def find_frames(path: str | Path) -> list[FrameFiles]:
-    """A file by itself, or a folder's frames in natural order, each with its photo and camera if any.
-
-    Files belong together if their names are the same but for words such as `depth` and `color`. They may lie
-    side by side, or in folders called `depth`, `color` and `camera`.
-    """
+    """Returns a file as one frame, or a folder's `list_frames`. Raises `InputError` if there are none."""
     path = Path(path)
     with error_context(path):
         if not path.is_dir():
             path.stat()
-            return [FrameFiles(path.stem, path)]
-        entries = _listing(path)
-        beside = _without_others(entries)
-        depths = _in_folder(entries, _DEPTH_FOLDERS, DEPTH_SUFFIXES + CLOUD_SUFFIXES) or _depths_among(beside)
-        if not depths:
-            raise InputError(
-                "It holds no depth image or cloud. Name the files like 1.depth.png and 1.color.jpg, or put "
-                "them in folders called depth and color."
-            )
-        photos = _in_folder(entries, _PHOTO_FOLDERS, PHOTO_SUFFIXES) or _photos_among(beside, depths)
-        cameras = _in_folder(entries, _CAMERA_FOLDERS, _CAMERA_SUFFIXES)
-        return _pair(depths, photos, cameras, _ending(beside, _CAMERA_SUFFIXES))
+            is_snapshot = path.suffix.lower() == RAW_SUFFIX
+            return [FrameFiles(path.stem, path, camera=metadata_file(path) if is_snapshot else None)]
+        if not (frames := list_frames(path)):
+            raise InputError(NO_FRAMES)
+        return frames
+
+
+def list_frames(folder: Path) -> list[FrameFiles]:
+    """Returns a folder's depth images and clouds in natural order, each with its photo and camera if any.
+
+    Files belong together if their names are the same but for words such as `depth` and `color`. They may lie
+    side by side, or in folders called `depth`, `color` and `camera`. Other subfolders are not searched.
+    """
+    entries = _listing(folder)
+    beside = _without_auxiliary(entries)
+    groups = [_in_folder(entries, (name,), DEPTH_SUFFIXES + CLOUD_SUFFIXES) for name in _DEPTH_FOLDERS]
+    groups += _depths_among(beside, is_alone=not any(groups))
+    # One frame may be stored in several forms, as in a labelCloud project. The first is taken.
+    depths: list[_File] = []
+    for group in groups:
+        stems = {depth.stem for depth in depths}
+        depths += [file for file in group if file.stem not in stems]
+    photos = _in_folder(entries, _PHOTO_FOLDERS, PHOTO_SUFFIXES)
+    cameras = _in_folder(entries, _CAMERA_FOLDERS, _CAMERA_SUFFIXES)
+    return _pair(depths, photos, _photos_among(beside, depths), cameras, _ending(beside, _CAMERA_SUFFIXES))
+
+
+def natural_order(name: str) -> str:
+    """A sort key that puts 2 before 10."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name.lower())
 
 
 def find_poses(folder: Path, frames: list[FrameFiles]) -> list[Path | None]:
@@ -113,15 +140,21 @@ class _Partners:
 
 
 def _pair(
-    depths: list[_File], photos: list[_File], cameras: list[_File], texts: list[_File]
+    depths: list[_File],
+    photos: list[_File],
+    photos_beside: list[_File],
+    cameras: list[_File],
+    texts: list[_File],
 ) -> list[FrameFiles]:
-    """`cameras` lie in a folder of cameras, and `texts`, which may be anything, beside the frames."""
+    """`photos` and `cameras` lie in their own folders, and `texts`, of any content, beside the frames."""
     cameras = cameras + [each for each in texts if _CAMERA.search(each.stem.lower())]
     keys = {depth.key for depth in depths} - {""}
     common = _best_camera(
         [each for each in cameras if each.key not in keys and _CAMERA.search(each.stem.lower())]
     )
-    photo_of, camera_of, text_of = _Partners(photos), _Partners(cameras), _Partners(texts)
+    photo_of, photo_beside, camera_of, text_of = map(_Partners, (photos, photos_beside, cameras, texts))
+    image_keys = {depth.key for depth in depths if depth.suffix.lower() not in CLOUD_SUFFIXES}
+    lone_photo = _lone_photo(depths, photos or photos_beside)
     frames: dict[str, FrameFiles] = {}
     for depth in depths:
         if depth.stem in frames:
@@ -129,44 +162,71 @@ def _pair(
                 f"{frames[depth.stem].depth.name} and {depth.path.name} would both be the frame "
                 f"{depth.stem}. Keep one in this folder, or give the file itself."
             )
-        is_image, matches = depth.suffix.lower() not in CLOUD_SUFFIXES, photo_of.of(depth)
+        is_image = depth.suffix.lower() not in CLOUD_SUFFIXES
+        matches = photo_of.of(depth) or photo_beside.of(depth) or (lone_photo if is_image else [])
         if len(matches) > 1:
             first, second, *_ = (match.path.name for match in matches)
             raise InputError(f"{first} and {second} both go with {depth.path.name}. Keep one.")
-        if is_image and len(depths) == len(photos) == 1:
-            matches = photos
         # A text file that only shares the frame's name may be its labels.
         camera = _best_camera(camera_of.of(depth)) or common or _best_camera(text_of.of(depth))
-        if not is_image and not (matches and camera):
+        # A cloud beside its depth image may be in any axes, so the photo is only the image's.
+        if not is_image and (depth.key in image_keys or not (matches and camera)):
             matches, camera = [], None
+        if depth.suffix.lower() == RAW_SUFFIX and metadata_file(depth.path).is_file():
+            # The Viewer's photo is another camera's, and it saves nothing that would align the two.
+            matches, camera = [], metadata_file(depth.path)
         frames[depth.stem] = FrameFiles(depth.stem, depth.path, matches[0].path if matches else None, camera)
     return list(frames.values())
 
 
-def _without_others(entries: list[_File]) -> list[_File]:
-    """Less the masks, poses and so on. A frame may have such a word in its own name, as `conf_room` has."""
-    others = {entry for entry in entries if _OTHER.search(entry.stem.lower())}
-    keys = {entry.key for entry in entries if entry not in others} if others else set()
-
-    def is_a_frames(entry: _File) -> bool:
-        stem = entry.stem.lower()
-        rest = entry._replace(stem=_OTHER.sub(" ", stem)).key
-        has_role = entry.suffix.lower() in CLOUD_SUFFIXES or _DEPTH.search(stem) or _PHOTO.search(stem)
-        is_text = entry.suffix.lower() in _CAMERA_SUFFIXES
-        return bool(has_role and not is_text and rest not in keys and any(map(str.isalpha, rest)))
-
-    return [entry for entry in entries if entry not in others or is_a_frames(entry)]
+def _lone_photo(depths: list[_File], photos: list[_File]) -> list[_File]:
+    """Returns the only photo if there is only one depth image: they go together, whatever their names."""
+    clouds = _ending(depths, CLOUD_SUFFIXES)
+    if len(photos) != 1 or len(depths) - len(clouds) != 1 or photos[0].key in {each.key for each in clouds}:
+        return []
+    # A PNG of 16-bit grey is more likely another frame's depth.
+    with suppress(OSError), photos[0].path.open("rb") as file:
+        if file.read(26)[24:] == b"\x10\x00" and photos[0].suffix.lower() == ".png":
+            return []
+    return photos
 
 
-def _depths_among(entries: list[_File]) -> list[_File]:
-    images = _ending(entries, DEPTH_SUFFIXES)
+def _without_auxiliary(entries: list[_File]) -> list[_File]:
+    """Drops masks, poses and so on, but keeps a frame with such a word in its own name, like `conf_room`."""
+    suspects = {entry for entry in entries if AUXILIARY.search(entry.stem.lower())}
+    keys = {entry.key for entry in entries if entry not in suspects} if suspects else set()
+
+    def is_frame(entry: _File) -> bool:
+        stem, suffix = entry.stem.lower(), entry.suffix.lower()
+        rest = entry._replace(stem=AUXILIARY.sub(" ", stem)).key
+        if not rest or rest in keys or suffix in _CAMERA_SUFFIXES:
+            return False
+        has_role = _DEPTH.search(stem) or PHOTO.search(stem)
+        return suffix in CLOUD_SUFFIXES or bool(has_role and any(map(str.isalpha, rest)))
+
+    return [entry for entry in entries if entry not in suspects or is_frame(entry)]
+
+
+def _depths_among(entries: list[_File], *, is_alone: bool) -> list[list[_File]]:
+    """Returns the depth images and clouds that lie side by side, in groups from the most certain down.
+
+    Files that could be something else count only if `is_alone`, meaning that there is no depth folder.
+    """
+    raws = {entry.stem for entry in _ending(entries, (RAW_SUFFIX,))}
+    # In a RealSense snapshot, the PNG of a .raw's name is a coloured picture of it.
+    images = [
+        each
+        for each in _ending(entries, DEPTH_SUFFIXES)
+        if each.suffix.lower() != ".png" or each.stem not in raws
+    ]
     named = [image for image in images if _DEPTH.search(image.stem.lower())]
-    # With no word to tell them apart, whatever could be depth is, and a JPEG of the same name is its photo.
-    unnamed = [image for image in images if not _PHOTO.search(image.stem.lower())]
+    if named or not is_alone:
+        return [named, _ending(entries, SELF_DESCRIBING_CLOUDS)]
     arrays = _ending(
         [each for each in entries if not _CAMERA.search(each.stem.lower())], (".npy", ".exr", *CLOUD_SUFFIXES)
     )
-    return named or arrays or unnamed
+    # With no word to tell them apart, whatever could be depth is, and a JPEG of the same name is its photo.
+    return [arrays or [image for image in images if not PHOTO.search(image.stem.lower())]]
 
 
 def _photos_among(entries: list[_File], depths: list[_File]) -> list[_File]:
@@ -189,7 +249,7 @@ def _best_camera(candidates: list[_File]) -> Path | None:
 def _listing(folder: Path) -> list[_File]:
     """In natural order, without hidden files."""
     names = [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208
-    names.sort(key=lambda name: _DIGITS.sub(lambda digits: digits[0].zfill(20), name.lower()))
+    names.sort(key=natural_order)
     return [_File(folder, *os.path.splitext(name)) for name in names]  # noqa: PTH122
 
 

@@ -1,11 +1,12 @@
 """The frames of anything that `detect` reads, one at a time."""
 
 import logging
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,14 +21,22 @@ from rgbdet.geometry.units import stated_units
 from rgbdet.geometry.world import World, estimate_world
 from rgbdet.io.cameras import NO_CAMERA, read_camera
 from rgbdet.io.clouds import CLOUD_SUFFIXES
-from rgbdet.io.folders import find_frames
+from rgbdet.io.folders import NO_FRAMES, find_frames, list_frames
+from rgbdet.io.inventory import (
+    describe_left_out,
+    find_parts,
+    is_recording_file,
+    list_inputs,
+    why_left_out,
+)
 from rgbdet.io.reading import error_context
-from rgbdet.io.recordings import index_recording
-from rgbdet.io.recordings.index import Decoder, RecordingIndex, Topics
+from rgbdet.io.recordings import BAG_SUFFIXES, index_recording
+from rgbdet.io.recordings.index import BAG_PARTS, Decoder, RecordingIndex, Topics
 
 log = logging.getLogger(__name__)
 
 _SURVEYED_FRAMES = 24
+_PART_SEPARATOR = "__"  # Not a slash, because a frame's name is also a file's name.
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,8 @@ class Source:
 class Recording:
     """Iterates over the `Frame`s of a recording, a folder or a file, holding only one at a time.
 
-    A frame that cannot be read is logged, added to `skipped` and passed over.
+    A frame that cannot be read is logged, added to `skipped` and passed over. In a folder, any other file
+    that could be an input and is not read is logged and added to `left_out`. Both give the reason.
 
     Args:
         every: take one frame in this many.
@@ -76,39 +86,47 @@ class Recording:
         path = Path(path)
         self.path, self.name, self.inputs = path, path.resolve().name, [path]
         self.skipped: dict[str, str] = {}
+        self.left_out: dict[Path, str] = {}
+        self._files: list[Source] = []
+        self._parts: list[Recording] = []
+        self._indices = range(0)
         self._options: dict[str, Any] = {"depth_unit": depth_unit, "rotate": rotate}
         self._options |= {"up": up, "camera_height": camera_height}
         # A fault in any of these would otherwise be reported once for every frame.
         quarter_turns(rotate or 0)
         stated_units("m" if depth_unit is None else depth_unit)
         stated_up(up)
+        given = {Path(file) for file in (color, camera) if isinstance(file, str | Path)}
         if camera is not None:
             camera = read_camera(camera) if isinstance(camera, str | Path) else as_camera(camera)
-        self._contents = contents = index_recording(
-            path, camera, Topics(depth_topic, color_topic, world_frame)
-        )
-        if contents is None:
-            self._files = self._find_files(color, camera)
-            self._indices = range(0, len(self._files), every)
-            return
-        if color is not None:
-            raise InputError(f"--color is one photo, but {path} is a recording. Leave it out.")
-        if not contents.names:
-            raise InputError(f"{path}: It has no depth images. Record it again, with depth.")
-        check_camera_height(camera_height, is_cloud=False)
-        self._indices = range(0, len(contents.names), every)
-        self._has_pose = np.isfinite(contents.poses).all(axis=(1, 2))
-        # No result can be mistaken for a bag's frames, so they may lie beside it.
-        self.inputs = [path, *contents.folders] if path.is_dir() else []
-        if contents.fault is not None:
-            self.fault = f"{path}: Only its first {len(contents.names)} frames can be read. {contents.fault}"
-            log.warning("%s", self.fault)
-        with error_context(path):
-            self.world = self._find_world(contents)
+        topics = Topics(depth_topic, color_topic, world_frame)
+        files = [file for file in list_inputs(path) if file not in given] if path.is_dir() else []
+        if topics != Topics() and not _holds_bags(path):
+            raise InputError(
+                "--depth-topic, --color-topic and --world-frame are for ROS bags. Leave them out."
+            )
+        # A recorder that is killed leaves its one file in a folder without the metadata.
+        is_bare = len(files) == 1 and is_recording_file(files[0]) and not (path / "metadata.yaml").exists()
+        self._contents = index_recording(files[0] if is_bare else path, camera, topics)
+        if self._contents is not None:
+            if color is not None:
+                raise InputError(f"--color is one photo, but {path} is a recording. Leave it out.")
+            self._open_recording(self._contents, every)
+            done = {*self._contents.files, *(files if is_bare else ())}
+        else:
+            open_part = partial(self._open_part, every=every, camera=camera, topics=topics)
+            done = self._open_files(files, every, color, camera, open_part)
+        left_out = {file: why_left_out(file, path) for file in files if file not in done}
+        sentences = describe_left_out(left_out, path)
+        if not len(self):
+            raise InputError(" ".join([f"{path}: {NO_FRAMES}", *(f"Found {each}" for each in sentences)]))
+        self.left_out |= left_out
+        for sentence in sentences:
+            log.warning("In %s, left out %s", path, sentence)
 
     def __len__(self) -> int:
-        """With those that will be skipped."""
-        return len(self._indices)
+        """The number of frames, including those that will be skipped."""
+        return len(self._indices) + len(self._files) + sum(map(len, self._parts))
 
     def __iter__(self) -> Iterator[Frame]:
         for source in self.sources():
@@ -136,31 +154,89 @@ class Recording:
 
     def sources(self, positions: Sequence[int] | None = None) -> Iterator[Source]:
         """The frames, or those at these rising positions, for other threads to read."""
-        indices = self._indices if positions is None else [self._indices[each] for each in positions]
-        if (contents := self._contents) is None:
-            yield from (self._files[index] for index in indices)
+        positions = range(len(self)) if positions is None else positions
+        if (contents := self._contents) is not None:
+            indices = [self._indices[each] for each in positions]
+            for index, decode in zip(indices, contents.decoders(indices, True), strict=True):
+                yield Source(contents.names[index], partial(self._frame, contents, index, decode))
             return
-        for index, decode in zip(indices, contents.decoders(indices, True), strict=True):
-            yield Source(contents.names[index], partial(self._frame, contents, index, decode))
+        start = len(self._files)
+        yield from (self._files[each] for each in positions[: bisect_left(positions, start)])
+        for part in self._parts:
+            own = positions[bisect_left(positions, start) : bisect_left(positions, start + len(part))]
+            for source in part.sources([each - start for each in own]):
+                name = f"{part.path.name}{_PART_SEPARATOR}{source.name}"
+                yield Source(name, partial(_read_as, name, source))
+            start += len(part)
 
-    def _find_files(self, color: str | Path | None, camera: Camera | None) -> list[Source]:
-        """The frames of a file, or of a folder that is no recording."""
-        found = find_frames(self.path)
-        if color is not None and len(found) > 1:
-            raise InputError(
-                f"--color is one photo, but {self.path} holds {len(found)} frames. Name one depth file."
+    def _open_recording(self, contents: RecordingIndex, every: int) -> None:
+        if not contents.names:
+            raise InputError(f"{self.path}: It has no depth images. Record it again, with depth.")
+        check_camera_height(self._options["camera_height"], is_cloud=False)
+        self._indices = range(0, len(contents.names), every)
+        self._has_pose = np.isfinite(contents.poses).all(axis=(1, 2))
+        # No result can be mistaken for a bag's frames, so they may lie beside it.
+        self.inputs = [self.path, *{file.parent for file in contents.files}] if self.path.is_dir() else []
+        if contents.fault is not None:
+            self.fault = (
+                f"{self.path}: Only its first {len(contents.names)} frames can be read. {contents.fault}"
             )
-        has_clouds = any(files.depth.suffix.lower() in (".npy", *CLOUD_SUFFIXES) for files in found)
-        check_camera_height(self._options["camera_height"], is_cloud=has_clouds)
-        if len(found) > 1 and not (has_clouds or camera or any(files.camera for files in found)):
+            log.warning("%s", self.fault)
+        with error_context(self.path):
+            self.world = self._find_world(contents)
+
+    def _open_files(
+        self,
+        files: list[Path],
+        every: int,
+        color: str | Path | None,
+        camera: Camera | None,
+        open_part: Callable[[Path], None],
+    ) -> set[Path]:
+        """Opens a single frame, or a folder that is not one recording. Returns the files that are read."""
+        with error_context(self.path):
+            found = list_frames(self.path) if self.path.is_dir() else find_frames(self.path)
+        found, parts = find_parts(self.path, found, files, has_camera=camera is not None)
+        if color is not None and (len(found) > 1 or parts):
+            held = "several inputs" if parts else f"{len(found)} frames"
+            raise InputError(f"--color is one photo, but {self.path} holds {held}. Name one depth file.")
+        has_clouds = any(frame.depth.suffix.lower() in (".npy", *CLOUD_SUFFIXES) for frame in found)
+        if found:
+            check_camera_height(self._options["camera_height"], is_cloud=has_clouds)
+        if len(found) > 1 and not (has_clouds or parts or camera or any(frame.camera for frame in found)):
             raise InputError(f"{self.path}: It has no one camera file, such as camera.json. {NO_CAMERA}")
-        sources = []
-        for files in found:
-            photo = Path(color) if color else files.color
-            read = partial(Frame.read, files.depth, photo, camera or files.camera, **self._options)
-            sources.append(Source(files.name, read))
-            self.inputs += filter(None, (files.depth, photo))
-        return sources
+        for index, frame in enumerate(found):
+            photo = Path(color) if color else frame.color
+            self.inputs += filter(None, (frame.depth, photo))
+            if index % every == 0:
+                read = partial(Frame.read, frame.depth, photo, camera or frame.camera, **self._options)
+                self._files.append(Source(frame.name, read))
+        for part in parts:
+            open_part(part)
+        return {*self.inputs, *(file for inside in parts.values() for file in inside)}
+
+    def _open_part(self, path: Path, *, every: int, camera: Camera | None, topics: Topics) -> None:
+        """Adds a recording or a subfolder. One that cannot be opened counts as one frame, and is skipped."""
+        depth_topic, color_topic, world_frame = topics if _holds_bags(path) else Topics()
+        try:
+            part = Recording(
+                path,
+                every=every,
+                camera=camera,
+                depth_topic=depth_topic,
+                color_topic=color_topic,
+                world_frame=world_frame,
+                **self._options,
+            )
+        except InputError as error:
+            self._files.append(Source(path.name, partial(_raise, error)))
+            return
+        if part.world is not None:
+            log.info("%s has poses. Give it by itself to merge its frames into a room.", path)
+        self._parts.append(part)
+        self.inputs += part.inputs
+        self.left_out |= part.left_out
+        self.fault = self.fault or part.fault
 
     def _frame(self, contents: RecordingIndex, index: int, decode: Decoder) -> Frame:
         images = decode()
@@ -225,3 +301,18 @@ class Recording:
                 faults.append(str(error))
         if len(faults) == len(indices):
             raise InputError(faults[0])
+
+
+def _holds_bags(path: Path) -> bool:
+    files = list_inputs(path) if path.is_dir() else [path]
+    return any(file.name.lower().endswith(BAG_SUFFIXES + BAG_PARTS) for file in files)
+
+
+def _read_as(name: str, source: Source) -> Frame:
+    frame = source.read()
+    frame.name = name
+    return frame
+
+
+def _raise(error: InputError) -> NoReturn:
+    raise error

@@ -10,6 +10,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.io.reading import error_context
 from rgbdet.io.recordings.bag_file import BagFile
 from rgbdet.io.recordings.index import Topics
+from rgbdet.io.recordings.realsense import stream_camera, stream_of
 from rgbdet.io.recordings.ros_messages import camera_of, encoding_of, holds_color, holds_depth
 
 _TRANSPORT = re.compile(r"/compressed(Depth)?$")
@@ -51,6 +52,8 @@ def choose_images(bag: BagFile, wanted: Topics) -> dict[str, Any]:
 
     colors = [each for each in streams if holds_color(images[each]) and each != depths[0]]
     colors = [each for each in colors if "depth" not in each.removeprefix(_device(depths[0])).lower()]
+    # A RealSense D415 or D405 can also give its left infrared imager in colour.
+    colors = _preferring(colors, lambda topic: not _NOT_DEPTH.search(topic))
     colors = _preferring(colors, lambda topic: topic.startswith(_device(depths[0])))
     colors = _preferring(
         colors, lambda topic: images[topic].header.frame_id == images[depths[0]].header.frame_id
@@ -64,17 +67,13 @@ def is_registered(depth_topic: str) -> bool:
     return _REGISTERED.search(depth_topic) is not None
 
 
-def viewer_stream(topic: str) -> str | None:
-    """The stream's prefix, if RealSense Viewer recorded this topic."""
-    found = re.fullmatch(r"(/?device_\d+/sensor_\d+/\w+)/image/data", topic)
-    return found[1] if found else None
-
-
 def camera_beside(bag: BagFile, topic: str) -> Camera | None:
-    stream = viewer_stream(topic)
-    sibling = (
-        f"{stream}/info/camera_info" if stream else re.sub(r"[^/]*$", "camera_info", _base(topic), count=1)
-    )
+    """Returns the camera of an image topic, from the first `camera_info` in its namespace, or None."""
+    if stream := stream_of(topic):
+        with error_context(stream):
+            camera = stream_camera(bag, stream)
+        return camera and replace(camera, source=stream)
+    sibling = re.sub(r"[^/]*$", "camera_info", _base(topic), count=1)
     if (info := bag.first(sibling)) is None:
         return None
     with error_context(sibling):

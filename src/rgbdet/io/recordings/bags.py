@@ -13,12 +13,22 @@ import numpy as np
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
-from rgbdet.geometry.trajectory import nearest_in_time, poses_from_rows
 from rgbdet.io.reading import error_context
 from rgbdet.io.recordings.bag_file import BagFile, Message, open_bag_file
-from rgbdet.io.recordings.bag_topics import camera_beside, choose_images, is_registered, viewer_stream
-from rgbdet.io.recordings.index import UNPAIRED, Decoder, Images, RecordingIndex, Topics, no_poses, with_units
-from rgbdet.io.recordings.ros_messages import color_of, depth_of, row_of, stamp_of
+from rgbdet.io.recordings.bag_topics import camera_beside, choose_images, is_registered
+from rgbdet.io.recordings.index import (
+    BAG_PARTS,
+    UNPAIRED,
+    Decoder,
+    Images,
+    RecordingIndex,
+    Topics,
+    no_poses,
+    pair_in_time,
+    with_units,
+)
+from rgbdet.io.recordings.realsense import depth_units, stream_extrinsics, stream_of
+from rgbdet.io.recordings.ros_messages import color_of, depth_of, stamp_of
 from rgbdet.io.recordings.tf_tree import TfTree, frame_name
 from rgbdet.progress import track
 
@@ -27,6 +37,7 @@ log = logging.getLogger(__name__)
 _WORTH_A_SEEK = 2 * 10**9
 """Nanoseconds of recording."""
 _RECENT_MESSAGES = 8
+_ROS_UNITS_PER_METRE = 1000.0
 
 
 class _Stream(NamedTuple):
@@ -45,14 +56,19 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> RecordingIndex
         streams, fault = _index(bag, topics, tree)
         times = np.array(streams[0].taken)
         camera, has_photos = _rig(bag, topics, frames, tree, times, given)
+        realsense, recorded = stream_of(topics[0]), np.array(streams[0].recorded)
+        units = depth_units(bag, realsense, recorded) if realsense else np.zeros(len(times))
     streams = streams[: 1 + has_photos]
-    partners = nearest_in_time(np.array(streams[1].taken if has_photos else ()), times)
-    world = tree.world_of(frames[0], wanted.world_frame)
-    if world is None:
+    partners = pair_in_time(np.array(streams[1].taken if has_photos else ()), times)
+    if has_photos and (partners < 0).all():
+        # The two sensors stamp by different clocks, so only the recorder's times can be compared.
+        partners = pair_in_time(np.array(streams[1].recorded) * 1e-9, recorded * 1e-9)
+    if (world := tree.world_of(frames[0], wanted.world_frame)) is None:
         poses, reason = (
             no_poses(len(times)),
             f"/tf does not link {frames[0] or 'the camera'} to a world frame",
         )
+        reason = "RealSense's SDK records none" if realsense else reason
     else:
         poses, reason = tree.poses(world, frames[0], times), f"/tf has none in {world} near its time"
     log.info(
@@ -62,19 +78,22 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> RecordingIndex
         world or "no frame",
     )
 
-    def decode(messages: list[Any]) -> Images:
+    def decode(index: int, messages: list[Any]) -> Images:
         depth, photo = depth_of(messages[0]), color_of(messages[1]) if messages[1:] else None
-        return Images(depth, photo, camera, notes=(UNPAIRED,) * (has_photos and photo is None))
+        per_metre = float(f"{1 / units[index]:.6g}") if units[index] > 0 else _ROS_UNITS_PER_METRE
+        notes = (UNPAIRED,) * (has_photos and photo is None)
+        return Images(depth, photo, with_units(camera, per_metre), notes=notes)
 
     def decoders(indices: Sequence[int], _photos: bool) -> Iterator[Decoder]:
         with error_context(path), open_bag_file(path) as bag:
             cursor = _Cursor(bag, [stream.topic for stream in streams])
             for index in indices:
                 places = [index, int(partners[index])] if partners[index] >= 0 else [index]
-                yield partial(decode, cursor.fetch(list(zip(streams, places, strict=False))))
+                yield partial(decode, index, cursor.fetch(list(zip(streams, places, strict=False))))
 
     names = [f"{index:06}" for index in range(len(times))]
-    return RecordingIndex(names, decoders, poses, lambda _: reason, times, fault=fault)
+    files = [file for file in path.iterdir() if file.name.endswith(BAG_PARTS)] if path.is_dir() else []
+    return RecordingIndex(names, decoders, poses, lambda _: reason, times, files=files, fault=fault)
 
 
 def _index(bag: BagFile, topics: list[str], tree: TfTree) -> tuple[list[_Stream], str | None]:
@@ -106,14 +125,12 @@ def _rig(
     bag: BagFile, topics: list[str], frames: list[str], tree: TfTree, times: np.ndarray, given: Camera | None
 ) -> tuple[Camera, bool]:
     """The depth camera, with the colour camera if that differs, and whether the photos can be placed."""
-    viewer = [stream for topic in topics if (stream := viewer_stream(topic))]
+    viewer = [stream for topic in topics if (stream := stream_of(topic))]
     is_one_view = not viewer and (len(set(frames)) == 1 or is_registered(topics[0]))
     second = camera_beside(bag, topics[1]) if topics[1:] and not (given and is_one_view) else None
     camera = given or camera_beside(bag, topics[0]) or (second if is_one_view else None)
     if camera is None:
         raise InputError(f"It has no camera_info beside {topics[0]}. Give --camera FILE or fx,fy,cx,cy.")
-    unit = bag.first(f"{viewer[0].rpartition('/')[0]}/option/Depth_Units/value") if viewer else None
-    camera = with_units(camera, float(f"{1 / unit.data:.6g}") if unit and unit.data > 0 else 1000)
     if not topics[1:] or camera.color_camera is not None:
         return camera, len(topics) > 1
     if is_one_view:
@@ -122,11 +139,8 @@ def _rig(
 
     color_from_depth = no_poses(1)
     if len(viewer) == 2:
-        # Each stream has the transform to it from a reference that they share.
-        links = [bag.first(f"{stream}/tf/0") for stream in viewer]
-        if all(links):
-            to_depth, to_color = poses_from_rows(np.array([row_of(link) for link in links]))
-            color_from_depth[0] = to_color @ np.linalg.inv(to_depth)
+        to_depth, to_color = (stream_extrinsics(bag, stream) for stream in viewer)
+        color_from_depth[0] = to_color @ np.linalg.inv(to_depth)
     elif tree.are_linked(*frames):
         color_from_depth = tree.poses(frames[1], frames[0], times[:: 1 + len(times) // 10])
     known = color_from_depth[np.isfinite(color_from_depth).all(axis=(1, 2))]

@@ -1,16 +1,21 @@
 """What every reader of recordings gives."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from rgbdet.geometry.camera import Camera
-from rgbdet.geometry.trajectory import SAME_MOMENT
+from rgbdet.geometry.trajectory import SAME_MOMENT, nearest_in_time
 
-UNPAIRED = f"No photo was taken within {SAME_MOMENT:g} s of this depth image."
+BAG_PARTS = (".db3", ".mcap", ".db3.zstd", ".mcap.zstd")
+"""The suffixes of the files in a ROS 2 bag's folder."""
+UNPAIRED = "No photo was taken at the time of this depth image."
+
+_MAX_PHOTO_LAG = 0.2
+"""Seconds. This is a whole frame at 5 a second, the slowest rate of a RealSense."""
 
 
 class Topics(NamedTuple):
@@ -46,10 +51,25 @@ class RecordingIndex:
     timestamps: np.ndarray | None = None
     up: np.ndarray | None = None
     """In the world, if the format guarantees it."""
-    folders: Sequence[Path] = field(default=())
-    """Those inside the recording that hold its images."""
+    files: Collection[Path] = ()
+    """The images and pose files that are read, if the recording is a folder."""
     fault: str | None = None
     """Why the frames stop before the recording's end."""
+
+
+def pair_in_time(photo_times: np.ndarray, depth_times: np.ndarray) -> np.ndarray:
+    """Returns the index of each depth image's photo, or -1, from the (M,) and (N,) times in seconds.
+
+    The nearest photo is taken if it is of the same moment. Sensors that are not synchronised can be up to a
+    frame apart, so it is also taken within one frame period, unless another depth image is nearer to it.
+    """
+    if not len(photo_times):
+        return np.full(len(depth_times), -1)
+    nearest = nearest_in_time(photo_times, depth_times, np.inf)
+    is_mutual = nearest_in_time(depth_times, photo_times[nearest], np.inf) == np.arange(len(depth_times))
+    period = np.median(np.diff(np.sort(depth_times))) if len(depth_times) > 1 else np.inf
+    lag = np.abs(photo_times[nearest] - depth_times)
+    return np.where((lag <= SAME_MOMENT) | (is_mutual & (lag <= min(period, _MAX_PHOTO_LAG))), nearest, -1)
 
 
 def no_poses(count: int) -> np.ndarray:

@@ -1,12 +1,13 @@
-"""The recordings of two iPhone apps, Stray Scanner and Record3D. Their world is ARKit's, which has y up."""
+"""The recordings of the iPhone apps Stray Scanner, Record3D and 3D Scanner App. ARKit's world has y up."""
 
 import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import cv2
 import numpy as np
 
 from rgbdet.errors import InputError
+from rgbdet.geometry.arrays import as_pose
 from rgbdet.geometry.calibration import as_camera
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.trajectory import poses_from_rows
@@ -22,9 +24,11 @@ from rgbdet.io.camera_fields import as_iphone_camera
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
+from rgbdet.io.folders import FrameFiles
 from rgbdet.io.images import read_image
-from rgbdet.io.reading import decoding, error_context, missing_extra
-from rgbdet.io.recordings.index import Decoder, Images, RecordingIndex, with_units
+from rgbdet.io.reading import decoding, error_context, missing_extra, read_json
+from rgbdet.io.recordings.index import Decoder, Images, RecordingIndex, no_poses, with_units
+from rgbdet.io.recordings.sequences import index_frames
 
 _UP = np.array([0.0, 1, 0])
 _ARKIT_FROM_OPTICAL = np.diag([1.0, -1, -1, 1])
@@ -33,10 +37,12 @@ _ODOMETRY = ("timestamp", "x", "y", "z", "qx", "qy", "qz", "qw", "fx", "fy", "cx
 
 def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
     depths = sorted(
-        (int(file.stem), file) for file in (folder / "depth").glob("*.png") if file.stem.isdigit()
+        (int(file.stem), file)
+        for file in (folder / "depth").iterdir()
+        if file.stem.isdigit() and file.suffix in (".png", ".npy")  # The first versions saved .npy.
     )
     if not depths:
-        raise InputError("Its depth folder holds no PNG. Record with depth, on a device that has LiDAR.")
+        raise InputError("It was recorded without depth. Record with depth, on a device that has LiDAR.")
     table = _read_odometry(folder / "odometry.csv", [number for number, _ in depths])
     video, size = folder / "rgb.mp4", (0, 0)
     if video.exists():
@@ -46,7 +52,7 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
     def decode(index: int, photo: np.ndarray | None, notes: tuple[str, ...] = ()) -> Images:
         file, intrinsics = depths[index][1], table[index, 8:]
         depth = read_depth(file)
-        if (confidence := folder / "confidence" / file.name).exists():
+        if (confidence := folder / "confidence" / f"{file.stem}.png").exists():
             with error_context(confidence):
                 depth = _confident(depth, np.asarray(read_image(confidence)))
         has_own = np.isfinite(intrinsics).all()
@@ -77,21 +83,38 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
         lambda _: "odometry.csv has no numbers for it",
         table[:, 0],
         _UP,
-        [folder / "depth", folder / "confidence"],
+        [
+            *(file for _, file in depths),
+            *folder.glob("confidence/*.png"),
+            *folder.glob("distortion/*"),
+            video,
+            folder / "odometry.csv",
+        ],
     )
 
 
+def is_record3d_export(folder: Path) -> bool:
+    """Whether a folder is Record3D's "EXR + JPG" export. Other tools also write a metadata.json."""
+    if not (folder / "metadata.json").is_file() or not any(folder.glob("depth/*.exr")):
+        return False
+    metadata = read_json(folder / "metadata.json")
+    return isinstance(metadata, dict) and {"w", "h", "K"} <= metadata.keys()
+
+
 def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
-    """An .r3d file, or the folder that unzipping it gives."""
-    try:
-        import lzfse
-    except ImportError as error:
-        raise missing_extra("Reading Record3D", "record3d") from error
+    """Indexes an .r3d file, the folder that unzipping it gives, or the app's "EXR + JPG" export."""
+    is_export = path.is_dir() and not (path / "rgbd").is_dir()
+    depth_name, photo_name = ("depth/{}.exr", "rgb/{}.jpg") if is_export else ("rgbd/{}.depth", "rgbd/{}.jpg")
+    if not (is_export or find_spec("lzfse")):
+        raise missing_extra("Reading Record3D", "record3d")
     root = Location(path) if path.is_dir() else Location(path, "")
-    names = [f"rgbd/{file.name}" for file in (path / "rgbd").iterdir()] if path.is_dir() else members(path)
-    numbers = sorted(int(found[1]) for name in names if (found := re.fullmatch(r"rgbd/(\d+)\.depth", name)))
+    names = (
+        [file.relative_to(path).as_posix() for file in path.glob("*/*")] if path.is_dir() else members(path)
+    )
+    pattern = re.compile(depth_name.format(r"(\d+)"))
+    numbers = sorted(int(found[1]) for name in names if (found := pattern.fullmatch(name)))
     with decoding("a Record3D recording"):
-        metadata = json.loads((root / "metadata").open().getvalue())
+        metadata = json.loads((root / ("metadata.json" if is_export else "metadata")).open().getvalue())
         size = int(metadata["w"]), int(metadata["h"])
         depth_size = (int(metadata["dw"]), int(metadata["dh"])) if "dw" in metadata else None
         common = given or replace(as_camera(metadata["K"]), width=size[0], height=size[1])
@@ -102,6 +125,8 @@ def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
             times = np.array(numbers) / float(metadata["fps"])
 
     def unpack(file: Location, dtype: str) -> np.ndarray:
+        import lzfse
+
         with error_context(str(file)), decoding("LZFSE-compressed depth"):
             values = np.frombuffer(lzfse.decompress(file.open().getvalue()), dtype)
             # Older versions do not state the depth's size, but it has the photo's shape.
@@ -109,8 +134,10 @@ def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
             return values.reshape(depth_size[1] if depth_size else -1, width)
 
     def decode(index: int, with_photo: bool) -> Images:
-        file, confidence, photo = (root / f"rgbd/{numbers[index]}.{end}" for end in ("depth", "conf", "jpg"))
-        depth = unpack(file, "<f4")
+        file, photo, confidence = (
+            root / name.format(numbers[index]) for name in (depth_name, photo_name, "rgbd/{}.conf")
+        )
+        depth = read_depth(file.path) if is_export else unpack(file, "<f4")
         if confidence.is_file():
             depth = _confident(depth, unpack(confidence, "u1"))
         has_own = given is None and np.isfinite(intrinsics[index]).all()
@@ -127,8 +154,26 @@ def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
         lambda _: "its metadata has none",
         times,
         _UP,
-        [path / "rgbd"] if path.is_dir() else [],
+        [path / name.format(n) for n in numbers for name in (depth_name, photo_name) if path.is_dir()],
     )
+
+
+def open_scanner_app(frames: list[FrameFiles], given: Camera | None) -> RecordingIndex | None:
+    """Indexes 3D Scanner App's "All Data" export. Returns None unless each frame's JSON is that app's."""
+    records = [frame.camera for frame in frames if frame.camera and frame.camera.suffix == ".json"]
+    if (
+        not records
+        or not records[0].name.startswith("frame_")
+        or b"cameraPoseARFrame" not in records[0].read_bytes()
+    ):
+        return None
+    poses = no_poses(len(frames))
+    for index, frame in enumerate(frames):
+        with suppress(InputError), decoding("3D Scanner App's JSON"):
+            pose = np.reshape(read_json(frame.camera or "")["cameraPoseARFrame"], (4, 4))
+            poses[index] = as_pose(pose, "cameraPoseARFrame") @ _ARKIT_FROM_OPTICAL
+    contents = index_frames(frames, given, poses, lambda _: "its JSON has no cameraPoseARFrame")
+    return replace(contents, up=_UP)
 
 
 def _confident(depth: np.ndarray, confidence: np.ndarray) -> np.ndarray:
@@ -149,9 +194,14 @@ def _read_odometry(file: Path, numbers: list[int]) -> np.ndarray:
     table = np.full((len(numbers), len(_ODOMETRY)), np.nan)
     places = {number: index for index, number in enumerate(numbers)}
     with error_context(file), decoding("Stray Scanner's odometry"), file.open(encoding="utf-8-sig") as lines:
-        for row in csv.DictReader(lines, skipinitialspace=True):
+        # The first versions wrote only the pose, a line a frame, with or without a header.
+        has_header = "qw" in lines.readline()
+        lines.seek(0)
+        for line, row in enumerate(
+            csv.DictReader(lines, None if has_header else _ODOMETRY[1:8], skipinitialspace=True)
+        ):
             # The last line is cut short if the app was closed while recording.
-            if row["qw"] and (index := places.get(int(row["frame"]))) is not None:
+            if row["qw"] and (index := places.get(int(row.get("frame", line)))) is not None:
                 table[index] = [float(row.get(name) or "nan") for name in _ODOMETRY]
     return table
 

@@ -1,8 +1,8 @@
-"""Recordings that are folders of images: TUM RGB-D, 7-Scenes, ScanNet, and any frames with pose files."""
+"""Recordings that are folders of images: TUM RGB-D, ARKitScenes, BOP, 7-Scenes, ScanNet, and others."""
 
 import logging
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -13,13 +13,21 @@ import numpy as np
 from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.trajectory import nearest_in_time, poses_at
+from rgbdet.io.camera_fields import camera_from_fields
 from rgbdet.io.cameras import NO_CAMERA, read_camera
-from rgbdet.io.clouds import is_cloud
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
-from rgbdet.io.folders import FrameFiles, find_common_camera, find_frames, find_poses
-from rgbdet.io.reading import decoding, error_context
-from rgbdet.io.recordings.index import UNPAIRED, Decoder, Images, RecordingIndex, no_poses, with_units
+from rgbdet.io.folders import FrameFiles, find_common_camera, find_poses
+from rgbdet.io.reading import decoding, error_context, read_json
+from rgbdet.io.recordings.index import (
+    UNPAIRED,
+    Decoder,
+    Images,
+    RecordingIndex,
+    no_poses,
+    pair_in_time,
+    with_units,
+)
 from rgbdet.io.transforms import read_transform
 
 log = logging.getLogger(__name__)
@@ -35,7 +43,7 @@ def open_tum(folder: Path, camera: Camera | None) -> RecordingIndex:
     photo_times, photos = _read_list(folder / "rgb.txt") if (folder / "rgb.txt").exists() else (times[:0], [])
     frames = [
         FrameFiles(depth.stem, depth, photos[partner] if partner >= 0 else None)
-        for depth, partner in zip(depths, nearest_in_time(photo_times, times), strict=True)
+        for depth, partner in zip(depths, pair_in_time(photo_times, times), strict=True)
     ]
     if len({frame.name for frame in frames}) < len(frames):
         raise InputError("depth.txt lists two files of one name. List each depth image once.")
@@ -47,17 +55,51 @@ def open_tum(folder: Path, camera: Camera | None) -> RecordingIndex:
             samples = np.array([row[:8] for row in _rows(trajectory)], dtype=np.float64).reshape(-1, 8)
         poses, reason = poses_at(samples, times), "groundtruth.txt has none near its time"
     notes = (UNPAIRED,) if photos else ()
-    decode = partial(_decode, with_units(camera, _TUM_UNITS), read_camera, notes)
-    return replace(_make_index(frames, decode, poses, lambda _: reason), timestamps=times)
+    contents = index_frames(frames, with_units(camera, _TUM_UNITS), poses, lambda _: reason, notes)
+    return replace(contents, timestamps=times, files=[*contents.files, *photos, trajectory])
 
 
-def open_posed_folder(folder: Path, names: Collection[str], camera: Camera | None) -> RecordingIndex | None:
-    """None unless it holds several depth images, and pose files that go with them."""
-    if not any("pose" in name.lower() for name in names):
-        return None
-    frames = find_frames(folder)
-    files = find_poses(folder, frames)
-    if len(frames) < 2 or not any(files) or any(is_cloud(frame.depth) for frame in frames):
+def open_arkitscenes(folder: Path, frames: list[FrameFiles], camera: Camera | None) -> RecordingIndex:
+    """Indexes a scene of ARKitScenes, whose files are named `VIDEO_SECONDS`."""
+    from scipy.spatial.transform import Rotation
+
+    cameras, trajectory = (
+        sorted(folder.glob("lowres_wide_intrinsics/[!.]*.pincam")),
+        folder / "lowres_wide.traj",
+    )
+    with decoding("a scene whose files are named after their times"):
+        times = np.array([float(frame.name.rpartition("_")[2]) for frame in frames])
+        camera_times = np.array([float(file.stem.rpartition("_")[2]) for file in cameras])
+    # The time in a camera file's name can be a millisecond off its image's.
+    partners = nearest_in_time(camera_times, times)
+    frames = [
+        replace(frame, camera=cameras[i]) if i >= 0 else frame
+        for frame, i in zip(frames, partners, strict=True)
+    ]
+    with error_context(trajectory), decoding("lines of time, rotation vector and translation"):
+        rows = np.array(list(_rows(trajectory)), dtype=np.float64).reshape(-1, 7)
+        # The file has the transforms from the world to the camera.
+        rotations = Rotation.from_rotvec(rows[:, 1:4]).inv()
+        poses = poses_at(np.c_[rows[:, 0], -rotations.apply(rows[:, 4:]), rotations.as_quat()], times)
+    contents = index_frames(frames, camera, poses, lambda _: "lowres_wide.traj has none near its time")
+    return replace(contents, timestamps=times, files=[*contents.files, trajectory])
+
+
+def open_bop(folder: Path, frames: list[FrameFiles], camera: Camera | None) -> RecordingIndex:
+    """Indexes a BOP scene, whose scene_camera.json has a camera and a depth unit for each image."""
+    cameras = read_json(file := folder / "scene_camera.json")
+
+    def own_camera(frame: FrameFiles) -> Camera:
+        with error_context(file), decoding(f"BOP's list of cameras, with one for {frame.name}"):
+            return replace(camera_from_fields(cameras[str(int(frame.name))]), source=str(file))
+
+    # One scene's folder can hold many arrangements of its objects, so its frames must not be merged.
+    return index_frames(frames, camera or own_camera, no_poses(len(frames)), lambda _: "BOP's are not read")
+
+
+def open_posed_folder(folder: Path, frames: list[FrameFiles], camera: Camera | None) -> RecordingIndex | None:
+    """Indexes depth images that each have a pose file. Returns None if none has one."""
+    if not any(files := find_poses(folder, frames)):
         return None
     if re.fullmatch(r"frame-\d{6}\.depth", frames[0].name):  # 7-Scenes
         if camera is None and frames[0].camera is None:
@@ -77,29 +119,43 @@ def open_posed_folder(folder: Path, names: Collection[str], camera: Camera | Non
             return str(error).rstrip(".")
         return "its pose file has changed"
 
-    return _make_index(frames, partial(_decode, camera, lru_cache(2)(read_camera), ()), poses, why_no_pose)
+    contents = index_frames(frames, camera, poses, why_no_pose)
+    return replace(contents, files=[*contents.files, *filter(None, files)])
 
 
-def _make_index(
+def index_frames(
     frames: list[FrameFiles],
-    decode: Callable[[FrameFiles], Images],
+    camera: Camera | Callable[[FrameFiles], Camera] | None,
     poses: np.ndarray,
     why_no_pose: Callable[[int], str],
+    unpaired: tuple[str, ...] = (),
 ) -> RecordingIndex:
+    """Indexes frames that are stored as image files.
+
+    Args:
+        frames: N frames' files.
+        camera: the camera of every frame, a function that gives each frame's, or None for their own files.
+        poses: (N, 4, 4) from the camera to the world, in metres; NaN for a frame without one.
+        why_no_pose: gives the reason for such a frame, from its index.
+        unpaired: the notes for a frame that has no photo.
+    """
+    read_cached = lru_cache(2)(read_camera)
+
+    def decode(files: FrameFiles) -> Images:
+        if camera is not None:
+            return _read_images(files, camera if isinstance(camera, Camera) else camera(files), unpaired)
+        if files.camera is None:
+            raise InputError(NO_CAMERA)
+        return _read_images(files, read_cached(files.camera), unpaired)
+
     def decoders(indices: Sequence[int], _photos: bool) -> Iterator[Decoder]:
         return (partial(decode, frames[index]) for index in indices)
 
-    folders = {file.parent for frame in frames for file in (frame.depth, frame.color) if file}
-    return RecordingIndex([frame.name for frame in frames], decoders, poses, why_no_pose, folders=[*folders])
+    images = [file for frame in frames for file in (frame.depth, frame.color) if file]
+    return RecordingIndex([frame.name for frame in frames], decoders, poses, why_no_pose, files=images)
 
 
-def _decode(
-    camera: Camera | None, read: Callable[[Path], Camera], unpaired: tuple[str, ...], files: FrameFiles
-) -> Images:
-    if camera is None:
-        if files.camera is None:
-            raise InputError(NO_CAMERA)
-        camera = read(files.camera)
+def _read_images(files: FrameFiles, camera: Camera, unpaired: tuple[str, ...]) -> Images:
     depth = read_depth(files.depth)
     if files.color is None:
         return Images(depth, None, camera, notes=unpaired)
