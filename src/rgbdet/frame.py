@@ -217,6 +217,11 @@ class Frame:
         return self._floor.z
 
     @property
+    def is_one_view(self) -> bool:
+        """Whether the points were all seen from the origin, unlike those of a scan."""
+        return self._source.view is not None
+
+    @property
     def point_count(self) -> int:
         return len(self._kept)
 

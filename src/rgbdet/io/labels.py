@@ -86,7 +86,7 @@ def boxes_to_json(
 
     record: dict[str, Any] = {} if frame is None else {"frame": frame}
     record |= {"version": VERSION, "units": dict(UNITS), "axes": AXES}
-    record["upright_from_camera"] = _rounded(boxes.upright_from_camera, 9)
+    record["upright_from_camera"] = _rounded(boxes.upright_from_camera, 12)  # It may rotate map coordinates.
     if target_from_camera is not None:
         record["target_from_camera"] = _rounded(target_from_camera, 9)
     return {**(record | dict(details or {})), "notes": list(boxes.notes), "boxes": entries}

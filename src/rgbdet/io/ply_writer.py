@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from rgbdet.geometry.boxes import EDGES, Boxes
 
 _BAR_WIDTH = 0.015
+_FLOAT_RANGE = 1000.0
+"""Metres. Within this, float32 is exact to 0.03 mm. Map coordinates lie beyond it, and need doubles."""
 _CUBE = Boxes.from_labels([0, 0, 0, 1, 1, 1, 0], ["cube"]).upright_corners()[0]
 _QUADS = np.array([(3, 2, 1, 0), (4, 5, 6, 7), (0, 1, 5, 4), (1, 2, 6, 5), (2, 3, 7, 6), (3, 0, 4, 7)])
 _TRIANGLES = _QUADS[:, [(0, 1, 2), (0, 2, 3)]].reshape(-1, 3)
@@ -16,8 +18,9 @@ _TRIANGLES = _QUADS[:, [(0, 1, 2), (0, 2, 3)]].reshape(-1, 3)
 def encode_ply(points: np.ndarray, colors: np.ndarray | None, triangles: np.ndarray | None = None) -> bytes:
     """(N, 3) points with their byte colours, and (M, 3) indices into them if they make a mesh."""
     header = ["ply", "format binary_little_endian 1.0", "comment metres", f"element vertex {len(points)}"]
-    header += [f"property float {axis}" for axis in "xyz"]
-    vertices = np.ascontiguousarray(points, "<f4").view(np.uint8)
+    kind, dtype = ("double", "<f8") if np.abs(points).max(initial=0) > _FLOAT_RANGE else ("float", "<f4")
+    header += [f"property {kind} {axis}" for axis in "xyz"]
+    vertices = np.ascontiguousarray(points, dtype).view(np.uint8)
     if colors is not None:
         header += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
         vertices = np.hstack([vertices, colors.astype(np.uint8)])

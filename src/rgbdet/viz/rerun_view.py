@@ -14,6 +14,8 @@ from rgbdet.geometry.world import World
 from rgbdet.viz.palette import class_colors
 
 _LEAST_FREE_BYTES = 16 << 20
+_ORIGIN_STEP = 1000.0
+"""Metres. Rerun stores float32, so map coordinates are shown from the nearest multiple of this."""
 _CUT_SHORT = "Cannot write the file of --rerun: its disk is full. Make room there, or choose another place."
 
 
@@ -23,6 +25,7 @@ class RerunView:
     def __init__(self, name: str, world: World | None, file: Path | None = None) -> None:
         self._stream, self._file = rr.RecordingStream("rgbdet"), file
         self._upright_from_world = np.eye(3) if world is None else world.upright_from_world
+        self._origin: np.ndarray | None = None
         self._start: float | None = None
         self._now: tuple[int, float | None] = 0, None
         try:
@@ -64,8 +67,14 @@ class RerunView:
                 self._upright_from_world @ pose[:3, 3],
             )
             boxes = in_world(boxes, pose, self._upright_from_world)
-        self._stream.log("room/frame/points", rr.Points3D(points @ rotation.T + position, colors=colors))
-        self._stream.log("room/frame/boxes", _outlines(boxes, boxes.labels, 0.004, labelled=pose is None))
+        points = points @ rotation.T + position
+        if self._origin is None or pose is None:  # Frames without poses may each lie anywhere.
+            self._origin = _ORIGIN_STEP * np.round((points[0] if len(points) else position) / _ORIGIN_STEP)
+        position = position - self._origin
+        self._stream.log("room/frame/points", rr.Points3D(points - self._origin, colors=colors))
+        self._stream.log(
+            "room/frame/boxes", self._outlines(boxes, boxes.labels, 0.004, labelled=pose is None)
+        )
         if camera is not None and camera.width:
             lens = rr.Pinhole(
                 image_from_camera=camera.matrix, resolution=camera.size, image_plane_distance=0.3
@@ -76,13 +85,13 @@ class RerunView:
         names = [
             f"#{number} {label}" for number, label in zip(objects.ids, objects.boxes.labels, strict=True)
         ]
-        self._stream.log("room/objects", _outlines(objects.boxes, names, 0.012, labelled=True))
+        self._stream.log("room/objects", self._outlines(objects.boxes, names, 0.012, labelled=True))
 
     def show_cloud(self, points: np.ndarray, colors: np.ndarray, path: np.ndarray) -> None:
         # Rerun keeps a time for each thread, and the last cloud comes from another than the frames.
         self.set_time(*self._now)
-        self._stream.log("room/cloud", rr.Points3D(points, colors=colors))
-        self._stream.log("room/path", rr.LineStrips3D([path], colors=(255, 255, 255)))
+        self._stream.log("room/cloud", rr.Points3D(self._shown(points), colors=colors))
+        self._stream.log("room/path", rr.LineStrips3D([self._shown(path)], colors=(255, 255, 255)))
 
     def flush(self) -> None:
         """Waits until all is in the file. Nothing else in Rerun raises if it cannot be written."""
@@ -94,15 +103,17 @@ class RerunView:
     def close(self) -> None:
         self._stream.disconnect()
 
+    def _shown(self, points: np.ndarray) -> np.ndarray:
+        return points if self._origin is None else points - self._origin
 
-def _outlines(boxes: Boxes, names: list[str], radius: float, *, labelled: bool) -> rr.Boxes3D:
-    palette, halves = class_colors([boxes.classes]), boxes.yaws / 2
-    return rr.Boxes3D(
-        centers=boxes.centers,
-        sizes=boxes.sizes,
-        quaternions=np.c_[np.zeros((len(boxes), 2)), np.sin(halves), np.cos(halves)],
-        colors=np.array([palette[label] for label in boxes.labels], np.uint8).reshape(-1, 3),
-        radii=radius,
-        labels=[f"{name} {score:.2f}" for name, score in zip(names, boxes.scores, strict=True)],
-        show_labels=labelled,
-    )
+    def _outlines(self, boxes: Boxes, names: list[str], radius: float, *, labelled: bool) -> rr.Boxes3D:
+        palette, halves = class_colors([boxes.classes]), boxes.yaws / 2
+        return rr.Boxes3D(
+            centers=self._shown(boxes.centers),
+            sizes=boxes.sizes,
+            quaternions=np.c_[np.zeros((len(boxes), 2)), np.sin(halves), np.cos(halves)],
+            colors=np.array([palette[label] for label in boxes.labels], np.uint8).reshape(-1, 3),
+            radii=radius,
+            labels=[f"{name} {score:.2f}" for name, score in zip(names, boxes.scores, strict=True)],
+            show_labels=labelled,
+        )

@@ -41,7 +41,7 @@ def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
     low_points, low_colors = without_ceiling(frame, points, colors)
     if frame.color is not None and frame.projection is not None:
         front = photo_view(frame.color, frame.projection)
-    elif frame.depth is not None or _seen_from_origin(points):
+    elif frame.is_one_view or not len(points):
         front = _rendering(points, colors, np.zeros(3))
     else:
         centre, reach = np.median(points, axis=0), np.ptp(_extent(points[:, :2]), axis=0).max()
@@ -54,12 +54,6 @@ def photo_view(color: np.ndarray, projection: np.ndarray) -> View:
     size = (int(np.clip(width * SIDE / height, SIDE // 4, SIDE * 4)), SIDE)
     image = cv2.resize(color, size, interpolation=cv2.INTER_AREA if height > 2 * SIDE else cv2.INTER_LINEAR)
     return View(image, resize_matrix((width, height), size) @ projection)
-
-
-def _seen_from_origin(points: np.ndarray) -> bool:
-    """Whether a cloud is one camera's view, rather than a scan all around."""
-    rays = _directions(points[::16])
-    return not len(rays) or bool(np.quantile(rays @ _directions(rays.mean(axis=0)), 0.01) > 0.5)
 
 
 def _rendering(points: np.ndarray, colors: np.ndarray, eye: np.ndarray) -> View:

@@ -54,7 +54,7 @@ class FrameSummary:
         if with_photo and frame.color is not None:
             scale = min(1, _PHOTO_WIDTH / max(frame.color.shape))
             photo = cv2.resize(frame.color, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        points = points @ frame.upright_from_camera.astype(np.float32)
+        points = points @ frame.upright_from_camera.astype(points.dtype)
         return cls(boxes, points, colors, frame.camera, frame.pose, frame.timestamp, sight, photo)
 
 
