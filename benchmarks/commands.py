@@ -3,7 +3,7 @@
 python benchmarks/commands.py DATASET [--model NAME|FILE] [--only PART ...] [--frames N] [--walk FOLDER]
 
 `--model` runs the long inputs, and the bundled model the single frames. The part `memory` is run only if
-named, and `merging` only with what tools/render_walk.py wrote.
+named, and `merging` only with what `python -m tools.scenes walk` wrote.
 """
 
 import argparse

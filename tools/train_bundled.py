@@ -1,10 +1,10 @@
 """Trains the bundled model from nothing, one stage a call. Repeat it until it prints the model's path.
 
-python tools/train_bundled.py NYU NAMES WORK [--minutes M] [--scale S]
+python tools/train_bundled.py NYU NAMES WORK --models FOLDER --textures FOLDER [--minutes M] [--scale S]
 
-NYU and NAMES are as `python -m tools.masks` needs them. The long stages stop and save after M minutes, and go
-on at the next call. S multiplies every stage's length. The exit status is 0 when done, and 3 when there is
-more to do.
+NYU and NAMES are as `python -m tools.masks` needs them, and the two folders as `python -m tools.scenes` does.
+The long stages stop and save after M minutes, and go on at the next call. S multiplies every stage's length.
+The exit status is 0 when done, and 3 when there is more to do.
 """
 
 import argparse
@@ -18,7 +18,7 @@ TOOLS = Path(__file__).resolve().parent
 MORE_TO_DO = 3
 
 
-def stages(nyu: Path, names: Path, work: Path, scale: float) -> dict[str, list]:
+def stages(nyu: Path, names: Path, work: Path, assets: list, scale: float) -> dict[str, list]:
     """Each one's Python arguments, by the name of what it makes in `work`."""
     rooms, first, labeller, labels, second, model = (
         work / name
@@ -33,9 +33,10 @@ def stages(nyu: Path, names: Path, work: Path, scale: float) -> dict[str, list]:
         start = run / "last.safetensors"
         return [TOOLS / "train_refiner.py", start, out, *datasets, "--steps", ceil(scale * steps)]
 
+    frames = ["--train", ceil(scale * 4000), "--val", ceil(scale * 200)]
     further = ["--from", first / "last.safetensors", "seed=1", "learning_rate=0.002"]
     return {
-        rooms.name: [TOOLS / "rooms/render.py", rooms, "--frames", ceil(scale * 12_000)],
+        rooms.name: ["-m", "tools.scenes", "dataset", rooms, *assets, *frames],
         first.name: train(nyu, first, 130),
         labeller.name: refine(first, labeller, 5000, rooms),
         labels.name: ["-m", "tools.masks", nyu, names, labeller, labels],
@@ -44,11 +45,9 @@ def stages(nyu: Path, names: Path, work: Path, scale: float) -> dict[str, list]:
     }
 
 
-def run_next_stage(nyu: Path, names: Path, work: Path, scale: float, seconds: float) -> bool:
+def run_next_stage(plan: dict[str, list], work: Path, seconds: float) -> bool:
     """Whether all are then done."""
-    waiting = [
-        each for each in stages(nyu, names, work, scale).items() if not (work / f".{each[0]}.done").exists()
-    ]
+    waiting = [each for each in plan.items() if not (work / f".{each[0]}.done").exists()]
     if not waiting:
         return True
     name, arguments = waiting[0]
@@ -72,6 +71,8 @@ def main() -> None:
     parser.add_argument("nyu", type=Path)
     parser.add_argument("names", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("--models", type=Path, required=True)
+    parser.add_argument("--textures", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=8)
     parser.add_argument("--scale", type=float, default=1)
     options = parser.parse_args()
@@ -80,9 +81,9 @@ def main() -> None:
         parser.error(f"{work} holds other files. Choose a new folder.")
     work.mkdir(parents=True, exist_ok=True)
     (work / ".started").touch()
-    if not run_next_stage(
-        options.nyu.resolve(), options.names.resolve(), work, options.scale, 60 * options.minutes
-    ):
+    assets = ["--models", options.models.resolve(), "--textures", options.textures.resolve()]
+    plan = stages(options.nyu.resolve(), options.names.resolve(), work, assets, options.scale)
+    if not run_next_stage(plan, work, 60 * options.minutes):
         sys.exit(MORE_TO_DO)
     print(work / "bundled.safetensors")
 
