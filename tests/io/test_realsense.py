@@ -100,7 +100,9 @@ def snapshot(tmp_path):
     return tmp_path
 
 
-def test_a_snapshots_depth_is_its_raw_file_and_its_unaligned_photo_is_named(snapshot):
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_snapshots_depth_is_its_raw_file_and_its_unaligned_photo_is_named(snapshot, separator):
+    (snapshot / "a_Depth_metadata.csv").write_text(METADATA.replace(",", separator))
     for path in (snapshot / "a_Depth.raw", snapshot):
         (frame,) = recording = Recording(path)
         np.testing.assert_allclose(frame.depth, WALK.depths[1] / 1000, atol=1e-6)

@@ -93,7 +93,9 @@ def test_a_bop_scene_has_a_camera_and_a_unit_for_each_image(tmp_path):
     np.testing.assert_allclose([frame.depth for frame in frames], np.array(WALK.depths) / 1000, atol=1e-6)
 
 
-@pytest.mark.parametrize("header", ["", "x, y, z, qx, qy, qz, qw\n"])
+@pytest.mark.parametrize(
+    "header", ["", "x, y, z, qx, qy, qz, qw\n", 'Title\n"X";"Y";"Z";"QX";"QY";"QZ";"QW"\n']
+)
 def test_stray_scanners_first_versions(tmp_path, header):
     folder = write_walk("Stray Scanner", tmp_path, WALK)
     expected = list(Recording(folder))

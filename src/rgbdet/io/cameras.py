@@ -92,7 +92,9 @@ def _parse_text(text: str) -> Any:
     if sections:
         named = zip(sections[::2], map(_parse_pairs, sections[1::2]), strict=True)
         return _keep_repeats([*_parse_pairs(before).items(), *named])
-    if re.search(r"^[\w. -]+:\s", text, re.MULTILINE) and not re.search(r"^Fx\b.*,", text, re.MULTILINE):
+    if re.search(r"^[\w. -]+:\s", text, re.MULTILINE) and not re.search(
+        r"^\W*Fx\W*[,;\t]", text, re.MULTILINE
+    ):
         return _parse_yaml(text)
     cells = [re.split(r"\s*[,;\t]\s*| +", line.replace('"', "")) for line in lines]
     for index, names in enumerate(cells):

@@ -1,6 +1,5 @@
 """The recordings of the iPhone apps Stray Scanner, Record3D and 3D Scanner App. ARKit's world has y up."""
 
-import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -193,15 +192,15 @@ def _read_odometry(file: Path, numbers: list[int]) -> np.ndarray:
     """The columns `_ODOMETRY` for these frames, with NaN for what is not there."""
     table = np.full((len(numbers), len(_ODOMETRY)), np.nan)
     places = {number: index for index, number in enumerate(numbers)}
-    with error_context(file), decoding("Stray Scanner's odometry"), file.open(encoding="utf-8-sig") as lines:
-        # The first versions wrote only the pose, a line a frame, with or without a header.
-        has_header = "qw" in lines.readline()
-        lines.seek(0)
-        for line, row in enumerate(
-            csv.DictReader(lines, None if has_header else _ODOMETRY[1:8], skipinitialspace=True)
-        ):
+    with error_context(file), decoding("Stray Scanner's odometry"):
+        lines = filter(str.strip, file.read_text("utf-8-sig").lower().replace('"', "").splitlines())
+        rows = [[cell.strip() for cell in re.split("[,;\t]", line)] for line in lines]
+        # The first versions wrote only the pose, a line a frame, and at first no header.
+        start = next((index + 1 for index, row in enumerate(rows) if "qw" in row), 0)
+        header = rows[start - 1] if start else _ODOMETRY[1:8]
+        for line, row in enumerate(dict(zip(header, row, strict=False)) for row in rows[start:]):
             # The last line is cut short if the app was closed while recording.
-            if row["qw"] and (index := places.get(int(row.get("frame", line)))) is not None:
+            if row.get("qw") and (index := places.get(int(row.get("frame", line)))) is not None:
                 table[index] = [float(row.get(name) or "nan") for name in _ODOMETRY]
     return table
 
