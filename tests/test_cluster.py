@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rgbdet import InputError, cluster
-from rgbdet.cluster import Poll, Shard, choose_device
+from rgbdet.cluster import DistributedContext, Poll, choose_device
 from rgbdet.geometry.batch import Batch
 
 
@@ -53,7 +53,7 @@ def test_a_poll_never_reads_the_current_steps_answer(monkeypatch):
         torch.distributed, "all_reduce", lambda counts: counts.add_(torch.tensor(next(peers)))
     )
     monkeypatch.setattr(cluster, "read_later", lambda counts: lambda: reads.append(counts) or counts.tolist())
-    poll = Poll(Shard(torch.device("cpu"), 0, 2))
+    poll = Poll(DistributedContext(torch.device("cpu"), 0, 2))
     assert poll(True, False) == [False, False] and not reads
     assert [poll(False, False) for _ in range(3)] == [[True, False], [False, True], [False, False]]
 
@@ -64,7 +64,7 @@ def test_a_peer_that_has_gone_is_one_message(monkeypatch):
 
     monkeypatch.setattr(torch.distributed, "all_reduce", fail)
     with pytest.raises(ConnectionError, match="Another process of this job has stopped"):
-        Shard(torch.device("cpu"), 0, 2).all_reduce(torch.zeros(1))
+        DistributedContext(torch.device("cpu"), 0, 2).all_reduce(torch.zeros(1))
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def srun(monkeypatch):
 
     def join(device="cpu", **more):
         monkeypatch.setattr(os, "environ", step | more)
-        return Shard.join(device), os.environ
+        return DistributedContext.join(device), os.environ
 
     for name in ("distributed.init_process_group", "distributed.destroy_process_group", "cuda.set_device"):
         monkeypatch.setattr(f"torch.{name}", lambda *_, **__: None)
@@ -84,7 +84,7 @@ def srun(monkeypatch):
 
 def test_steps_of_one_job_meet_apart_and_on_a_machine_of_their_own(srun):
     (shard, first), (_, second) = srun(SLURM_STEP_ID="0"), srun(SLURM_STEP_ID="1")
-    assert (shard.rank, shard.count, first["MASTER_ADDR"]) == (2, 3, "node03")
+    assert (shard.rank, shard.world_size, first["MASTER_ADDR"]) == (2, 3, "node03")
     assert first["MASTER_PORT"] != second["MASTER_PORT"]
 
 
@@ -97,4 +97,4 @@ def test_tasks_may_each_see_one_gpu_or_all(srun, monkeypatch, visible, device):
 @pytest.mark.parametrize(("is_typed", "count"), [(True, 1), (False, 3)])
 def test_an_interactive_shell_has_no_peers_but_an_srun_from_it_has(srun, monkeypatch, is_typed, count):
     monkeypatch.setattr(os, "isatty", lambda _: is_typed)
-    assert srun(SLURM_PTY_PORT="40405")[0].count == count
+    assert srun(SLURM_PTY_PORT="40405")[0].world_size == count

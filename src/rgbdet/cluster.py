@@ -169,15 +169,15 @@ def _talking_to_peers() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Shard:
-    """One of `count` processes that share a list of frames."""
+class DistributedContext:
+    """One of `world_size` processes that share a list of frames."""
 
     device: torch.device
     rank: int = 0
-    count: int = 1
+    world_size: int = 1
 
     @classmethod
-    def join(cls, device: str | None = None) -> "Shard":
+    def join(cls, device: str | None = None) -> "DistributedContext":
         """Only results pass between these processes, so they may share a GPU, or each see only their own."""
         chosen = choose_device(device)
         if (count := _launched_processes()) == 1:
@@ -192,7 +192,7 @@ class Shard:
         return cls(chosen, launcher.global_rank(), count)
 
     @classmethod
-    def of(cls, fabric: "Fabric") -> "Shard":
+    def of(cls, fabric: "Fabric") -> "DistributedContext":
         return cls(fabric.device, fabric.global_rank, fabric.world_size)
 
     @property
@@ -200,20 +200,20 @@ class Shard:
         return self.rank == 0
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
-        return items[self.rank :: self.count]
+        return items[self.rank :: self.world_size]
 
     def gather(self, results: list[Item]) -> list[Item]:
         """Every process's results for its `share`, on every process, in the order of the whole list."""
-        if self.count == 1:
+        if self.world_size == 1:
             return results
-        shares: list[Any] = [None] * self.count
+        shares: list[Any] = [None] * self.world_size
         with _talking_to_peers():
             torch.distributed.all_gather_object(shares, results)
-        return [shares[i % self.count][i // self.count] for i in range(sum(map(len, shares)))]
+        return [shares[i % self.world_size][i // self.world_size] for i in range(sum(map(len, shares)))]
 
     def all_reduce(self, tensor: Tensor) -> None:
         """Sums a tensor on `device` over the processes, in place. With GPUs, the host does not wait."""
-        if self.count > 1:
+        if self.world_size > 1:
             with _talking_to_peers():
                 torch.distributed.all_reduce(tensor)
 
@@ -224,12 +224,12 @@ class Poll:
     Several processes get the answer one call late, so that no host waits for its GPU's current step.
     """
 
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: DistributedContext) -> None:
         self._shard = shard
         self._read: Callable[[], list[int]] | None = None
 
     def __call__(self, *flags: bool) -> list[bool]:
-        if self._shard.count == 1:
+        if self._shard.world_size == 1:
             return list(flags)
         device = self._shard.device
         counts = torch.tensor(flags, dtype=torch.int32).to(device, non_blocking=device.type == "cuda")

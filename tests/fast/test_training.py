@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rgbdet.cluster import Shard, launch_fabric
+from rgbdet.cluster import DistributedContext, launch_fabric
 from rgbdet.data.training_frames import SampleKey
 from rgbdet.fast import graphs
 from rgbdet.training.batching import Plan
@@ -18,7 +18,7 @@ DRAWN = [SampleKey(3, 0), SampleKey(5, 0)]
 def stepper_for(name, device, passes=1, **changes):
     recipe = replace(load_recipe(name, ["resources.precision=float32"]), **changes)
     fabric = launch_fabric(str(device))
-    return Stepper(narrow(name), recipe, Plan(10, passes, 2, Shard.of(fabric)), fabric)
+    return Stepper(narrow(name), recipe, Plan(10, passes, 2, DistributedContext.of(fabric)), fabric)
 
 
 def assert_trains_as_without_graphs(name, device, monkeypatch):

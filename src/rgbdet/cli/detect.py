@@ -92,9 +92,9 @@ def detect(
         raise InputError(f"--room needs the poses of a recording, and {path} has none that can be used.")
 
     # These import PyTorch, which a mistake above should not wait for.
-    from rgbdet.cluster import Shard
+    from rgbdet.cluster import DistributedContext
 
-    shard = Shard.join(device)
+    shard = DistributedContext.join(device)
 
     def load_detector() -> "Detector":
         from rgbdet.detector import Detector

@@ -60,14 +60,14 @@ def evaluate(
     if predictions is not None and (seeds > 1 or up):
         log.warning("--seeds and --up change how a model runs, so they have no effect on --predictions.")
 
-    from rgbdet.cluster import Shard
+    from rgbdet.cluster import DistributedContext
     from rgbdet.data.datasets import open_dataset
     from rgbdet.detector import Detector
     from rgbdet.io.output_folder import OutputFolder
     from rgbdet.workflows.evaluate import evaluate_models, evaluate_predictions
 
     dataset = open_dataset(root, split, yaw=dataset_yaw, labels=labels)
-    shard = Shard.join(device)
+    shard = DistributedContext.join(device)
     folder = OutputFolder(out) if out and shard.is_first else None
     if folder:
         folder.create()

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, get_worker_info
 
-from rgbdet.cluster import Shard
+from rgbdet.cluster import DistributedContext
 from rgbdet.data.training_frames import SampleKey, TrainingFrames
 from rgbdet.geometry.batch import Batch
 from rgbdet.threads import usable_cores
@@ -26,25 +26,25 @@ class Plan:
     passes: int
     """Forward passes that each process accumulates in a step."""
     pass_size: int
-    shard: Shard
+    shard: DistributedContext
 
     @classmethod
-    def make(cls, recipe: Recipe, frame_count: int, shard: Shard) -> "Plan":
+    def make(cls, recipe: Recipe, frame_count: int, shard: DistributedContext) -> "Plan":
         """The recipe's batch, or the whole dataset if that is smaller, rounded up to equal passes."""
-        share = ceil(min(recipe.batch_size, frame_count) / shard.count)
+        share = ceil(min(recipe.batch_size, frame_count) / shard.world_size)
         passes = ceil(share / (recipe.resources.device_batch or (8 if shard.device.type == "cpu" else 16)))
         pass_size = ceil(share / passes)
-        steps = ceil(recipe.epochs * frame_count / (pass_size * passes * shard.count))
+        steps = ceil(recipe.epochs * frame_count / (pass_size * passes * shard.world_size))
         return cls(max(steps, recipe.min_steps), passes, pass_size, shard)
 
     @property
     def batch_size(self) -> int:
-        return self.pass_size * self.passes * self.shard.count
+        return self.pass_size * self.passes * self.shard.world_size
 
     def first_positions(self, step: int) -> range:
         """Where in the stream of frames each of this process's passes of a step starts."""
         start = step * self.batch_size + self.shard.rank * self.pass_size
-        return range(start, (step + 1) * self.batch_size, self.shard.count * self.pass_size)
+        return range(start, (step + 1) * self.batch_size, self.shard.world_size * self.pass_size)
 
 
 @contextmanager

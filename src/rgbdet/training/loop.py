@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from rgbdet.checkpoints.native import save_model
 from rgbdet.checkpoints.stored import StoredModel
-from rgbdet.cluster import Poll, Shard
+from rgbdet.cluster import DistributedContext, Poll
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.errors import InputError
@@ -43,7 +43,7 @@ def fit(
     mixed_in: Dataset | None = None,
 ) -> TrainState:
     """Trains in the folder `out`, from where it stands if it already holds this run."""
-    run, shard = RunFolder(out), Shard.of(fabric)
+    run, shard = RunFolder(out), DistributedContext.of(fabric)
     model = starting_model(recipe, training, source, system)
     stepper = Stepper(model, recipe, Plan.make(recipe, len(training), shard), fabric)
     photos = "required" if model.needs_photo else "optional" if model.image else "unused"
@@ -137,7 +137,7 @@ def _describe(stepper: Stepper, frame_count: int, standing: TrainState) -> None:
     logger.info(
         "%s %d steps of %d frames (%d processes x %d passes x %d), over %d frames, on %s in %s.",
         f"Resuming at step {standing.step} of" if standing.step else "Training for",
-        *(plan.steps, plan.batch_size, plan.shard.count, plan.passes, plan.pass_size, frame_count),
+        *(plan.steps, plan.batch_size, plan.shard.world_size, plan.passes, plan.pass_size, frame_count),
         *(plan.shard.device, "bf16" if stepper.is_mixed else "float32"),
     )
 

@@ -65,7 +65,7 @@ class Stepper:
         self._trained = [parameter for parameters in groups.values() for parameter in parameters]
         self._gradients = _one_gradient(self._trained)
         self._unread: _Verdict | None = None
-        if plan.shard.count > 1:
+        if plan.shard.world_size > 1:
             for tensor in model.state_dict().values():
                 torch.distributed.broadcast(tensor, 0)
 
@@ -119,7 +119,7 @@ class Stepper:
     @cached_property
     def _take_pass(self) -> Callable[[Batch], Terms]:
         """Made at the first step, when a resumed run has its weights."""
-        weight = 1 / (self.plan.passes * self.plan.shard.count)
+        weight = 1 / (self.plan.passes * self.plan.shard.world_size)
         return pass_taker(self.model, self._gradients, weight, self.dtype)
 
     def _suspects(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:

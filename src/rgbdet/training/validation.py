@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rgbdet.cluster import Shard
+from rgbdet.cluster import DistributedContext
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.detector import Detector
@@ -14,9 +14,9 @@ from rgbdet.evaluation.scores import score_boxes, score_boxes_2d
 from rgbdet.models.system import System
 
 
-def validate(model: System, dataset: Dataset, limit: int | None, shard: Shard) -> dict[str, Any]:
+def validate(model: System, dataset: Dataset, limit: int | None, shard: DistributedContext) -> dict[str, Any]:
     """The summary that `evaluate` would give for the first process's model, on at most `limit` frames."""
-    if shard.count > 1:
+    if shard.world_size > 1:
         for statistics in model.buffers():
             torch.distributed.broadcast(statistics, 0)
     detector = Detector(model.eval())

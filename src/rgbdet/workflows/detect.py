@@ -20,7 +20,7 @@ from rgbdet.workflows.recording import Recording, Source
 from rgbdet.workflows.room import FrameSummary, Room
 
 if TYPE_CHECKING:
-    from rgbdet.cluster import Shard
+    from rgbdet.cluster import DistributedContext
     from rgbdet.detector import Detector
 
 Show = Callable[[dict[str, Any]], object]
@@ -44,7 +44,7 @@ def detect_recording(
     recording: Recording,
     load_detector: Callable[[], "Detector"],
     exporter: Exporter,
-    shard: "Shard",
+    shard: "DistributedContext",
     *,
     show_frame: Show,
     show_room: Show,
@@ -182,8 +182,8 @@ def _export(
     return outcome
 
 
-def _gather(shard: "Shard", own: Iterator[Outcome], total: int) -> Iterator[Outcome]:
+def _gather(shard: "DistributedContext", own: Iterator[Outcome], total: int) -> Iterator[Outcome]:
     """Every process's outcomes for its share of `total` frames, in order, a few at a time."""
-    step = _FRAMES_BETWEEN_GATHERS if shard.count > 1 else 1
-    for _ in range(0, total, step * shard.count):
+    step = _FRAMES_BETWEEN_GATHERS if shard.world_size > 1 else 1
+    for _ in range(0, total, step * shard.world_size):
         yield from shard.gather(list(islice(own, step)))

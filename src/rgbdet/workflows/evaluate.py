@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rgbdet.cluster import Shard
+from rgbdet.cluster import DistributedContext
 from rgbdet.data.datasets import Dataset
 from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.detector import Detector
@@ -76,10 +76,10 @@ def evaluate_models(
     *,
     seeds: int = 1,
     up: Up = None,
-    shard: Shard | None = None,
+    shard: DistributedContext | None = None,
 ) -> Evaluation:
     """Scores each detector on `seeds` draws of points. Every process of a `shard` gets the whole result."""
-    shard = shard or Shard(torch.device("cpu"))
+    shard = shard or DistributedContext(torch.device("cpu"))
     named = _distinct_names(detectors)
     if len({detector.is_2d for detector in detectors}) > 1:
         raise InputError(f"{', '.join(named)} mix 2D and 3D models. Evaluate each kind by itself.")

@@ -10,7 +10,7 @@ from itertools import count, repeat
 import torch
 
 from rgbdet.checkpoints.load import read_model
-from rgbdet.cluster import Shard, is_out_of_memory, launch_fabric
+from rgbdet.cluster import DistributedContext, is_out_of_memory, launch_fabric
 from rgbdet.data.training_frames import SampleKey
 from rgbdet.detector import Detector
 from rgbdet.fast.folding import autocast_to
@@ -121,7 +121,9 @@ class SystemBench:
 
     def _training(self, blank: Timing) -> Timing:
         fabric, recipe = launch_fabric(str(self.device)), replace(self.recipe, batch_size=blank.batch)
-        stepper = Stepper(self.model, recipe, Plan.make(recipe, blank.batch, Shard.of(fabric)), fabric)
+        stepper = Stepper(
+            self.model, recipe, Plan.make(recipe, blank.batch, DistributedContext.of(fabric)), fabric
+        )
         settings, size = self.model.settings, stepper.plan.pass_size
         # The maps of DeMF's encoder are too large to keep for a whole dataset.
         is_kept = settings.has_detector_2d or not settings.stores_backbone
