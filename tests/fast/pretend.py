@@ -109,7 +109,7 @@ def hollow(given, device):
 
 
 class TapeRecorder(TorchDispatchMode):
-    """A `Recorder` for the CPU. Like a CUDA graph, it repeats operations on the same memory, with no Python.
+    """A `GraphRecorder` for the CPU. Like a CUDA graph, it repeats operations on the same memory, with no Python.
 
     It needs the ops' definitions, since it cannot see a kernel. Capturing leaves the `state` tensors alone.
     """
@@ -118,7 +118,7 @@ class TapeRecorder(TorchDispatchMode):
         super().__init__()
         self.state = state
 
-    def turn(self):
+    def exclusive(self):
         return nullcontext()
 
     def has_room(self):

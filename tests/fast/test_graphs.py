@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rgbdet.fast.graphs import MOST_GRAPHS, Replayed
+from rgbdet.fast.graphs import MOST_GRAPHS, CudaGraphRunner
 from rgbdet.ops.streams import side_by_side
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -14,7 +14,7 @@ def test_a_shape_is_captured_when_it_comes_again_and_results_stay(device):
         calls.append(given)
         return side_by_side(lambda: 2 * given[0], lambda: given[0] + 1)
 
-    replayed = Replayed(double, device)
+    replayed = CudaGraphRunner(double, device)
     results = []
     for value in range(5):
         results.append(replayed((torch.full([3], value), None)))
@@ -26,7 +26,7 @@ def test_a_shape_is_captured_when_it_comes_again_and_results_stay(device):
 
 def test_many_shapes_neither_fill_the_cache_nor_keep_it_capturing(device):
     calls = []
-    replayed = Replayed(lambda x: calls.append(x) or x[:, None] @ x[None], device)
+    replayed = CudaGraphRunner(lambda x: calls.append(x) or x[:, None] @ x[None], device)
     for _ in range(20):
         for size in range(1, 3 * MOST_GRAPHS):
             assert replayed(torch.full([size], 2.0)).sum() == 4 * size**2
@@ -38,7 +38,7 @@ def test_a_failed_capture_costs_only_speed(tape, monkeypatch, caplog):
         raise torch.OutOfMemoryError("No room.")
 
     monkeypatch.setattr(tape, "capture", fail)
-    replayed = Replayed(torch.neg, torch.device("cpu"))
+    replayed = CudaGraphRunner(torch.neg, torch.device("cpu"))
     assert [int(replayed(torch.tensor(value))) for value in range(4)] == [0, -1, -2, -3]
     assert caplog.text.count("No room.") == 1
 
@@ -49,7 +49,7 @@ def test_running_out_of_memory_frees_the_graphs(device):
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return -x
 
-    replayed = Replayed(negate, device)
+    replayed = CudaGraphRunner(negate, device)
     for _ in range(2):
         replayed(torch.ones(1))
     assert len(replayed) == 1
@@ -60,9 +60,9 @@ def test_running_out_of_memory_frees_the_graphs(device):
 
 @needs_gpu
 def test_the_gpu_works_on_after_a_broken_capture(device):
-    broken = Replayed(lambda x: x * x.sum().item(), device)
+    broken = CudaGraphRunner(lambda x: x * x.sum().item(), device)
     assert [int(broken(torch.tensor([value]))) for value in range(4)] == [0, 1, 4, 9] and not len(broken)
     assert torch.cuda.current_stream() == torch.cuda.default_stream()
     assert torch.rand(9, device=device).std() > 0
-    sound = Replayed(torch.neg, device)
+    sound = CudaGraphRunner(torch.neg, device)
     assert [int(sound(torch.tensor(value))) for value in range(4)] == [0, -1, -2, -3] and len(sound)

@@ -32,7 +32,7 @@ _MOST_SHAPES = 1024
 _RESULT_TOLERANCE, _STATE_TOLERANCE = 1e-3, 0.05
 
 # A process can capture only one graph at a time, and those of a device share their memory.
-_turn = threading.RLock()
+_capture_lock = threading.RLock()
 
 
 def can_capture(device: torch.device) -> bool:
@@ -40,7 +40,7 @@ def can_capture(device: torch.device) -> bool:
     return device.type == "cuda" and dispatch.backend_for(device) == "gpu"
 
 
-class Recorder:
+class GraphRecorder:
     """Captures and replays all the graphs of one device.
 
     They share one pool of memory, which so grows to the largest graph's needs and not to their sum. It also
@@ -50,14 +50,14 @@ class Recorder:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._stream, self._spare = torch.cuda.Stream(device), torch.cuda.Stream(device)
-        self._living: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
+        self._live_graphs: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
         self._finished = torch.cuda.Event()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """Within it, a replay's results are safe from other threads and streams."""
         # Tensors made in inference mode, such as the random generator's state, could not be written later.
-        with _turn, torch.cuda.device(self._device), torch.inference_mode(False):
+        with _capture_lock, torch.cuda.device(self._device), torch.inference_mode(False):
             self._finished.wait()
             try:
                 yield
@@ -72,15 +72,15 @@ class Recorder:
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         """What replays `work`, and the tensors that each replay fills. Nothing is computed yet."""
         # A pool lasts only as long as one of its graphs.
-        elder, graph = next(iter(self._living), None), torch.cuda.CUDAGraph()
-        pool = elder.pool() if elder else torch.cuda.graph_pool_handle()
+        earlier, graph = next(iter(self._live_graphs), None), torch.cuda.CUDAGraph()
+        pool = earlier.pool() if earlier else torch.cuda.graph_pool_handle()
         try:
             with self._capturing(graph, pool), spare_stream(self._spare):
                 result = work()
         except BaseException:
             self._recover(pool)
             raise
-        self._living.add(graph)
+        self._live_graphs.add(graph)
         return graph.replay, result
 
     @contextmanager
@@ -105,10 +105,10 @@ class Recorder:
             torch.zeros(1, device=self._device)
         with suppress(RuntimeError), self._capturing(torch.cuda.CUDAGraph(), None):
             torch.zeros(1, device=self._device)
-        self._living.clear()
+        self._live_graphs.clear()
 
 
-recorder_of = cache(Recorder)
+recorder_of = cache(GraphRecorder)
 
 
 @dataclass
@@ -119,7 +119,7 @@ class _Graph:
     is_checked: bool = False
 
 
-class Replayed(Generic[Given, Result]):
+class CudaGraphRunner(Generic[Given, Result]):
     """A function of nested tensors that reads nothing back to the host, and whose shapes follow its input's.
 
     It runs as written until its shapes have come twice, and is then captured. The third call compares a
@@ -143,15 +143,15 @@ class Replayed(Generic[Given, Result]):
         self._function, self._device, self._take, self._state = function, device, take, state
         self._recorder = recorder_of(device)
         self._graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
-        self._sightings: Counter[Hashable] = Counter()
-        self._patience: float = 2
+        self._call_counts: Counter[Hashable] = Counter()
+        self._calls_before_capture: float = 2
 
     def __len__(self) -> int:
         return len(self._graphs)
 
     def __call__(self, given: Given) -> Result:
         """`given` may still be on the host."""
-        with self._recorder.turn():
+        with self._recorder.exclusive():
             try:
                 return self._run(given)
             except RuntimeError as error:
@@ -197,7 +197,7 @@ class Replayed(Generic[Given, Result]):
             graph.is_checked = True
         else:
             self._graphs.clear()
-            self._patience = float("inf")
+            self._calls_before_capture = float("inf")
             logger.warning(
                 "Going on without CUDA graphs, which is slower: a replay differed from the plain call."
             )
@@ -207,16 +207,16 @@ class Replayed(Generic[Given, Result]):
         return tensor.to(self._device, non_blocking=True, copy=True)
 
     def _is_due(self, key: Hashable) -> bool:
-        if len(self._sightings) > _MOST_SHAPES:
-            self._sightings.clear()
-        self._sightings[key] += 1
-        return self._sightings[key] >= self._patience
+        if len(self._call_counts) > _MOST_SHAPES:
+            self._call_counts.clear()
+        self._call_counts[key] += 1
+        return self._call_counts[key] >= self._calls_before_capture
 
     def _capture(self, key: Hashable, given: Given) -> None:
         try:
             replay, result = self._recorder.capture(lambda: self._function(given))
         except RuntimeError as error:
-            self._patience = float("inf")
+            self._calls_before_capture = float("inf")
             cause = str(error).partition("\n")[0]
             logger.warning("Going on without new CUDA graphs, which is slower. Capturing one gave: %s", cause)
             return
@@ -224,5 +224,5 @@ class Replayed(Generic[Given, Result]):
         if len(self._graphs) > MOST_GRAPHS:
             # Too many shapes are in use, so each must now come more often to be worth a capture.
             self._graphs.popitem(last=False)
-            self._sightings.clear()
-            self._patience *= 2
+            self._call_counts.clear()
+            self._calls_before_capture *= 2

@@ -19,7 +19,7 @@ from rgbdet.cluster import is_out_of_memory
 from rgbdet.errors import InputError
 from rgbdet.fast.backbones import ReluConvolution
 from rgbdet.fast.folding import autocast_to, folded
-from rgbdet.fast.graphs import Replayed, can_capture
+from rgbdet.fast.graphs import CudaGraphRunner, can_capture
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.layers import Linear
@@ -155,11 +155,11 @@ def _runner(model: System, device: torch.device, dtype: torch.dtype) -> Callable
     """`checked_detection`, from a batch anywhere to results on the host."""
     work = checked_detection(model, dtype)
     if can_capture(device) and model.can_capture_inference:
-        return partial(_when_copied, Replayed(work, device, _start_copy), device)
+        return partial(_when_copied, CudaGraphRunner(work, device, _start_copy), device)
     # A sparse model's shapes depend on the scene, but not those of its image stream.
     maps = None
     if can_capture(device) and model.image:
-        maps = Replayed(partial(_frozen_maps, model.image, dtype), device)
+        maps = CudaGraphRunner(partial(_frozen_maps, model.image, dtype), device)
 
     def run(batch: Batch) -> Checked:
         batch = batch.to(device)
@@ -205,7 +205,7 @@ def _start_copy(tensor: Tensor) -> Tensor:
     return tensor.to("cpu", non_blocking=True, copy=True)
 
 
-def _when_copied(replayed: Replayed[Batch, Any], device: torch.device, batch: Batch) -> Any:
+def _when_copied(replayed: CudaGraphRunner[Batch, Any], device: torch.device, batch: Batch) -> Any:
     result = replayed(batch)
     if device.type == "cuda":
         torch.cuda.current_stream(device).synchronize()

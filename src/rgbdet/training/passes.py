@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rgbdet.fast.folding import autocast_to, folded
-from rgbdet.fast.graphs import Replayed, can_capture
+from rgbdet.fast.graphs import CudaGraphRunner, can_capture
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import FrozenBackbone
 from rgbdet.models.system import System
@@ -29,7 +29,7 @@ def pass_taker(
     take = partial(add_gradients, with_folded_image(model, dtype), weight, dtype)
     if not (can_capture(device) and model.can_capture_training):
         return take
-    return partial(_with_usual_shape, Replayed(take, device, state=[gradients, *model.buffers()]))
+    return partial(_with_usual_shape, CudaGraphRunner(take, device, state=[gradients, *model.buffers()]))
 
 
 def add_gradients(model: System, weight: float, dtype: torch.dtype, batch: Batch) -> Terms:
