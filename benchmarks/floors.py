@@ -23,7 +23,7 @@ from rgbdet import Frame
 from rgbdet.fast.folding import folded
 from rgbdet.fast.inference import checked_detection
 from rgbdet.ops import dispatch
-from rgbdet.training.passes import add_gradients, with_folded_image
+from rgbdet.training.micro_batch import accumulate_gradients, with_folded_image
 from rgbdet.workflows.bench.room import labelled_batch, render
 from rgbdet.workflows.bench.system import untrained
 
@@ -111,7 +111,7 @@ def count_work(system, is_training):
     batch = as_cached(model, batch)
     with patch("rgbdet.ops.dense.cpu._HAS_ONEDNN", False), Work(model) as work, around_ops(work):
         if is_training:
-            add_gradients(model, 1, torch.float32, batch)
+            accumulate_gradients(model, 1, torch.float32, batch)
         else:
             torch.no_grad()(model)(batch)
     return work.totals
@@ -149,7 +149,7 @@ def count_launches(system, is_training, size):
             model = with_folded_image(hollow(model, "cpu"), torch.bfloat16)
             with torch.autocast("cpu"):
                 batch = as_cached(model, hollow(batch, "cpu"))
-            run = lambda: add_gradients(model, 1, torch.bfloat16, batch)  # noqa: E731
+            run = lambda: accumulate_gradients(model, 1, torch.bfloat16, batch)  # noqa: E731
         else:
             detect, batch = (
                 checked_detection(folded(hollow(model, "cuda"), torch.half), torch.half),

@@ -12,7 +12,7 @@ def tape(monkeypatch):
     recorder = TapeRecorder()
     monkeypatch.setattr("rgbdet.fast.graphs.recorder_of", lambda device: recorder)
     monkeypatch.setattr(dispatch, "backend_for", lambda device: None)
-    for module in ("fast.inference", "training.passes"):
+    for module in ("fast.inference", "training.micro_batch"):
         monkeypatch.setattr(f"rgbdet.{module}.can_capture", lambda device: True)
     return recorder
 

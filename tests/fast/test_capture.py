@@ -5,7 +5,7 @@ import torch
 
 from rgbdet.fast.folding import folded
 from rgbdet.fast.inference import checked_detection
-from rgbdet.training.passes import add_gradients, with_folded_image
+from rgbdet.training.micro_batch import accumulate_gradients, with_folded_image
 from tests.fast.pretend import Launches, hollow, shapes_only
 from tests.fast.systems import FIXED_SHAPES, VOTING, batch_for, narrow
 
@@ -38,7 +38,7 @@ def test_training(name):
     # A backward pass on "cuda" asks the driver, even with no values.
     with shapes_only(launches := Launches()):
         model, batch = with_folded_image(hollow(model, "cpu"), torch.bfloat16), hollow(batch, "cpu")
-        _, values = assert_capturable(lambda: add_gradients(model, 1, torch.bfloat16, batch), launches)
+        _, values = assert_capturable(lambda: accumulate_gradients(model, 1, torch.bfloat16, batch), launches)
     assert values.dtype == torch.float32
 
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from rgbdet.cluster import DistributedContext, launch_fabric
 from rgbdet.data.training_frames import SampleKey
 from rgbdet.fast import graphs
-from rgbdet.training.batching import Plan
+from rgbdet.training.batching import AccumulationSchedule
 from rgbdet.training.recipe import load_recipe
 from rgbdet.training.step import NotFiniteError, Stepper
 from tests.fast.systems import VOTING, batch_for, narrow
@@ -18,7 +18,9 @@ DRAWN = [SampleKey(3, 0), SampleKey(5, 0)]
 def stepper_for(name, device, passes=1, **changes):
     recipe = replace(load_recipe(name, ["resources.precision=float32"]), **changes)
     fabric = launch_fabric(str(device))
-    return Stepper(narrow(name), recipe, Plan(10, passes, 2, DistributedContext.of(fabric)), fabric)
+    return Stepper(
+        narrow(name), recipe, AccumulationSchedule(10, passes, 2, DistributedContext.of(fabric)), fabric
+    )
 
 
 def assert_trains_as_without_graphs(name, device, monkeypatch):
@@ -31,7 +33,7 @@ def assert_trains_as_without_graphs(name, device, monkeypatch):
         graphs.recorder_of(device).state = lambda: [*model.buffers(), stepper._gradients]
         passes = ((batch_for(model, seed).to(device), DRAWN) for seed in range(6))
         steps = [(stepper.step(step, passes), stepper._gradients[:-1].clone()) for step in range(2)]
-        stepper.settle()
+        stepper.check_last_step()
         return (
             [losses for losses, _ in steps],
             dict(model.named_buffers()),
@@ -39,7 +41,7 @@ def assert_trains_as_without_graphs(name, device, monkeypatch):
         )
 
     *replayed, gradients = course()
-    monkeypatch.setattr("rgbdet.training.passes.can_capture", lambda device: False)
+    monkeypatch.setattr("rgbdet.training.micro_batch.can_capture", lambda device: False)
     *plain, plain_gradients = course()
     assert_close(replayed, plain, rtol=1e-3, atol=1e-3)
     for found, expected in zip(gradients, plain_gradients, strict=True):
@@ -75,7 +77,7 @@ def test_a_step_that_is_not_finite_is_not_applied(device):
     batch.truth.boxes[..., 3] = torch.inf
     with pytest.raises(NotFiniteError) as error:
         stepper.step(2, iter([(batch, DRAWN)]))
-        stepper.settle()
+        stepper.check_last_step()
     assert (error.value.step, error.value.frames) == (2, [3, 5])
     assert_close(list(stepper.model.parameters()), before, rtol=0, atol=0)
 

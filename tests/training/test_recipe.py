@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from rgbdet import InputError
 from rgbdet.cluster import DistributedContext
-from rgbdet.training.batching import Plan
+from rgbdet.training.batching import AccumulationSchedule
 from rgbdet.training.recipe import Recipe, Resources, load_recipe
 
 
@@ -56,10 +56,10 @@ def test_mistakes_are_named(name, override, message):
 def test_processes_take_each_position_once(batch_size, device_batch, processes, frames):
     recipe = Recipe(batch_size=batch_size, epochs=3, resources=Resources(device_batch=device_batch))
     plans = [
-        Plan.make(recipe, frames, DistributedContext(torch.device("cpu"), rank, processes))
+        AccumulationSchedule.make(recipe, frames, DistributedContext(torch.device("cpu"), rank, processes))
         for rank in range(processes)
     ]
-    size, step = plans[0].pass_size, plans[0].batch_size
+    size, step = plans[0].micro_batch_size, plans[0].batch_size
     taken = [start + n for plan in plans for start in plan.first_positions(2) for n in range(size)]
     assert sorted(taken) == list(range(2 * step, 3 * step))
     assert size <= device_batch and step >= min(batch_size, frames) and plans[0].steps * step >= 3 * frames

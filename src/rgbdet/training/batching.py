@@ -1,4 +1,4 @@
-"""How a run's steps are cut into forward passes, and the loader that feeds this process's."""
+"""How a run's steps are cut into forward micro_batches, and the loader that feeds this process's."""
 
 import signal
 from collections.abc import Iterator
@@ -21,35 +21,37 @@ from rgbdet.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Plan:
+class AccumulationSchedule:
     steps: int
-    passes: int
-    """Forward passes that each process accumulates in a step."""
-    pass_size: int
+    micro_batches: int
+    """Forward micro_batches that each process accumulates in a step."""
+    micro_batch_size: int
     shard: DistributedContext
 
     @classmethod
-    def make(cls, recipe: Recipe, frame_count: int, shard: DistributedContext) -> "Plan":
-        """The recipe's batch, or the whole dataset if that is smaller, rounded up to equal passes."""
+    def make(cls, recipe: Recipe, frame_count: int, shard: DistributedContext) -> "AccumulationSchedule":
+        """The recipe's batch, or the whole dataset if that is smaller, rounded up to equal micro_batches."""
         share = ceil(min(recipe.batch_size, frame_count) / shard.world_size)
-        passes = ceil(share / (recipe.resources.device_batch or (8 if shard.device.type == "cpu" else 16)))
-        pass_size = ceil(share / passes)
-        steps = ceil(recipe.epochs * frame_count / (pass_size * passes * shard.world_size))
-        return cls(max(steps, recipe.min_steps), passes, pass_size, shard)
+        micro_batches = ceil(
+            share / (recipe.resources.device_batch or (8 if shard.device.type == "cpu" else 16))
+        )
+        micro_batch_size = ceil(share / micro_batches)
+        steps = ceil(recipe.epochs * frame_count / (micro_batch_size * micro_batches * shard.world_size))
+        return cls(max(steps, recipe.min_steps), micro_batches, micro_batch_size, shard)
 
     @property
     def batch_size(self) -> int:
-        return self.pass_size * self.passes * self.shard.world_size
+        return self.micro_batch_size * self.micro_batches * self.shard.world_size
 
     def first_positions(self, step: int) -> range:
-        """Where in the stream of frames each of this process's passes of a step starts."""
-        start = step * self.batch_size + self.shard.rank * self.pass_size
-        return range(start, (step + 1) * self.batch_size, self.shard.world_size * self.pass_size)
+        """Where in the stream of frames each of this process's micro_batches of a step starts."""
+        start = step * self.batch_size + self.shard.rank * self.micro_batch_size
+        return range(start, (step + 1) * self.batch_size, self.shard.world_size * self.micro_batch_size)
 
 
 @contextmanager
-def load_passes(
-    frames: TrainingFrames, plan: Plan, first_step: int, workers: int | None
+def load_micro_batches(
+    frames: TrainingFrames, plan: AccumulationSchedule, first_step: int, workers: int | None
 ) -> Iterator[Iterator[tuple[Batch, list[SampleKey]]]]:
     """This process's micro-batches from `first_step` on, on its device, each with the frames that it holds.
 
@@ -62,7 +64,7 @@ def load_passes(
     loader: DataLoader[Any] = DataLoader(
         frames,  # type: ignore[arg-type]
         batch_size=None,
-        sampler=(range(start, start + plan.pass_size) for start in starts),
+        sampler=(range(start, start + plan.micro_batch_size) for start in starts),
         num_workers=workers,
         collate_fn=_to_shared_memory,
         pin_memory=is_gpu,

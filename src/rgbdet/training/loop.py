@@ -17,7 +17,7 @@ from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.errors import InputError
 from rgbdet.models.system import System
-from rgbdet.training.batching import Plan, load_passes
+from rgbdet.training.batching import AccumulationSchedule, load_micro_batches
 from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.monitor import monitor
 from rgbdet.training.recipe import Recipe
@@ -45,7 +45,7 @@ def fit(
     """Trains in the folder `out`, from where it stands if it already holds this run."""
     run, shard = RunFolder(out), DistributedContext.of(fabric)
     model = starting_model(recipe, training, source, system)
-    stepper = Stepper(model, recipe, Plan.make(recipe, len(training), shard), fabric)
+    stepper = Stepper(model, recipe, AccumulationSchedule.make(recipe, len(training), shard), fabric)
     photos = "required" if model.needs_photo else "optional" if model.image else "unused"
     frames = TrainingFrames(
         training,
@@ -101,13 +101,13 @@ def _run_steps(
     with (
         _interruption() as asked_to_stop,
         monitor(run.tensorboard, standing.step, plan.steps, is_shown=shard.is_first) as shown,
-        load_passes(frames, plan, standing.step, recipe.resources.workers) as passes,
+        load_micro_batches(frames, plan, standing.step, recipe.resources.workers) as micro_batches,
     ):
         for step in range(standing.step, plan.steps):
-            shown.stepped(step + 1, stepper.step(step, passes), stepper.rate(step))
+            shown.stepped(step + 1, stepper.step(step, micro_batches), stepper.rate(step))
             standing.step = step + 1
             if is_validated := standing.step in validation_steps:
-                stepper.settle()
+                stepper.check_last_step()
                 summary = validate(model, validation, recipe.validation_frames, shard)
                 shown.validated(standing.step, headline(summary))
                 if (score := sum(headline(summary).values())) >= standing.best_score:
@@ -119,7 +119,7 @@ def _run_steps(
                 saved_at = monotonic()
             must_stop, must_save = poll(asked_to_stop.is_set(), is_due)
             if is_validated or must_stop or must_save:
-                stepper.settle()
+                stepper.check_last_step()
                 # The state goes last: until it is written, resuming repeats this step and so these files.
                 if shard.is_first:
                     save_model(model, run.last)
@@ -135,9 +135,16 @@ def _describe(stepper: Stepper, frame_count: int, standing: TrainState) -> None:
         logger.info("This run is already finished.")
         return
     logger.info(
-        "%s %d steps of %d frames (%d processes x %d passes x %d), over %d frames, on %s in %s.",
+        "%s %d steps of %d frames (%d processes x %d micro-batches x %d), over %d frames, on %s in %s.",
         f"Resuming at step {standing.step} of" if standing.step else "Training for",
-        *(plan.steps, plan.batch_size, plan.shard.world_size, plan.passes, plan.pass_size, frame_count),
+        *(
+            plan.steps,
+            plan.batch_size,
+            plan.shard.world_size,
+            plan.micro_batches,
+            plan.micro_batch_size,
+            frame_count,
+        ),
         *(plan.shard.device, "bf16" if stepper.is_mixed else "float32"),
     )
 

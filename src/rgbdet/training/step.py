@@ -14,9 +14,9 @@ from rgbdet.data.training_frames import SampleKey
 from rgbdet.fast.folding import autocast_to
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.system import System
-from rgbdet.training.batching import Plan
+from rgbdet.training.batching import AccumulationSchedule
 from rgbdet.training.feature_cache import FeatureCache
-from rgbdet.training.passes import Terms, pass_taker
+from rgbdet.training.micro_batch import Terms, micro_batch_step
 from rgbdet.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class _Verdict(NamedTuple):
 class Stepper:
     """Holds the optimiser, and runs the model's learnt layers in mixed precision."""
 
-    def __init__(self, model: System, recipe: Recipe, plan: Plan, fabric: "Fabric") -> None:
+    def __init__(self, model: System, recipe: Recipe, plan: AccumulationSchedule, fabric: "Fabric") -> None:
         self.model, self.recipe, self.plan, self.fabric = model.to(fabric.device), recipe, plan, fabric
         self.cache: FeatureCache | None = None
         groups: dict[float, list[Tensor]] = {}
@@ -75,8 +75,8 @@ class Stepper:
     def rate(self, step: int) -> float:
         return self.recipe.learning_rate * self.recipe.schedule.factor(step, self.plan.steps)
 
-    def step(self, step: int, passes: Iterator[tuple[Batch, list[SampleKey]]]) -> dict[str, Tensor]:
-        """Takes this step's passes, and gives the mean of each loss term. Bad gradients are never applied.
+    def step(self, step: int, micro_batches: Iterator[tuple[Batch, list[SampleKey]]]) -> dict[str, Tensor]:
+        """Takes this step's micro_batches, and gives the mean of each loss term. Bad gradients are never applied.
 
         It does not wait for a GPU, and so reports them a step late: `settle` before using the weights.
         """
@@ -84,12 +84,12 @@ class Stepper:
         self._gradients.zero_()
         results = []
         for position in self.plan.first_positions(step):
-            batch, drawn = next(passes)
+            batch, drawn = next(micro_batches)
             # Dropout follows the frames, whichever process has them and wherever the run was resumed.
             torch.manual_seed(int(np.random.SeedSequence([self.recipe.seed, position]).generate_state(1)[0]))
             with self.autocast():
                 batch = self.cache.attach(batch, drawn) if self.cache else batch
-            names, values = self._take_pass(batch)
+            names, values = self._micro_batch_step(batch)
             results.append((values, drawn))
 
         losses = torch.stack([values for values, _ in results])
@@ -104,28 +104,32 @@ class Stepper:
         self.optimizer.found_inf = (~is_finite).float()  # type: ignore[attr-defined]
         self.optimizer.step()
 
-        self.settle()
+        self.check_last_step()
         self._unread = _Verdict(step, read_later(is_finite), results)
         if not is_finite.is_cuda:
-            self.settle()
+            self.check_last_step()
         return dict(zip(names, losses.mean(0), strict=True))
 
-    def settle(self) -> None:
+    def check_last_step(self) -> None:
         """Waits for the last step, and raises if its loss or gradient was not finite."""
         verdict, self._unread = self._unread, None
         if verdict and not verdict.is_finite():
             raise NotFiniteError(verdict.step, self._suspects(verdict.results))
 
     @cached_property
-    def _take_pass(self) -> Callable[[Batch], Terms]:
+    def _micro_batch_step(self) -> Callable[[Batch], Terms]:
         """Made at the first step, when a resumed run has its weights."""
-        weight = 1 / (self.plan.passes * self.plan.shard.world_size)
-        return pass_taker(self.model, self._gradients, weight, self.dtype)
+        weight = 1 / (self.plan.micro_batches * self.plan.shard.world_size)
+        return micro_batch_step(self.model, self._gradients, weight, self.dtype)
 
     def _suspects(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:
-        """The frames of the passes whose loss is not finite, or of all passes if only the gradient is not."""
-        passes = self.plan.shard.gather([(bool(values.isfinite().all()), drawn) for values, drawn in results])
-        bad = [drawn for is_finite, drawn in passes if not is_finite] or [drawn for _, drawn in passes]
+        """The frames of the micro_batches whose loss is not finite, or of all micro_batches if only the gradient is not."""
+        micro_batches = self.plan.shard.gather(
+            [(bool(values.isfinite().all()), drawn) for values, drawn in results]
+        )
+        bad = [drawn for is_finite, drawn in micro_batches if not is_finite] or [
+            drawn for _, drawn in micro_batches
+        ]
         return sorted({each.frame for drawn in bad for each in drawn})
 
 

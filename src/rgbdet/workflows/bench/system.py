@@ -20,9 +20,9 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.build import build_model
 from rgbdet.models.image.backbone import random_weights
 from rgbdet.models.system import System
-from rgbdet.training.batching import Plan
+from rgbdet.training.batching import AccumulationSchedule
 from rgbdet.training.feature_cache import FeatureCache
-from rgbdet.training.passes import with_folded_image
+from rgbdet.training.micro_batch import with_folded_image
 from rgbdet.training.recipe import Recipe, load_recipe
 from rgbdet.training.step import Stepper
 from rgbdet.workflows.bench import clocks
@@ -122,9 +122,12 @@ class SystemBench:
     def _training(self, blank: Timing) -> Timing:
         fabric, recipe = launch_fabric(str(self.device)), replace(self.recipe, batch_size=blank.batch)
         stepper = Stepper(
-            self.model, recipe, Plan.make(recipe, blank.batch, DistributedContext.of(fabric)), fabric
+            self.model,
+            recipe,
+            AccumulationSchedule.make(recipe, blank.batch, DistributedContext.of(fabric)),
+            fabric,
         )
-        settings, size = self.model.settings, stepper.plan.pass_size
+        settings, size = self.model.settings, stepper.plan.micro_batch_size
         # The maps of DeMF's encoder are too large to keep for a whole dataset.
         is_kept = settings.has_detector_2d or not settings.stores_backbone
         if self.model.image and not self.model.is_2d and is_kept:
@@ -138,7 +141,7 @@ class SystemBench:
         first = clocks.seconds_of(step, self.device)
         self._warm_up(step)
         seconds, runs = self.median(step)
-        stepper.settle()
+        stepper.check_last_step()
         peak, dtype = clocks.peak_mib(self.device), stepper.dtype
         with stepper.autocast():
             batch = stepper.cache.attach(batch, drawn) if stepper.cache else batch

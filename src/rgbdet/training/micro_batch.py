@@ -21,18 +21,18 @@ Terms = tuple[tuple[str, ...], Tensor]
 _FEWEST_BOXES = 32
 
 
-def pass_taker(
+def micro_batch_step(
     model: System, gradients: Tensor, weight: float, dtype: torch.dtype
 ) -> Callable[[Batch], Terms]:
     """For a model in training, whose gradients are views of `gradients`. Each pass counts by `weight`."""
     device = next(model.parameters()).device
-    take = partial(add_gradients, with_folded_image(model, dtype), weight, dtype)
+    take = partial(accumulate_gradients, with_folded_image(model, dtype), weight, dtype)
     if not (can_capture(device) and model.can_capture_training):
         return take
     return partial(_with_usual_shape, CudaGraphRunner(take, device, state=[gradients, *model.buffers()]))
 
 
-def add_gradients(model: System, weight: float, dtype: torch.dtype, batch: Batch) -> Terms:
+def accumulate_gradients(model: System, weight: float, dtype: torch.dtype, batch: Batch) -> Terms:
     with autocast_to(dtype, batch.images.device):
         outputs = model(batch)
     terms = model.losses(outputs, batch)
