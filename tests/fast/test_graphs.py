@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rgbdet.fast.graphs import MOST_GRAPHS, CudaGraphRunner
+from rgbdet.fast.graphs import MAX_GRAPHS, CudaGraphRunner
 from rgbdet.ops.streams import side_by_side
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -28,9 +28,9 @@ def test_many_shapes_neither_fill_the_cache_nor_keep_it_capturing(device):
     calls = []
     replayed = CudaGraphRunner(lambda x: calls.append(x) or x[:, None] @ x[None], device)
     for _ in range(20):
-        for size in range(1, 3 * MOST_GRAPHS):
+        for size in range(1, 3 * MAX_GRAPHS):
             assert replayed(torch.full([size], 2.0)).sum() == 4 * size**2
-    assert len(replayed) == MOST_GRAPHS and len(calls) < 20 * 2 * MOST_GRAPHS + 4 * MOST_GRAPHS
+    assert len(replayed) == MAX_GRAPHS and len(calls) < 20 * 2 * MAX_GRAPHS + 4 * MAX_GRAPHS
 
 
 def test_a_failed_capture_costs_only_speed(tape, monkeypatch, caplog):

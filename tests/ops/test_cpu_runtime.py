@@ -16,13 +16,13 @@ from tests.ops.inputs import cloud, random_boxes, with_gradients
 def meet_on_two_threads():
     """Returns only if two threads work at once."""
     barrier = threading.Barrier(2, timeout=20)
-    cpu_runtime.spread(lambda start, stop: barrier.wait(), 2, 10**9)
+    cpu_runtime.parallel_for(lambda start, stop: barrier.wait(), 2, 10**9)
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 1000])
 def test_every_item_is_worked_on_once(two_threads, count):
     visits = torch.zeros(count)
-    cpu_runtime.spread(
+    cpu_runtime.parallel_for(
         lambda start, stop, visits: np.add.at(visits, slice(start, stop), 1), count, 10**9, visits
     )
     assert torch.equal(visits, torch.ones(count))

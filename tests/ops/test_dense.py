@@ -61,7 +61,7 @@ def test_cudnn_does_not_read_the_memory_that_it_fills(channels, size):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float16, 1e-2)])
 @pytest.mark.parametrize("width", [5, 192, 256])
 def test_kernels_over_rows(kernel, width, dtype, tolerance, monkeypatch):
-    monkeypatch.setattr("rgbdet.ops.dense.cpu._FEWEST_SUMS", 0)
+    monkeypatch.setattr("rgbdet.ops.dense.cpu._MIN_SUMS", 0)
     rows, update, (weight, bias) = *(torch.randn(2, 2, 11, width) + 1).to(dtype), torch.randn(2, width)
     expected = residual_norm.definition(rows.float(), update.float(), weight, bias, 1e-5).to(dtype)
     assert_close(

@@ -11,8 +11,8 @@ from rgbdet import ops
 from tests.ops.inputs import cloud, random_boxes
 
 SELECTING = {"_sample", "_first_hits", "_three_nearest", "_count"}
-OTHERS = {"_morton_codes", "_fill", "_suppress", "_pooled_mlp", "_find_maxima", "_forward", "_backward"}
-SPARSE = {"_thin", "_pool_row", "_find_keys", "_gathered_product", "_gathered_outer"}
+OTHERS = {"_morton_codes", "_paired_iou", "_nms", "_pooled_mlp", "_find_maxima", "_forward", "_backward"}
+SPARSE = {"_rotated_nms", "_roi_align_row", "_find_keys", "_gathered_product", "_gathered_outer"}
 FUSED = {"_pair_sums", "_zero_rows", "_residual_norm", "_position_terms"}
 
 

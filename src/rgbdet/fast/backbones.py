@@ -10,7 +10,7 @@ from torch.nn import functional
 from rgbdet import ops
 from rgbdet.models.layers import scale_and_bias
 
-_MOST_GRIDS = 16
+_MAX_GRIDS = 16
 
 
 def fold_backbone(network: Any, dtype: torch.dtype) -> None:
@@ -122,5 +122,5 @@ class _PositionCodes:
         grid = patches.shape[1:3]
         if (codes := self._by_grid.get(grid)) is None:
             codes = self._embed(torch.zeros_like(patches[:1]))
-            codes = self._by_grid.setdefault(grid, codes) if len(self._by_grid) < _MOST_GRIDS else codes
+            codes = self._by_grid.setdefault(grid, codes) if len(self._by_grid) < _MAX_GRIDS else codes
         return codes + functional.pad(patches.flatten(1, 2), (0, 0, codes.shape[1] - grid.numel(), 0))

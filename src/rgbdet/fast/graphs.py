@@ -25,8 +25,8 @@ logger = logging.getLogger(__name__)
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 
-MOST_GRAPHS = 8
-_MOST_SHAPES = 1024
+MAX_GRAPHS = 8
+_MAX_SHAPES = 1024
 # A replay runs the plain call's kernels, so the two differ only where sums are taken in no fixed order.
 # That is rare in a forward pass. In a backward pass it is usual, and then rounded to bfloat16.
 _RESULT_TOLERANCE, _STATE_TOLERANCE = 1e-3, 0.05
@@ -207,7 +207,7 @@ class CudaGraphRunner(Generic[Given, Result]):
         return tensor.to(self._device, non_blocking=True, copy=True)
 
     def _is_due(self, key: Hashable) -> bool:
-        if len(self._call_counts) > _MOST_SHAPES:
+        if len(self._call_counts) > _MAX_SHAPES:
             self._call_counts.clear()
         self._call_counts[key] += 1
         return self._call_counts[key] >= self._calls_before_capture
@@ -221,7 +221,7 @@ class CudaGraphRunner(Generic[Given, Result]):
             logger.warning("Going on without new CUDA graphs, which is slower. Capturing one gave: %s", cause)
             return
         self._graphs[key] = _Graph(replay, tree_flatten(given)[0], result)
-        if len(self._graphs) > MOST_GRAPHS:
+        if len(self._graphs) > MAX_GRAPHS:
             # Too many shapes are in use, so each must now come more often to be worth a capture.
             self._graphs.popitem(last=False)
             self._call_counts.clear()

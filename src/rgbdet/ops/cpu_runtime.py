@@ -47,7 +47,7 @@ def array(tensor: Tensor) -> Array:
     return tensor.detach().contiguous().numpy()
 
 
-def spread(kernel: Callable[..., None], count: int, steps_each: int, *arguments: Any) -> None:
+def parallel_for(kernel: Callable[..., None], count: int, steps_each: int, *arguments: Any) -> None:
     """Calls `kernel(start, stop, *arguments)` on ranges that cover `count` items, on torch's thread count.
 
     Tensors are handed over as arrays, so outputs must be contiguous.

@@ -18,7 +18,7 @@ Module = TypeVar("Module", bound=nn.Module)
 Terms = tuple[tuple[str, ...], Tensor]
 """The loss terms' names and values."""
 
-_FEWEST_BOXES = 32
+_MIN_BOXES = 32
 
 
 def micro_batch_step(
@@ -61,5 +61,5 @@ def _with_part(module: Module, name: str, part: nn.Module) -> Module:
 def _with_usual_shape(take: Callable[[Batch], Terms], batch: Batch) -> Terms:
     """Pads the true boxes, whose number would otherwise ask for many graphs."""
     assert batch.truth is not None
-    count = max(_FEWEST_BOXES, 1 << (batch.truth.labels.shape[1] - 1).bit_length())
+    count = max(_MIN_BOXES, 1 << (batch.truth.labels.shape[1] - 1).bit_length())
     return take(batch._replace(truth=batch.truth.padded(count)))

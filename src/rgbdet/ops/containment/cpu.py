@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rgbdet.ops.containment import box_terms
-from rgbdet.ops.cpu_runtime import Array, compiled, spread
+from rgbdet.ops.cpu_runtime import Array, compiled, parallel_for
 from rgbdet.ops.dispatch import kernel
 
 
@@ -12,7 +12,7 @@ from rgbdet.ops.dispatch import kernel
 def count_points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     counts = boxes.new_empty(boxes.shape[:2], dtype=torch.long)
     for cloud, terms, counted in zip(points, box_terms(boxes), counts, strict=True):
-        spread(_count, len(terms), len(cloud) // 8, cloud.T, terms, counted)
+        parallel_for(_count, len(terms), len(cloud) // 8, cloud.T, terms, counted)
     return counts
 
 

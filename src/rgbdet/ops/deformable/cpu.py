@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from rgbdet.ops.cpu_runtime import Array, compiled, compiled_with_reordering, spread
+from rgbdet.ops.cpu_runtime import Array, compiled, compiled_with_reordering, parallel_for
 from rgbdet.ops.deformable import level_table
 from rgbdet.ops.dispatch import FLOATS, kernel
 
@@ -30,7 +30,7 @@ class _Attention(torch.autograd.Function):
         context.levels = levels
         sums = values.new_zeros(*places.shape[:3], values.shape[3])
         steps = 16 * weights[0, 0].numel()
-        spread(_forward, len(places) * places.shape[1], steps, values, levels, places, weights, sums)
+        parallel_for(_forward, len(places) * places.shape[1], steps, values, levels, places, weights, sums)
         return sums
 
     @staticmethod
@@ -40,7 +40,7 @@ class _Attention(torch.autograd.Function):
         gradients = [tensor.new_zeros(tensor.shape) for tensor in (values, places, weights)]
         # One thread takes all of a frame's head, so no two add to the same cell.
         maps, steps = len(values) * values.shape[2], 32 * weights[0, :, 0].numel()
-        spread(_backward, maps, steps, values, context.levels, places, weights, d_sums, *gradients)
+        parallel_for(_backward, maps, steps, values, context.levels, places, weights, d_sums, *gradients)
         return *gradients, None
 
 

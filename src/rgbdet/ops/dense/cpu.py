@@ -7,20 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgbdet.ops.cpu_runtime import Array, compiled_with_reordering, spread
+from rgbdet.ops.cpu_runtime import Array, compiled_with_reordering, parallel_for
 from rgbdet.ops.dispatch import kernel
 
 _HAS_ONEDNN = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 # Below this, oneDNN's set-up costs more than it saves.
-_FEWEST_PRODUCTS = 2**21
+_MIN_PRODUCTS = 2**21
 # Below this, the sum stays in the cache anyway.
-_FEWEST_SUMS = 2**18
+_MIN_SUMS = 2**18
 
 
 @kernel(torch.float32, inference_only=True)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    if not _may_use_onednn() or x.numel() * len(weight) < _FEWEST_PRODUCTS:
+    if not _may_use_onednn() or x.numel() * len(weight) < _MIN_PRODUCTS:
         return NotImplemented
     bias = None if bias is None else bias.contiguous()
     return torch.ops.mkldnn._linear_pointwise(
@@ -47,11 +47,11 @@ def relu_convolution(
 
 @kernel(torch.float32, inference_only=True)
 def residual_norm(rows: Tensor, update: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-    if rows.numel() < _FEWEST_SUMS:
+    if rows.numel() < _MIN_SUMS:
         return NotImplemented
     normed = rows.new_empty(rows.shape)
     matrices = (each.flatten(0, 1) for each in (rows, update, normed))
-    spread(_residual_norm, rows.shape[:2].numel(), len(weight) // 4, *matrices, weight, bias, eps)
+    parallel_for(_residual_norm, rows.shape[:2].numel(), len(weight) // 4, *matrices, weight, bias, eps)
     return normed
 
 

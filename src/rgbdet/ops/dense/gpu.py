@@ -11,7 +11,7 @@ from rgbdet.ops.dispatch import HALF, SINGLE_AND_HALF, kernel
 from rgbdet.ops.gpu_runtime import launch, working_dtype
 
 _TILE = 2048  # rows times channels: 16 a thread
-_WIDEST = 4096
+_MAX_WIDTH = 4096
 
 
 @kernel(*HALF, inference_only=True)
@@ -67,7 +67,7 @@ def position_terms(positions: Tensor, axes: Tensor, terms: Tensor | None = None)
 
 def _over_rows(work: triton.JITFunction, out: Tensor, *arguments: object) -> Tensor:
     frames, count, width = out.shape
-    if width > _WIDEST:
+    if width > _MAX_WIDTH:
         return NotImplemented
     padded = triton.next_power_of_2(width)
     rows = max(_TILE // padded, 1)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgbdet.ops.cpu_runtime import Array, compiled, spread
+from rgbdet.ops.cpu_runtime import Array, compiled, parallel_for
 from rgbdet.ops.dispatch import kernel
 from rgbdet.ops.indexed.register_tile import COLUMNS, ROWS, add_products
 
@@ -15,7 +15,7 @@ _BLOCK = 512
 @kernel()
 def find_keys(keys: Tensor, queries: Tensor, steps: Tensor) -> Tensor:
     table = keys.new_empty(len(steps), len(queries), dtype=torch.int32)
-    spread(_find, len(steps), 4 * len(queries), keys, queries, steps, table)
+    parallel_for(_find, len(steps), 4 * len(queries), keys, queries, steps, table)
     return table
 
 
@@ -39,7 +39,7 @@ def gathered_product(features: Tensor, weights: Tensor, table: Tensor) -> Tensor
     offsets, depth, width = weights.shape
     out = features.new_empty(table.shape[1], width)
     tiles = -(-len(out) // _BLOCK) * -(-width // COLUMNS)
-    spread(_multiply, tiles, min(len(out), _BLOCK) * offsets * depth, features, weights, table, out)
+    parallel_for(_multiply, tiles, min(len(out), _BLOCK) * offsets * depth, features, weights, table, out)
     return out
 
 

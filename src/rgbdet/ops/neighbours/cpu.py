@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgbdet.ops.cpu_runtime import Array, array, compiled, spread
+from rgbdet.ops.cpu_runtime import Array, array, compiled, parallel_for
 from rgbdet.ops.dispatch import kernel
 from rgbdet.ops.neighbours import squared_radius
 
@@ -22,7 +22,7 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Te
         ends, listed = np.zeros(_CELLS**3 + 1, np.int64), np.empty(8 * len(cloud), np.uint32)
         _list_by_cell(cloud, scale, ends, listed)
         limit = cloud.dtype.type(squared_radius(radius, points.dtype))
-        spread(_first_hits, len(middles), 8 * count, cloud, middles, scale, limit, ends, listed, found)
+        parallel_for(_first_hits, len(middles), 8 * count, cloud, middles, scale, limit, ends, listed, found)
     return index
 
 
@@ -30,7 +30,7 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Te
 def three_nearest(sources: Tensor, targets: Tensor) -> Tensor:
     index = sources.new_empty(*targets.shape[:2], 3, dtype=torch.long)
     for cloud, wanted, found in zip(sources, targets, index, strict=True):
-        spread(_three_nearest, len(wanted), len(cloud), cloud, wanted, found)
+        parallel_for(_three_nearest, len(wanted), len(cloud), cloud, wanted, found)
     return index[..., : sources.shape[1]]
 
 

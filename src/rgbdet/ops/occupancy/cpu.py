@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from rgbdet.ops.containment import box_terms
-from rgbdet.ops.cpu_runtime import Array, compiled, spread
+from rgbdet.ops.cpu_runtime import Array, compiled, parallel_for
 from rgbdet.ops.dispatch import kernel
 
 
@@ -13,7 +13,7 @@ from rgbdet.ops.dispatch import kernel
 def occupancy(points: Tensor, boxes: Tensor, side: int, layers: int) -> Tensor:
     counts = boxes.new_zeros(*boxes.shape[:2], side, side, layers)
     for cloud, terms, counted in zip(points, box_terms(boxes), counts, strict=True):
-        spread(_count, len(terms), len(cloud) // 4, cloud.T, terms, counted)
+        parallel_for(_count, len(terms), len(cloud) // 4, cloud.T, terms, counted)
     return counts
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgbdet.ops.cpu_runtime import Array, compiled, spread
+from rgbdet.ops.cpu_runtime import Array, compiled, parallel_for
 from rgbdet.ops.dispatch import kernel
 from rgbdet.ops.overlap.broadcasting import pair_up
 
@@ -14,7 +14,7 @@ from rgbdet.ops.overlap.broadcasting import pair_up
 @kernel(torch.float32, torch.float64, inference_only=True)
 def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     a, b, iou, grid = pair_up(a, b)
-    spread(_fill, iou.numel(), 10, a, b, grid)
+    parallel_for(_paired_iou, iou.numel(), 10, a, b, grid)
     return iou
 
 
@@ -23,12 +23,12 @@ def suppress_overlapping(boxes: Tensor, scores: Tensor, eligible: Tensor, max_ov
     rows, count = scores.shape
     kept = eligible.clone(memory_format=torch.contiguous_format)
     order = scores.argsort(dim=1, descending=True, stable=True)
-    spread(_thin, rows, count * count, boxes[None], order, kept, float(max_overlap))
+    parallel_for(_rotated_nms, rows, count * count, boxes[None], order, kept, float(max_overlap))
     return kept
 
 
 @compiled
-def _thin(start: int, stop: int, boxes: Array, order: Array, kept: Array, max_overlap: float) -> None:
+def _rotated_nms(start: int, stop: int, boxes: Array, order: Array, kept: Array, max_overlap: float) -> None:
     for row in range(start, stop):
         winners, count = np.empty(order.shape[1], np.int64), 0
         for index in order[row]:
@@ -44,7 +44,7 @@ def _thin(start: int, stop: int, boxes: Array, order: Array, kept: Array, max_ov
 
 
 @compiled
-def _fill(start: int, stop: int, a: Array, b: Array, iou: Array) -> None:
+def _paired_iou(start: int, stop: int, a: Array, b: Array, iou: Array) -> None:
     _, rows, columns = iou.shape
     for line in range(start // columns, (stop - 1) // columns + 1):
         i, j = divmod(line, rows)

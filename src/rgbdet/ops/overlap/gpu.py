@@ -20,7 +20,15 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
         stride for boxes in (a, b) for stride in boxes.contiguous().expand(*grid.shape, 7).stride()[:3]
     ]
     launch(
-        _fill, (triton.cdiv(iou.numel(), _BLOCK),), a, b, grid, iou.numel(), *grid.shape[1:], *strides, _BLOCK
+        _paired_iou,
+        (triton.cdiv(iou.numel(), _BLOCK),),
+        a,
+        b,
+        grid,
+        iou.numel(),
+        *grid.shape[1:],
+        *strides,
+        _BLOCK,
     )
     return iou
 
@@ -31,7 +39,7 @@ def suppress_overlapping(boxes: Tensor, scores: Tensor, eligible: Tensor, max_ov
     order = scores.argsort(dim=1, descending=True, stable=True)
     ranked = boxes.gather(1, order[..., None].expand(-1, -1, 7))
     kept = eligible.gather(1, order).contiguous()
-    launch(_thin, (rows,), ranked, kept, count, float(max_overlap), _BOXES_AT_ONCE, num_warps=16)
+    launch(_rotated_nms, (rows,), ranked, kept, count, float(max_overlap), _BOXES_AT_ONCE, num_warps=16)
     return kept.scatter(1, order, kept)
 
 
@@ -63,7 +71,7 @@ def _area_under(
 
 
 @triton.jit(do_not_specialize=["pairs", "rows", "columns", "a_i", "a_j", "a_k", "b_i", "b_j", "b_k"])
-def _fill(
+def _paired_iou(
     a: tl.tensor,
     b: tl.tensor,
     iou: tl.tensor,
@@ -86,7 +94,9 @@ def _fill(
 
 
 @triton.jit(do_not_specialize=["count"])
-def _thin(boxes: tl.tensor, kept: tl.tensor, count: int, max_overlap: float, BLOCK: tl.constexpr) -> None:
+def _rotated_nms(
+    boxes: tl.tensor, kept: tl.tensor, count: int, max_overlap: float, BLOCK: tl.constexpr
+) -> None:
     """One program a row, in blocks of its boxes, which come best first. `kept` starts as the eligible."""
     boxes += tl.program_id(0).to(tl.int64) * count * 7
     kept += tl.program_id(0).to(tl.int64) * count

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from rgbdet.ops.cpu_runtime import Array, array, compiled, spread
+from rgbdet.ops.cpu_runtime import Array, array, compiled, parallel_for
 from rgbdet.ops.dense import linear
 from rgbdet.ops.dispatch import FLOATS, SINGLE_AND_HALF, kernel
 
@@ -75,7 +75,7 @@ class _NeighbourMax(torch.autograd.Function):
         )
         for frame in range(frames):
             rows = features[frame].to(found.dtype)
-            spread(
+            parallel_for(
                 _find_maxima, centres, neighbours * channels // 8, rows, index[frame], found, winners[frame]
             )
             largest[frame] = found

@@ -21,7 +21,7 @@ def pool_regions(
     sizes = (side, channels, triton.next_power_of_2(channels))
     for level, (features, stride) in enumerate(zip(pyramid, strides, strict=True)):
         given = (boxes, levels, features.permute(0, 2, 3, 1), out, level, count, *features.shape[2:])
-        launch(_pool_row, (frames * count, side), *given, 1 / stride, *sizes, num_warps=1)
+        launch(_roi_align_row, (frames * count, side), *given, 1 / stride, *sizes, num_warps=1)
     return out.permute(0, 1, 4, 2, 3)
 
 
@@ -35,7 +35,7 @@ def _cells_around(place: tl.tensor, length: int) -> tuple[tl.tensor, ...]:
 
 
 @triton.jit(do_not_specialize=["level", "count", "height", "width"])
-def _pool_row(
+def _roi_align_row(
     boxes: tl.tensor,
     levels: tl.tensor,
     cells: tl.tensor,

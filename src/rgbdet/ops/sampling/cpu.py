@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgbdet.ops.cpu_runtime import Array, array, compiled, spread
+from rgbdet.ops.cpu_runtime import Array, array, compiled, parallel_for
 from rgbdet.ops.dispatch import kernel
 
 _BUCKET = 128
@@ -16,7 +16,7 @@ _LAST_INDEX = 2**31 - 1
 @kernel(torch.float32)
 def furthest_points(points: Tensor, count: int) -> Tensor:
     clouds, picks = array(points), points.new_zeros(len(points), count, dtype=torch.long)
-    spread(_sample_clouds, len(clouds), 30 * points.shape[1], clouds, picks)
+    parallel_for(_sample_clouds, len(clouds), 30 * points.shape[1], clouds, picks)
     return picks
 
 

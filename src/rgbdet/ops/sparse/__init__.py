@@ -41,19 +41,19 @@ def convolve(x: Sparse, weights: Tensor, stride: int = 1) -> Sparse:
 
     The outputs are the cells of the new stride that hold an input, each with the window on its lowest corner.
     """
-    voxels, neighbours = x.voxels.reading(_size(weights), stride)
+    voxels, neighbours = x.voxels.convolution_map(_size(weights), stride)
     return Sparse(voxels, _product(x.features, weights, neighbours))
 
 
 def generate(x: Sparse, weights: Tensor) -> Sparse:
     """The transposed convolution of stride 2 that creates every voxel its kernel reaches."""
-    voxels, neighbours = x.voxels.generating(_size(weights))
+    voxels, neighbours = x.voxels.transposed_map(_size(weights))
     return Sparse(voxels, _product(x.features, weights, neighbours))
 
 
 def max_pool(x: Sparse) -> Sparse:
     """The largest features in each cell of twice the stride."""
-    voxels, neighbours = x.voxels.reading(2, 2)
+    voxels, neighbours = x.voxels.convolution_map(2, 2)
     if not len(voxels):
         return Sparse(voxels, x.features)
     index = torch.where(neighbours.inputs < 0, neighbours.inputs.amax(0), neighbours.inputs)

@@ -15,7 +15,7 @@ Made = TypeVar("Made")
 # A voxel's key packs its scene, x, y and z into one int64, so that a step to a neighbour is one addition.
 _BITS = 18
 _ORIGIN = 1 << (_BITS - 1)
-MOST_SCENES = (1 << (63 - 3 * _BITS)) - 1
+MAX_SCENES = (1 << (63 - 3 * _BITS)) - 1
 REACH = _ORIGIN - 4096
 """Coordinates lie within this many voxels of the origin. The margin keeps a step from carrying over."""
 
@@ -69,9 +69,9 @@ class Voxels:
 
     def __init__(self, keys: Tensor, stride: int, scene_count: int) -> None:
         """`keys` are distinct and rising."""
-        if stride < 1 or stride & (stride - 1) or scene_count > MOST_SCENES:
+        if stride < 1 or stride & (stride - 1) or scene_count > MAX_SCENES:
             raise ValueError(
-                f"a stride is a power of two and a batch has at most {MOST_SCENES} scenes, "
+                f"a stride is a power of two and a batch has at most {MAX_SCENES} scenes, "
                 f"unlike {stride} and {scene_count}"
             )
         self.keys, self.stride, self.scene_count = keys, stride, scene_count
@@ -109,13 +109,13 @@ class Voxels:
             rows = blank.index_copy_(0, scenes * longest + place, rows)
         return rows.unflatten(0, (self.scene_count, longest))
 
-    def reading(self, size: int, stride: int) -> tuple["Voxels", Neighbours]:
+    def convolution_map(self, size: int, stride: int) -> tuple["Voxels", Neighbours]:
         """The output and table of a convolution or pooling."""
         out = self if stride == 1 else self._once(stride, lambda: self._coarser(self.stride * stride))
         steps = kernel_steps(size, self.stride, self.keys.device)
         return out, self._once((size, stride), lambda: Neighbours(self.keys, out.keys, steps))
 
-    def generating(self, size: int) -> tuple["Voxels", Neighbours]:
+    def transposed_map(self, size: int) -> tuple["Voxels", Neighbours]:
         """The output and table of a generative transposed convolution, which halves the stride."""
         steps = kernel_steps(size, self.stride // 2, self.keys.device)
         reached = (self.keys[:, None] + steps).flatten()

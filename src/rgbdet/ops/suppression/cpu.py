@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rgbdet.ops.cpu_runtime import Array, compiled, spread
+from rgbdet.ops.cpu_runtime import Array, compiled, parallel_for
 from rgbdet.ops.dispatch import FLOATS, kernel
 
 
@@ -12,12 +12,12 @@ def suppress(conflicts: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
     frames, boxes = scores.shape
     kept, free = scores.new_zeros(frames, boxes, dtype=torch.bool), eligible.clone()
     order = scores.argsort(dim=1, descending=True, stable=True)
-    spread(_suppress, frames, boxes * boxes // 64, conflicts, order, free, kept)
+    parallel_for(_nms, frames, boxes * boxes // 64, conflicts, order, free, kept)
     return kept
 
 
 @compiled
-def _suppress(start: int, stop: int, conflicts: Array, order: Array, free: Array, kept: Array) -> None:
+def _nms(start: int, stop: int, conflicts: Array, order: Array, free: Array, kept: Array) -> None:
     for frame in range(start, stop):
         for box in order[frame]:
             if free[frame, box]:

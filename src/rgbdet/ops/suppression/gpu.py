@@ -9,25 +9,23 @@ from rgbdet.ops.dispatch import FLOATS, kernel
 from rgbdet.ops.gpu_runtime import launch
 
 _BOXES_A_WARP = 512
-_MOST_WARPS = 32
+_MAX_WARPS = 32
 
 
 @kernel(*FLOATS)
 def suppress(conflicts: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
     frames, boxes = scores.shape
     warps = triton.next_power_of_2(triton.cdiv(boxes, _BOXES_A_WARP))
-    if warps > _MOST_WARPS:
+    if warps > _MAX_WARPS:
         return NotImplemented
     kept = scores.new_empty(frames, boxes, dtype=torch.bool)
     order = scores.argsort(dim=1, descending=True, stable=True)
-    launch(
-        _suppress, (frames,), conflicts, order, eligible, kept, boxes, warps * _BOXES_A_WARP, num_warps=warps
-    )
+    launch(_nms, (frames,), conflicts, order, eligible, kept, boxes, warps * _BOXES_A_WARP, num_warps=warps)
     return kept
 
 
 @triton.jit(do_not_specialize=["boxes"])
-def _suppress(
+def _nms(
     conflicts: tl.tensor,
     order: tl.tensor,
     eligible: tl.tensor,
