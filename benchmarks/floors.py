@@ -28,7 +28,7 @@ from rgbdet.workflows.bench.room import labelled_batch, render
 from rgbdet.workflows.bench.system import untrained
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.fast.pretend import Launches, hollow, shapes_only
+from tests.fast.fake_gpu import Launches, shapes_only, to_fake
 
 # Measured on an H100: a large half-precision product, and a large copy.
 FLOPS, BYTES = 798e12, 3.0e12
@@ -125,7 +125,7 @@ class SparseLaunches(Launches):
 
     def __call__(self, op, arguments, _):
         with _disable_current_modes(), shapes_only(inner := Launches()):
-            given = hollow(arguments, "cuda")
+            given = to_fake(arguments, "cuda")
             if op.__name__ in ("gathered_product", "linear", "relu_convolution"):
                 given = [
                     each.half() if getattr(each, "dtype", None) == torch.float32 else each for each in given
@@ -146,14 +146,14 @@ def count_launches(system, is_training, size):
         return launches.counts, "one by one"
     with shapes_only(launches := Launches()):
         if is_training:
-            model = with_folded_image(hollow(model, "cpu"), torch.bfloat16)
+            model = with_folded_image(to_fake(model, "cpu"), torch.bfloat16)
             with torch.autocast("cpu"):
-                batch = as_cached(model, hollow(batch, "cpu"))
+                batch = as_cached(model, to_fake(batch, "cpu"))
             run = lambda: accumulate_gradients(model, 1, torch.bfloat16, batch)  # noqa: E731
         else:
             detect, batch = (
-                checked_detection(folded(hollow(model, "cuda"), torch.half), torch.half),
-                hollow(batch, "cuda"),
+                checked_detection(folded(to_fake(model, "cuda"), torch.half), torch.half),
+                to_fake(batch, "cuda"),
             )
             run = lambda: detect(batch)  # noqa: E731
         run()

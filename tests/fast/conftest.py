@@ -3,7 +3,7 @@ import torch
 
 from rgbdet.fast import graphs
 from rgbdet.ops import dispatch
-from tests.fast.pretend import TapeRecorder
+from tests.fast.fake_gpu import TapeRecorder
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import torch
 from rgbdet.fast.folding import folded
 from rgbdet.fast.inference import checked_detection
 from rgbdet.training.micro_batch import accumulate_gradients, with_folded_image
-from tests.fast.pretend import Launches, hollow, shapes_only
+from tests.fast.fake_gpu import Launches, shapes_only, to_fake
 from tests.fast.systems import FIXED_SHAPES, VOTING, batch_for, narrow
 
 pytest.importorskip("triton")
@@ -26,7 +26,10 @@ def test_detection(name, dtype):
     model = narrow(name)
     batch = batch_for(model)._replace(truth=None)
     with shapes_only(launches := Launches()):
-        detect, batch = checked_detection(folded(hollow(model, "cuda"), dtype), dtype), hollow(batch, "cuda")
+        detect, batch = (
+            checked_detection(folded(to_fake(model, "cuda"), dtype), dtype),
+            to_fake(batch, "cuda"),
+        )
         found, _ = assert_capturable(lambda: detect(batch), launches)
     assert found.boxes.is_cuda and found.boxes.dtype == found.scores.dtype == torch.float32
 
@@ -37,7 +40,7 @@ def test_training(name):
     batch = batch_for(model)
     # A backward pass on "cuda" asks the driver, even with no values.
     with shapes_only(launches := Launches()):
-        model, batch = with_folded_image(hollow(model, "cpu"), torch.bfloat16), hollow(batch, "cpu")
+        model, batch = with_folded_image(to_fake(model, "cpu"), torch.bfloat16), to_fake(batch, "cpu")
         _, values = assert_capturable(lambda: accumulate_gradients(model, 1, torch.bfloat16, batch), launches)
     assert values.dtype == torch.float32
 

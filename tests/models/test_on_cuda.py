@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rgbdet.ops import dispatch
-from tests.fast.pretend import Launches, hollow, shapes_only
+from tests.fast.fake_gpu import Launches, shapes_only, to_fake
 from tests.models import test_fcaf3d
 from tests.models.test_systems import DEMF, batch_for, build
 from tests.training.recipes import DETR, GUIDED, RCNN
@@ -33,8 +33,8 @@ def on_fake_gpu(model):
         pytest.skip("needs a build of PyTorch for CUDA")
     batch = batch_for(model, {}, {})
     with shapes_only(Launches()), torch.no_grad():
-        hollow(model, "cuda")
-        yield hollow(batch, "cuda")
+        to_fake(model, "cuda")
+        yield to_fake(batch, "cuda")
 
 
 @pytest.mark.parametrize("recipe", SYSTEMS)

@@ -91,7 +91,7 @@ def shapes_only(launches, on_launch=lambda *_: None):
         yield
 
 
-def hollow(given, device):
+def to_fake(given, device):
     """Within `shapes_only`: nested tensors, or a model in place, on the device and without their values."""
 
     def like(tensor):
