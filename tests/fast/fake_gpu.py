@@ -109,7 +109,7 @@ def to_fake(given, device):
 
 
 class TapeRecorder(TorchDispatchMode):
-    """A `GraphRecorder` for the CPU. Like a CUDA graph, it repeats operations on the same memory, with no Python.
+    """A `GraphRecorder` for the CPU. It repeats operations on the same memory, with no Python.
 
     It needs the ops' definitions, since it cannot see a kernel. Capturing leaves the `state` tensors alone.
     """

@@ -148,7 +148,7 @@ def test_gradients_of_every_layer_together():
 
 def test_tables_are_made_once():
     x, weights = random_tensor({(0, 0, 0, 0)}), torch.randn(27, 3, 3)
-    assert sparse.convolve(x, weights).voxels.convolution_map(3, 1)[1] is x.voxels.reading(3, 1)[1]
+    assert sparse.convolve(x, weights).voxels.convolution_map(3, 1)[1] is x.voxels.convolution_map(3, 1)[1]
     assert sparse.convolve(x, weights, 2).voxels is sparse.convolve(x, weights[:1], 2).voxels
 
 

@@ -119,7 +119,8 @@ def test_a_schedulers_signal_to_every_process_saves_the_run(rooms, tmp_path):
 
 
 def test_srun_inside_an_allocation_joins_its_tasks(tmp_path):
-    code = "from rgbdet.cluster import DistributedContext; s = DistributedContext.join('cpu'); assert s.gather([s.rank]) == [0, 1]"
+    code = "from rgbdet.cluster import DistributedContext; s = DistributedContext.join('cpu');"
+    code += "assert s.gather([s.rank]) == [0, 1]"
     step = {"SLURM_NTASKS": 2, "SLURM_STEP_NUM_TASKS": 2, "SLURM_JOB_NAME": "interactive", "SLURM_NODEID": 0}
     step |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 30000 + os.getpid() % 2000}
     ranks = [step | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in range(2)]

@@ -76,9 +76,17 @@ class Stepper:
         return self.recipe.learning_rate * self.recipe.schedule.factor(step, self.plan.steps)
 
     def step(self, step: int, micro_batches: Iterator[tuple[Batch, list[SampleKey]]]) -> dict[str, Tensor]:
-        """Takes this step's micro_batches, and gives the mean of each loss term. Bad gradients are never applied.
+        """One optimiser step with gradient accumulation. Gradients that are not finite are never applied.
 
-        It does not wait for a GPU, and so reports them a step late: `settle` before using the weights.
+        It does not wait for a GPU, so it raises `NotFiniteError` one step late. Call `check_last_step`
+        before using the weights.
+
+        Args:
+            step: its number from 0, which sets the learning rate and the dropout.
+            micro_batches: on the device, each with its frames. It takes `plan.micro_batches` of them.
+
+        Returns:
+            Each loss term's mean over those micro-batches, as a scalar on the device.
         """
         self.model.train()
         self._gradients.zero_()
@@ -123,7 +131,7 @@ class Stepper:
         return micro_batch_step(self.model, self._gradients, weight, self.dtype)
 
     def _suspects(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:
-        """The frames of the micro_batches whose loss is not finite, or of all micro_batches if only the gradient is not."""
+        """The frames of the micro-batches whose loss is not finite; all, if only the gradient is not."""
         micro_batches = self.plan.shard.gather(
             [(bool(values.isfinite().all()), drawn) for values, drawn in results]
         )
