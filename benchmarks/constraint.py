@@ -17,7 +17,6 @@ from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.data.sample import Sample, collate, fit_to_model
 from rgbdet.models.fusion.boxes_2d import Boxes2d
 from rgbdet.models.fusion.constraint import copy_votes, deal_candidates
-from rgbdet.models.heads.targets import POSITIVE_WITHIN
 
 
 @torch.inference_mode()
@@ -30,7 +29,9 @@ def counts(detector: Detector, frame, boxes):
     batch = collate([fit_to_model(sample, settings.inputs)], settings.inputs.pad_to).to(detector.device)
     outputs, truth, count = detector.model(batch), batch.truth, settings.points.candidates.count
     votes = outputs.votes.positions
-    is_near = (torch.cdist(votes, truth.boxes[..., :3])[0] < POSITIVE_WITHIN) & (truth.labels >= 0)
+    is_near = (torch.cdist(votes, truth.boxes[..., :3])[0] < settings.head.positive_radius) & (
+        truth.labels >= 0
+    )
 
     sets = {"before: votes": is_near, "before: candidates": is_near[:count]}
     given = {"true boxes": copy_votes(votes, Boxes2d(truth.boxes_2d, truth.is_in_photo, None), batch)}
@@ -51,7 +52,7 @@ def main(root: str, model: str, frames: str = "100") -> None:
         boxes = dataset.boxes(index).relevelled(frame.upright_from_camera)
         rows.append(counts(detector, frame, boxes))
         objects += len(boxes)
-    print(f"{len(indices)} frames, {objects} objects; near is within {POSITIVE_WITHIN} m of a true centre")
+    print(f"{len(indices)} frames, {objects} objects; near is near a true centre")
     print(f"{'':34} {'a frame':>8} {'near':>7} {'objects with one near':>22}")
     for name in rows[0]:
         total, near, covered = np.sum([row[name] for row in rows], axis=0)

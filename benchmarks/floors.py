@@ -22,6 +22,7 @@ from torch.utils.flop_counter import flop_registry
 from rgbdet import Frame
 from rgbdet.fast.folding import folded
 from rgbdet.fast.inference import checked_detection
+from rgbdet.models.settings.architectures import GuidedSettings
 from rgbdet.ops import dispatch
 from rgbdet.training.micro_batch import accumulate_gradients, with_folded_image
 from rgbdet.workflows.bench.room import labelled_batch, render
@@ -102,7 +103,11 @@ def prepared(system, is_training, size=1):
 def as_cached(model, batch):
     """Training keeps a 2D detector's output."""
     with torch.no_grad():
-        return model.image.with_frozen(batch) if model.training and model.settings.has_detector_2d else batch
+        return (
+            model.image.with_frozen(batch)
+            if model.training and isinstance(model.settings, GuidedSettings)
+            else batch
+        )
 
 
 @cache
@@ -138,7 +143,7 @@ class SparseLaunches(Launches):
 def count_launches(system, is_training, size):
     """Those that the host makes one by one, and those in a graph."""
     model, batch = prepared(system, is_training, min(size, 2))
-    if model.settings.sparse:
+    if not model.can_capture_inference:
         batch = model.image.with_frozen(batch) if model.image else batch
         detect = checked_detection(folded(model, torch.float32), torch.float32)
         with SparseLaunches() as launches, around_ops(launches):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from msgspec import structs
 
 from rgbdet.checkpoints.load import read_model
 from rgbdet.data.augment import move_scene, scene_matrix
@@ -41,7 +42,9 @@ def reference_batch(values, inputs):
             sample = replace(
                 sample, image=np.zeros((*values["in.original_hw"][b], 3), np.uint8), projection=projection
             )
-            sample = fit_to_model(sample, replace(inputs, image_limits=[image.shape[1], image.shape[0] + 1]))
+            sample = fit_to_model(
+                sample, structs.replace(inputs, image_limits=[image.shape[1], image.shape[0] + 1])
+            )
             assert sample.image.shape == image.shape
             matrix = scene_matrix(
                 mirror=values["in.mirror"][b], turn=values["in.angle"][b], scale=values["in.scale"][b]

@@ -94,10 +94,10 @@ def test_a_cached_backbone_is_not_asked_for_again(monkeypatch):
         raise ConnectionError
 
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", offline)
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda **_: None)
     with pytest.raises(BackboneUnavailableError, match="timm/resnet18"):
         fetch_weights("resnet18.a1_in1k")
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: "cached.safetensors")
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda **_: "cached.safetensors")
     assert fetch_weights("resnet18.a1_in1k") == "cached.safetensors"
 
 
@@ -105,3 +105,18 @@ def test_a_cached_backbone_is_not_asked_for_again(monkeypatch):
 def test_a_device_that_is_not_there_is_refused(tiny_model, device):
     with pytest.raises(InputError, match="device"):
         Detector.load(tiny_model, device=device)
+
+
+def test_backbones_are_fetched_at_a_pinned_revision(monkeypatch):
+    asked, newest = [], "ab" * 20
+
+    def cached(repo_id, filename, revision):
+        asked.append(revision)
+        return f"snapshots/{revision or newest}/{filename}"
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", cached)
+    fetch_weights(load_recipe("bundled").pin_backbone().model.image.backbone)
+    assert len(asked) == 1 and len(asked[0]) == 40
+    other = load_recipe("bundled", ["model.image.backbone=resnet18.a1_in1k"]).pin_backbone()
+    fetch_weights(other.model.image.backbone)
+    assert asked[1:] == [None, newest]

@@ -21,17 +21,16 @@ MORE_TO_DO = 3
 def stages(nyu: Path, names: Path, work: Path, assets: list, scale: float) -> dict[str, list]:
     """Each one's Python arguments, by the name of what it makes in `work`."""
     rooms, first, labeller, labels, second, model = (
-        work / name
-        for name in ("rooms", "first", "labeller.safetensors", "labels", "second", "bundled.safetensors")
+        work / name for name in ("rooms", "first", "labeller", "labels", "second", "bundled")
     )
 
     def train(dataset: Path, out: Path, epochs: int, *more: object) -> list:
         overrides = ["model.refiner=null", "validations=1", f"epochs={scale * epochs}"]
         return ["-m", "rgbdet", "train", "bundled", dataset, "--out", out, *overrides, *more]
 
-    def refine(run: Path, out: Path, steps: int, *datasets: object) -> list:
-        start = run / "last.safetensors"
-        return [TOOLS / "train_refiner.py", start, out, *datasets, "--steps", ceil(scale * steps)]
+    def refine(run: Path, out: Path, steps: int, dataset: Path, *more: object) -> list:
+        length = ["epochs=0.001", f"min_steps={ceil(scale * steps)}"]
+        return ["-m", "rgbdet", "train", "refiner", dataset, "--out", out, "--from", run, *length, *more]
 
     frames = ["--train", ceil(scale * 4000), "--val", ceil(scale * 200)]
     further = ["--from", first / "last.safetensors", "seed=1", "learning_rate=0.002"]
@@ -39,9 +38,9 @@ def stages(nyu: Path, names: Path, work: Path, assets: list, scale: float) -> di
         rooms.name: ["-m", "tools.scenes", "dataset", rooms, *assets, *frames],
         first.name: train(nyu, first, 130),
         labeller.name: refine(first, labeller, 5000, rooms),
-        labels.name: ["-m", "tools.masks", nyu, names, labeller, labels],
+        labels.name: ["-m", "tools.masks", nyu, names, labeller / "last.safetensors", labels],
         second.name: train(labels, second, 90, *further, f"mix.dataset={rooms}", "mix.share=0.3"),
-        model.name: refine(second, model, 30_000, f"{rooms}:0.8", f"{labels}:0.2"),
+        model.name: refine(second, model, 30_000, labels, f"mix.dataset={rooms}", "mix.share=0.8"),
     }
 
 
@@ -85,7 +84,7 @@ def main() -> None:
     plan = stages(options.nyu.resolve(), options.names.resolve(), work, assets, options.scale)
     if not run_next_stage(plan, work, 60 * options.minutes):
         sys.exit(MORE_TO_DO)
-    print(work / "bundled.safetensors")
+    print(work / "bundled/last.safetensors")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from typing import overload
 import numpy as np
 import torch
 
-from rgbdet import ops
 from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.native import save_model
 from rgbdet.cluster import choose_device
@@ -19,10 +18,10 @@ from rgbdet.data.sample import Sample, collate, fit_to_model, padded_size
 from rgbdet.errors import InputError
 from rgbdet.fast.inference import Inference, Precision, detect
 from rgbdet.frame import Frame
-from rgbdet.geometry.boxes import Boxes, Yaw, association_iou
+from rgbdet.geometry.boxes import Boxes, Yaw, nms_groups
 from rgbdet.geometry.tiling import merge_tiles
 from rgbdet.models.image.backbone import BackboneUnavailableError
-from rgbdet.models.system import System
+from rgbdet.models.system import Detections, System
 from rgbdet.threads import map_ahead
 
 logger = logging.getLogger(__name__)
@@ -141,17 +140,13 @@ class Detector:
                 yield replace(self.shown(boxes, min_score), notes=self._notes(frame))
 
     def shown(self, boxes: Boxes, min_score: float | None = None) -> Boxes:
-        """What a call with this `min_score` gives, from what one with a lower gave."""
+        """Drops boxes below `min_score`, then runs class-agnostic NMS. `boxes` come best first."""
         if min_score == 0:
             return boxes
         boxes = boxes[boxes.scores >= (min_score or self.model.settings.selection.default_min_score)]
         if self.is_2d or len(boxes) < 2:
             return boxes
-        conflicts, scores = (
-            torch.from_numpy(association_iou(boxes, boxes) > 0),
-            torch.from_numpy(boxes.scores),
-        )
-        return boxes[ops.suppress(conflicts[None], scores[None], scores[None] > 0)[0].numpy()]
+        return boxes[nms_groups(boxes) == np.arange(len(boxes))]
 
     def _detect(self, frames: Sequence[Frame], seed: int, batch_size: int) -> Iterator[Boxes]:
         pad_to = self.model.settings.inputs.pad_to
@@ -162,9 +157,9 @@ class Detector:
         for _, alike in groupby(drawn, lambda pair: padded_size(pair[1].image_size, pad_to)):
             while group := list(islice(alike, batch_size)):
                 batch = collate([sample for _, sample in group], pad_to)._replace(truth=None)
-                detections = [part.numpy() for part in self.infer(batch)]
-                for (frame, _), *found in zip(group, *detections, strict=True):
-                    yield self._as_boxes(frame, *found)
+                detections = self.infer(batch)
+                for index, (frame, _) in enumerate(group):
+                    yield self._as_boxes(frame, detections, index)
 
     def _checked(self, frame: Frame) -> Frame:
         if not isinstance(frame, Frame):
@@ -194,7 +189,8 @@ class Detector:
         )
         return fit_to_model(sample, inputs)
 
-    def _as_boxes(self, frame: Frame, boxes: np.ndarray, scores: np.ndarray, kept: np.ndarray) -> Boxes:
+    def _as_boxes(self, frame: Frame, detections: Detections, index: int) -> Boxes:
+        boxes, scores, kept = (part[index].numpy() for part in detections[:3])
         rows, class_ids = np.nonzero(kept & (self.is_2d or frame.point_count > 0))
         order = np.argsort(-scores[rows, class_ids], kind="stable")
         rows, class_ids = rows[order], class_ids[order]
@@ -202,8 +198,12 @@ class Detector:
         if self.is_2d and frame.color is not None:
             boxes_2d = array * np.tile(frame.color.shape[1::-1], 2) - 0.5
             array = np.full((len(rows), 7), np.nan)
+        extras = {"candidate": detections.candidates, "feature": detections.features}
+        data = {name: part[index].numpy()[rows] for name, part in extras.items() if part is not None}
         found_scores = scores[rows, class_ids].astype(np.float64)
-        return Boxes(array, class_ids, found_scores, self.classes, frame.upright_from_camera, boxes_2d)
+        return Boxes(
+            array, class_ids, found_scores, self.classes, frame.upright_from_camera, boxes_2d, data=data
+        )
 
     def _notes(self, frame: Frame) -> tuple[str, ...]:
         is_blind = self.model.settings.image is not None and (

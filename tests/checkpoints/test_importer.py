@@ -10,7 +10,7 @@ from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.mmdetection.keys import convert, reverse_yaw
 from rgbdet.models.build import build_model
 from rgbdet.models.heads import yaw_bins
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.settings.architectures import VoteNetSettings
 from tests.scenes import render_room
 
 CONFIG = """
@@ -27,7 +27,7 @@ test_pipeline = [dict(type='Load'), dict(type='Wrap', transforms=[dict(type='Poi
 def mmdetection3d_state():
     """A two-class VoteNet's tensors, under the names and in the shapes that mmdetection3d saves."""
     torch.manual_seed(0)
-    ours = build_model(ModelSettings(), ["crate", "lamp"]).state_dict()
+    ours = build_model(VoteNetSettings(), ["crate", "lamp"]).state_dict()
     layers = [f"backbone.SA_modules.{level}.mlps.0.layer{n}" for level in range(4) for n in range(3)]
     layers += [f"backbone.FP_modules.{level}.mlps.layer{n}" for level in range(2) for n in range(2)]
     layers += [f"bbox_head.vote_aggregation.mlps.0.layer{n}" for n in range(3)]

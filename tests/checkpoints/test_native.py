@@ -17,7 +17,7 @@ def rewritten(source, target, change):
 
 
 @pytest.mark.parametrize(
-    "change", [lambda d: d.update(version=2), lambda d: d["settings"].update(invented_later=True)]
+    "change", [lambda d: d.update(version=3), lambda d: d["settings"].update(invented_later=True)]
 )
 def test_a_newer_file_asks_for_an_upgrade(tiny_model, tmp_path, change):
     with pytest.raises(InputError, match="Upgrade rgbdet"):

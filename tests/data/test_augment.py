@@ -1,4 +1,4 @@
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -78,7 +78,7 @@ def test_a_box_worked_out_by_hand(change, expected):
 
 
 @pytest.mark.parametrize(
-    "fault", [each.name for each in fields(degrade.DegradeSettings) if each.name != "no_photo"]
+    "fault", [name for name in degrade.DegradeSettings.__struct_fields__ if name != "no_photo"]
 )
 @given(seed=seeds)
 def test_faults_leave_points_on_their_pixels_and_labels_with_their_boxes(fault, seed):

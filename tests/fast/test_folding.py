@@ -5,7 +5,7 @@ from torch.utils._pytree import tree_leaves
 
 from rgbdet.fast.folding import autocast_to, folded
 from rgbdet.models.image.backbone import Backbone
-from rgbdet.models.settings import ImageSettings
+from rgbdet.models.settings.parts import ImageSettings
 from tests.fast.systems import SYSTEMS, batch_for, narrow
 
 

@@ -1,7 +1,6 @@
-from dataclasses import replace
-
 import pytest
 import torch
+from msgspec.structs import replace
 from torch.testing import assert_close
 
 from rgbdet.cluster import DistributedContext, launch_fabric

@@ -12,7 +12,7 @@ from rgbdet.models.fusion.boxes_2d import Boxes2d
 from rgbdet.models.fusion.constraint import Constraint, copy_votes, deal_candidates
 from rgbdet.models.fusion.image_votes import ImageVotes, random_half
 from rgbdet.models.points.pointnet import PointSet, SetAbstraction
-from rgbdet.models.settings import AbstractionSettings, ConstraintSettings, ImageVoteSettings
+from rgbdet.models.settings.parts import AbstractionSettings, ConstraintSettings, ImageVoteSettings
 
 # A level camera with a photo of 200 x 100: (x, 2, z) falls at 0.5 + x / 4 across and 0.5 - z / 2 down.
 PROJECTION = np.array([[100, 99.5, 0, 0], [0, 49.5, -100, 0], [0, 1, 0, 0]])

@@ -47,7 +47,7 @@ def test_detection(imported):
     assert_close(torch.stack([seen[layer][:, ::16] for layer in range(6)]), values["decoder.features"])
     assert_close(outputs.logits, values["decoder.cls"])
     assert_close(outputs.boxes, values["decoder.boxes"])
-    for b, (boxes, scores, kept) in enumerate(zip(*found, strict=True)):
+    for b, (boxes, scores, kept) in enumerate(zip(*found[:3], strict=True)):
         rows, labels = kept.nonzero().T
         ours = np.c_[boxes[rows] * batch.image_sizes[b].repeat(2), scores[rows, labels], labels]
         differences = np.abs(ours[:, None] - values[f"final.boxes_2d.{b}"]).max(-1)

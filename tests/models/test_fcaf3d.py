@@ -90,6 +90,13 @@ def test_a_frame_without_readings_has_no_boxes(model):
     assert len(Detector(model.eval())(Frame(0 * room.depth, room.color, room.camera), min_score=0)) == 0
 
 
-def test_settings_that_do_not_fit_are_named():
-    with pytest.raises(InputError, match=r"inputs\.colors.*sparse\.blocks"):
-        build("fcaf3d", ["model.inputs.colors=false", "model.sparse.blocks=[1]"])
+@pytest.mark.parametrize(
+    ("override", "rule"),
+    [
+        ("model.inputs.colors=false", r"inputs\.colors"),
+        ("model.sparse.blocks=[1]", "sparse: widths and blocks"),
+    ],
+)
+def test_settings_that_do_not_fit_are_named(override, rule):
+    with pytest.raises(InputError, match=rule):
+        build("fcaf3d", [override])

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 from torch.nn.utils.rnn import pad_sequence
 
 from rgbdet import ops
 from rgbdet.checkpoints.mmdetection.fcaf3d import convert_fcaf3d, reverse_turn
 from rgbdet.data.augment import move_scene, scene_matrix, shift_scene
 from rgbdet.data.sample import Sample, collate, fit_to_model
-from rgbdet.models.settings import SelectionSettings
+from rgbdet.models.settings.parts import NmsSettings
 from rgbdet.models.sparse.head import HeadOutput, decode_boxes
 from rgbdet.models.sparse.selection import select
 from rgbdet.models.sparse.targets import assign
@@ -28,7 +29,9 @@ def scene_sample(given, inputs):
         from_one_based = np.array([[1, 0, -1], [0, 1, -1], [0, 0, 1]])
         projection, image = np.c_[from_one_based @ given["depth2img"], np.zeros(3)], given["image"]
         sample = replace(sample, image=np.zeros((*given["original_hw"], 3), np.uint8), projection=projection)
-        sample = fit_to_model(sample, replace(inputs, image_limits=[image.shape[1], image.shape[0] + 1]))
+        sample = fit_to_model(
+            sample, structs.replace(inputs, image_limits=[image.shape[1], image.shape[0] + 1])
+        )
         assert sample.image.shape == image.shape
         sample = replace(sample, image=image)
     if "aug_angle" in given:
@@ -91,7 +94,7 @@ def assert_same_heads(outputs, run, tolerance=2e-4):
 
 
 def assert_same_detections(found, run):
-    for b, (boxes, scores, kept) in enumerate(zip(*found, strict=True)):
+    for b, (boxes, scores, kept) in enumerate(zip(*found[:3], strict=True)):
         rows, labels = kept.nonzero().T
         theirs = torch.from_numpy(counter_clockwise(run[f"{b}/boxes"]))
         errors = (boxes[rows, None] - theirs).abs()
@@ -234,6 +237,6 @@ def test_suppression(shared, monkeypatch, kind):
     )
     boxes[..., 6] *= kind == "rotated"
     monkeypatch.setattr("rgbdet.models.sparse.selection.decode_boxes", lambda *_: boxes)
-    settings = SelectionSettings(min_objectness=0, max_overlap=0.5)
+    settings = NmsSettings(min_objectness=0, max_overlap=0.5)
     found = select(HeadOutput(boxes, logits, boxes, logits), boxes[..., 3] > 0, settings, mirrored=False)
     assert found.kept.flatten().nonzero()[:, 0].tolist() == sorted(values[f"nms/keep_{kind}"])

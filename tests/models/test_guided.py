@@ -77,10 +77,10 @@ def test_a_frame_with_no_photo_is_refused():
 @pytest.mark.parametrize(
     ("override", "rule"),
     [
-        ("model.rcnn=null", "constraint need detr or rcnn"),
+        ("model.rcnn=null", "either rcnn or detr"),
         ("model.pyramid_level=3", "pyramid_level must be from 0 to 2"),
         ("model.fusion={}", "not an rcnn"),
-        ("model.image_votes={}", "exclude each other"),
+        ("model.image_votes={}", "no key model.image_votes"),
     ],
 )
 def test_settings_that_do_not_fit_are_named(override, rule):

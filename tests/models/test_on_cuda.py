@@ -65,5 +65,5 @@ def test_a_sparse_model_makes_each_tensor_beside_its_inputs(recipe, monkeypatch)
     monkeypatch.setattr(dispatch, "backend_for", lambda device: None)
     with torch.device("meta"):
         outputs = model(batch)
-        results = [*model.losses(outputs, batch).values(), *model.decode(outputs, batch)]
+        results = [*model.losses(outputs, batch).values(), *model.decode(outputs, batch)[:3]]
     assert all(each.isfinite().all() for each in results)

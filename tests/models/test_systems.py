@@ -14,10 +14,10 @@ from rgbdet.models.build import build_model
 from rgbdet.models.fusion.vote_mapping import read_pixels
 from rgbdet.models.heads.box_head import Prediction
 from rgbdet.models.heads.codings import Solid
-from rgbdet.models.heads.selection import select
+from rgbdet.models.heads.selection import select, top_k
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.points.pointnet import PointSet, SetAbstraction
-from rgbdet.models.settings import AbstractionSettings, SelectionSettings
+from rgbdet.models.settings.parts import AbstractionSettings, SelectionSettings
 from rgbdet.training.recipe import load_recipe
 from tests.scenes import NARROW, SIZES, render_room
 from tests.training.recipes import DETR, FUSED, PUBLIC
@@ -86,7 +86,10 @@ def test_batches_with_little_to_find(recipe, random_backbones):
     for changes in ((NO_BOX, {}), (EMPTY_BOX, EMPTY_BOX)):
         losses_with_finite_gradients(model, batch_for(model, *changes))
     terms = losses_with_finite_gradients(model, batch_for(model, NO_BOX, NO_BOX))
-    expected = ["class" if model.is_2d else "objectness", *["refined_fit"] * bool(model.settings.refiner)]
+    expected = [
+        "class" if model.is_2d else "objectness",
+        *["refined_fit"] * bool(getattr(model, "refiner", None)),
+    ]
     assert [name for name, term in terms.items() if term != 0] == expected
 
 
@@ -198,3 +201,14 @@ def test_selection_drops_empty_boxes_and_overlaps_within_a_class():
 def test_settings_that_do_not_fit_are_named():
     with pytest.raises(InputError, match="vote_mapping needs an image"):
         build("votenet", ["model.vote_mapping=true"])
+
+
+def test_a_detection_carries_its_candidate_and_feature():
+    def head(shift):
+        boxes = torch.tensor([[[3.0 * n + shift, 0, 0, 1, 1, 1, 0] for n in range(3)]])
+        objectness = torch.stack([torch.zeros(1, 3), boxes[..., 0]], dim=-1)
+        return Prediction(objectness, torch.zeros(1, 3, 1), boxes, boxes, features=boxes[..., :1])
+
+    found = top_k(select([head(0), head(20)], torch.zeros(1, 1, 3), SelectionSettings(min_points=0)), 6)
+    assert torch.equal(found.features, found.boxes[..., :1])
+    assert torch.equal(found.candidates, (found.boxes[..., 0] % 20 / 3).long())

@@ -9,6 +9,7 @@ from rgbdet import ops
 from rgbdet.checkpoints.mmdetection.keys import reverse_yaw
 from rgbdet.models.heads import yaw_bins
 from rgbdet.models.heads.targets import assign, vote_targets
+from rgbdet.models.settings.parts import BoxHeadSettings
 from tests.reference import assert_close, assert_same_boxes, counter_clockwise
 
 LOSS_NAMES = {
@@ -40,7 +41,7 @@ def assert_same_detection(model, batch, values, yaw):
     as_ours = counter_clockwise if yaw == "cw" else np.asarray
     cloud = batch.points[..., :3]
     with torch.inference_mode():
-        seeds = model.backbone(batch.points) if model.image_votes else outputs.seeds
+        seeds = model.backbone(batch.points) if hasattr(model, "image_votes") else outputs.seeds
     assert torch.equal(seeds.positions, ops.gather_rows(cloud, torch.tensor(values["seed.index"]).long()))
     assert_close(seeds.features[:, ::16], values["seed.features"])
     assert_close(outputs.votes.positions, values["vote.xyz"])
@@ -53,7 +54,7 @@ def assert_same_detection(model, batch, values, yaw):
         np.abs(ops.count_points_in_boxes(cloud, found.boxes).numpy() - values["decoded.points_inside"]).max()
         <= 2
     )
-    for b, (boxes, scores, kept) in enumerate(zip(*found, strict=True)):
+    for b, (boxes, scores, kept) in enumerate(zip(*found[:3], strict=True)):
         labels, rows = kept.T.nonzero().T
         assert np.array_equal(rows.unique(), values[f"final.kept.{b}"])
         assert np.array_equal(labels, values[f"final.labels.{b}"])
@@ -74,7 +75,7 @@ def assert_same_targets(outputs, truth, values, prefix, must_be_inside):
     assert np.array_equal(is_on_object, values[f"{prefix}target.vote_mask"])
     offsets = (centres - outputs.seeds.positions[:, :, None]) * is_on_object[..., None, None]
     assert_close(offsets, values[f"{prefix}target.vote"], 1e-4)
-    assigned = assign(outputs.candidates.positions, truth, must_be_inside=must_be_inside)
+    assigned = assign(outputs.candidates.positions, truth, BoxHeadSettings(), must_be_inside=must_be_inside)
     assert np.array_equal(assigned.is_positive, values[f"{prefix}target.objectness"])
     assert np.array_equal(
         assigned.is_positive | assigned.is_negative, values[f"{prefix}target.objectness_weight"] > 0

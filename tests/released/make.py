@@ -21,10 +21,11 @@ from safetensors import safe_open
 from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.native import save_model
 from rgbdet.data.sample import Sample, collate
+from rgbdet.training.recipe import load_recipe
 from rgbdet.training.step import Stepper
 from rgbdet.workflows.prepare import prepare
 from rgbdet.workflows.train import train
-from tests.released.cases import KEEP_ALL, RUNS, SYSTEMS
+from tests.released.cases import RUNS, SYSTEMS
 from tests.released.stand_ins import (
     best_detections,
     build_from_recipe,
@@ -83,7 +84,9 @@ def write_batch(path):
 
 
 def write_system(name, recipe, overrides, scratch):
-    stored = {"recipe": recipe, "overrides": [*overrides, *KEEP_ALL], "classes": list(SIZES)}
+    keys = load_recipe(recipe).model.selection.__struct_fields__
+    keep_all = [f"model.selection.{key}=0" for key in ("min_points", "min_objectness") if key in keys]
+    stored = {"recipe": recipe, "overrides": [*overrides, *keep_all], "classes": list(SIZES)}
     model = build_from_recipe(stored)
     save_model(model, scratch / "model")
     with safe_open(scratch / "model", "pt") as file:

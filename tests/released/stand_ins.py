@@ -41,7 +41,10 @@ def _own_system(stored):
 
 
 def build_from_recipe(stored):
-    settings = load_recipe(stored["recipe"], stored["overrides"]).model
+    # A model that does not vote has no `selection.min_points`. Version 1 let that key pass.
+    votes = any("voting." in name for name in stored.get("shapes", ["voting."]))
+    overrides = [each for each in stored["overrides"] if votes or "min_points" not in each]
+    settings = load_recipe(stored["recipe"], overrides).model
     return build_model(settings, stored["classes"], system=_own_system(stored))
 
 
@@ -73,7 +76,7 @@ def training_losses(model, batch_file):
 def best_detections(model, batch_file, count):
     """Rows of a box, its class and its score."""
     batch = read_batch(batch_file)._replace(truth=None)
-    boxes, scores, kept = (part[0] for part in model.decode(model(batch), batch))
+    boxes, scores, kept = (part[0] for part in model.decode(model(batch), batch)[:3])
     rows, classes = kept.nonzero().T
     found = torch.cat([boxes[rows], classes[:, None], scores[rows, classes, None]], dim=1)
     return found[found[:, -1].argsort(descending=True, stable=True)[:count]].double().numpy()

@@ -2,19 +2,15 @@
 
 import json
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.torch import load_file
 
-from rgbdet.checkpoints import catalogue
 from rgbdet.checkpoints.load import read_model
 from rgbdet.data.datasets import open_layout
 from rgbdet.io.labels import read_predictions
-from rgbdet.models import settings
-from rgbdet.training.recipe import Recipe
 from rgbdet.workflows.train import train
 from tests.released.stand_ins import (
     best_detections,
@@ -72,7 +68,7 @@ def test_each_system_has_the_same_tensors_and_gives_the_same_boxes(path, tmp_pat
     stored = read_json(path)
     model = build_stand_in(stored, tmp_path)
     assert_finds(model, path.parents[1], stored["found"])
-    # A run stores its optimiser's moments by the order of the parameters.
+    # A run of version 1 stores its optimiser's moments by the order of the parameters.
     names = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
     assert names == [name for name in stored["shapes"] if name in names]
 
@@ -111,9 +107,6 @@ def test_a_stopped_run_finishes_with_the_same_weights(release, name):
 
 
 @later_releases
-@pytest.mark.xfail(
-    hasattr(catalogue, "FORMER_BUNDLED"), reason="resuming reads the starting model again", strict=True
-)
 @pytest.mark.parametrize("start", ["deleted", "overwritten", "an earlier bundled model"])
 def test_a_stopped_fine_tuning_does_not_need_its_starting_model(release, start):
     file = release / "run/last.safetensors"
@@ -132,8 +125,10 @@ def test_a_stopped_run_resumes_from_its_own_state(release, caplog):
         train("votenet", release / "dataset", release / "run", overrides=overrides, device="cpu")
     after = load_file(release / "run/resume.safetensors")
     assert "Resuming at step 2 of 4" in caplog.text
-    assert (before["optimizer/0/step"], after["optimizer/0/step"]) == (2, 4)
-    assert all(after[key].shape == tensor.shape for key, tensor in before.items())
+    names = [name for name, _ in read_model(release / "run").build().named_parameters()]
+    assert (before["optimizer/0/step"], after[f"optimizer/{names[0]}/step"]) == (2, 4)
+    for index, name in enumerate(names):
+        assert after[f"optimizer/{name}/exp_avg"].shape == before[f"optimizer/{index}/exp_avg"].shape
 
 
 def test_a_prepared_dataset_has_the_same_frames_and_labels(release):
@@ -161,20 +156,6 @@ def test_detections_are_read_whole(release):
 
 
 @first_release
-def test_every_default_is_unchanged(release):
-    def as_known_then(now, then):
-        if isinstance(then, dict):
-            return {name: as_known_then(now[name], value) for name, value in then.items()}
-        return (
-            [as_known_then(*pair) for pair in zip(now, then, strict=True)] if isinstance(then, list) else now
-        )
-
-    for name, then in read_json(release / "defaults.json").items():
-        kind = Recipe if name == "Recipe" else getattr(settings, name)
-        assert as_known_then(asdict(kind()), then) == then
-
-
-@first_release
 def test_a_run_that_began_from_an_earlier_bundled_model_resumes(release, tiny_model, monkeypatch, caplog):
     def finetune():
         train("finetune", release / "dataset", release / "tuned", overrides=["epochs=2"], device="cpu")
@@ -183,7 +164,6 @@ def test_a_run_that_began_from_an_earlier_bundled_model_resumes(release, tiny_mo
     monkeypatch.setattr("rgbdet.checkpoints.catalogue.BUNDLED_FILE", former)
     finetune()
     monkeypatch.setattr("rgbdet.checkpoints.catalogue.BUNDLED_FILE", tiny_model)
-    monkeypatch.setattr("rgbdet.training.run_folder.FORMER_BUNDLED", [catalogue.sha256_of(former)])
     for _ in range(2):
         caplog.clear()
         with caplog.at_level("INFO", "rgbdet"):

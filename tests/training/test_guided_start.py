@@ -65,7 +65,7 @@ def test_in_fine_tuning_the_2d_detector_keeps_its_own_classes(rooms, tmp_path, s
     assert all(
         tensor.equal(after.image.state_dict()[key]) for key, tensor in before.image.state_dict().items()
     )
-    assert after.constraint is None or not after.constraint.knows_all
+    assert not hasattr(after, "constraint") or not after.constraint.knows_all
 
 
 def test_faster_rcnn_is_fine_tuned_at_its_own_rates_and_keeps_known_rows(rooms, saved):

@@ -1,12 +1,13 @@
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rgbdet import InputError
 from rgbdet.cluster import DistributedContext
 from rgbdet.training.batching import AccumulationSchedule
-from rgbdet.training.recipe import Recipe, Resources, load_recipe
+from rgbdet.training.recipe import RECIPES, Recipe, Resources, load_recipe
 
 
 def test_the_papers_schedule_and_settings():
@@ -35,16 +36,24 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("votnet", "seed=1", "one of: bundled"),
         ("votenet", "learning_rat=1", "learning_rat"),
         ("votenet", "epochs=many", "epochs"),
-        ("votenet", "epochs=0", "above 0"),
-        ("votenet", "model.points.candidates.widths=[]", "from 1 to 32 entries"),
-        ("votenet", "schedule.drops=[120,160]", "share from 0 to 1"),
-        ("votenet", "augment.scale=1.15", "share from 0 to 1"),
-        ("votenet", "seed=-1", "not negative"),
+        ("votenet", "epochs=0", "epochs: .* > 0"),
+        ("votenet", "model.points.candidates.widths=[]", "widths: .* length >= 1"),
+        ("votenet", "schedule.drops=[120,160]", "drops.* <= 1"),
+        ("votenet", "augment.scale=1.15", "scale: .* <= 1"),
+        ("votenet", "seed=-1", "seed: .* >= 0"),
         ("votenet", "model.head.coding=round", "coding"),
         ("votenet", "model.points.levels.9.radius=1", "levels"),
         ("votenet", "model.points.levels.x.radius=1", "levels"),
         ("votenet", "seed=[1", "not valid YAML"),
         ("votenet", "epochs", "not an override"),
+        ("votenet", "learning_rate=.nan", "learning_rate"),
+        ("fcaf3d", "model.head.coding=solid", "no key model.head.coding"),
+        ("fcaf3d", "model.vote_mapping=true", "no key model.vote_mapping"),
+        ("votenet", "model.constraint={}", "no key model.constraint"),
+        ("imvotenet", "model.refiner={}", "no key model.refiner"),
+        ("imvotenet", "model.image_votes=null", "model.image_votes"),
+        ("faster-rcnn", "model.points.seed_width=8", "no key model.points"),
+        ("faster-rcnn", "model.inputs.points=100", "inputs.points is 0 for a 2D detector"),
     ],
 )
 def test_mistakes_are_named(name, override, message):
@@ -63,3 +72,18 @@ def test_processes_take_each_position_once(batch_size, device_batch, processes, 
     taken = [start + n for plan in plans for start in plan.first_positions(2) for n in range(size)]
     assert sorted(taken) == list(range(2 * step, 3 * step))
     assert size <= device_batch and step >= min(batch_size, frames) and plans[0].steps * step >= 3 * frames
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_that_names_no_architecture_means_the_same(name, tmp_path):
+    stated = yaml.safe_load(RECIPES[name].read_text())
+    if stated.get("model", {}).pop("architecture", None) in ("faster-rcnn", "deformable-detr"):
+        stated["model"].setdefault("inputs", {})["points"] = 0
+    (path := tmp_path / "old.yaml").write_text(yaml.safe_dump(stated))
+    assert load_recipe(path) == load_recipe(name)
+
+
+def test_a_foreign_key_in_a_file_is_refused_by_name(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("model: {sparse: {}, head: {coding: solid}}")
+    with pytest.raises(InputError, match=r"no key model\.head\.coding"):
+        load_recipe(path)

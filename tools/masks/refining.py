@@ -7,8 +7,12 @@ import torch
 
 from rgbdet.checkpoints.load import read_model
 from rgbdet.errors import InputError
-from rgbdet.models.heads.refiner import align_heading, shaken
+from rgbdet.geometry.box_tensors import align_heading
+from rgbdet.models.heads.refiner import jitter_boxes
 from tools.masks.scene import Scene
+
+_FURNITURE_MARGIN = 0.45
+"""Metres. The given boxes are off by about as much as a refiner of furniture expects."""
 
 
 class BoxRefiner:
@@ -32,7 +36,7 @@ class BoxRefiner:
         for _ in range(passes):
             refined = self._model.refiner(boxes, labels, cloud)
             boxes = refined.boxes
-        return boxes[0].numpy(), refined.fit_logits[0].sigmoid().numpy()
+        return boxes[0].numpy(), refined.iou_logits[0].sigmoid().numpy()
 
     def refine_around(
         self, scene: Scene, label: str, box: np.ndarray, count: int
@@ -40,5 +44,7 @@ class BoxRefiner:
         """The same from a box and `count` jittered copies. The results keep its heading, to be averaged."""
         torch.manual_seed(0)
         start = torch.tensor(box).float()
-        tries, fits = self.refine(scene, label, np.r_[box[None], shaken(start.expand(count, 7))], passes=2)
+        tries, fits = self.refine(
+            scene, label, np.r_[box[None], jitter_boxes(start.expand(count, 7), _FURNITURE_MARGIN)], passes=2
+        )
         return align_heading(torch.tensor(tries), start).numpy(), fits

@@ -11,8 +11,6 @@ logger = logging.getLogger(__name__)
 
 
 BUNDLED_FILE = Path(__file__).with_name("bundled.safetensors")
-FORMER_BUNDLED = ("e7835041b3c784693edb91ce7d36d6c1f32dac600ef1e2f164f19738e01cbd28",)
-"""The SHA-256 of that file in earlier releases."""
 
 KNOWN_YAWS: dict[str, Yaw] = {"4483c0c0": "cw", "bf11f014": "ccw", "d44dcb66": "cw", "1bcd1b97": "ccw"}
 """By the start of a file's SHA-256. mmdetection3d changed the sign, and its files do not state it."""

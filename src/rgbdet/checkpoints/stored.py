@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from rgbdet.errors import InputError
 from rgbdet.models.build import build_model
 from rgbdet.models.image.backbone import BackboneUnavailableError
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.settings.architectures import ModelSettings
 from rgbdet.models.system import System
 
 # timm builds a whole backbone, and then drops the stages that are not read.

@@ -1,7 +1,7 @@
 """Faults of other cameras and rooms, put into a training sample so that a model learns to bear them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -10,24 +10,24 @@ import torch
 from rgbdet import ops
 from rgbdet.data.augment import move_scene
 from rgbdet.data.sample import Sample
+from rgbdet.schema import Settings, Share
 
 _FEWEST_POINTS = 0.05
 """A fault that would leave less than this share of the points is not applied."""
 
 
-@dataclass
-class DegradeSettings:
+class DegradeSettings(Settings):
     """The share of samples that get each fault."""
 
-    holes: float = 0.0
-    noise: float = 0.0
-    coarse_depth: float = 0.0
-    narrow_view: float = 0.0
-    bare_view: float = 0.0
-    hidden_floor: float = 0.0
-    wrong_floor: float = 0.0
-    wrong_tilt: float = 0.0
-    no_photo: float = 0.0
+    holes: Share = 0.0
+    noise: Share = 0.0
+    coarse_depth: Share = 0.0
+    narrow_view: Share = 0.0
+    bare_view: Share = 0.0
+    hidden_floor: Share = 0.0
+    wrong_floor: Share = 0.0
+    wrong_tilt: Share = 0.0
+    no_photo: Share = 0.0
 
 
 def degrade(sample: Sample, settings: DegradeSettings, rng: np.random.Generator) -> Sample:

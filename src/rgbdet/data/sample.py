@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rgbdet.frame import Frame
-from rgbdet.geometry.batch import Batch, GroundTruth, InputSettings
+from rgbdet.geometry.batch import PADDING, Batch, GroundTruth, InputSettings
 from rgbdet.geometry.camera import resize_matrix
 
 
@@ -28,6 +28,8 @@ class Sample:
     """(N, 3) RGB bytes of `points`."""
     photo_size: tuple[int, int] | None = None
     """Width and height before `image` was first changed."""
+    unlabelled: np.ndarray | None = None
+    """(classes,) as in `GroundTruth`."""
 
     @classmethod
     def draw(
@@ -114,7 +116,7 @@ def collate(samples: Sequence[Sample], pad_to: int) -> Batch:
     points = np.empty((len(samples), len(samples[0].points), 4), dtype=np.float32)
     images = np.zeros((len(samples), height, width, 3), dtype=np.uint8)
     boxes, boxes_2d = (np.zeros((len(samples), longest, columns), dtype=np.float32) for columns in (7, 4))
-    labels = np.full((len(samples), longest), -1, dtype=np.int64)
+    labels = np.full((len(samples), longest), PADDING, dtype=np.int64)
     for index, sample in enumerate(samples):
         points[index, :, :3], points[index, :, 3] = sample.points, sample.points[:, 2] - sample.floor
         boxes[index, : len(sample.boxes)], labels[index, : len(sample.labels)] = sample.boxes, sample.labels
@@ -122,12 +124,16 @@ def collate(samples: Sequence[Sample], pad_to: int) -> Batch:
             images[index, : sample.image.shape[0], : sample.image.shape[1]] = sample.image
             boxes_2d[index, : len(sample.boxes_2d)] = (sample.boxes_2d + 0.5) / np.tile(sample.image_size, 2)
     colors = [sample.colors for sample in samples if sample.colors is not None]
+    masks = np.broadcast_arrays(*(False if each.unlabelled is None else each.unlabelled for each in samples))
+    unlabelled = torch.from_numpy(np.stack(masks)) if masks[0].ndim else None
     return Batch(
         torch.from_numpy(points),
         torch.from_numpy(images).permute(0, 3, 1, 2),
         torch.from_numpy(sizes),
         torch.from_numpy(np.stack([sample.projection for sample in samples], dtype=np.float32)),
-        GroundTruth(*map(torch.from_numpy, (boxes, labels, boxes_2d))),
+        GroundTruth(
+            torch.from_numpy(boxes), torch.from_numpy(labels), torch.from_numpy(boxes_2d), unlabelled
+        ),
         colors=torch.from_numpy(np.stack(colors)) if colors else None,
         photo_sizes=torch.tensor([sample.photo_size or sample.image_size for sample in samples]),
     )

@@ -1,11 +1,12 @@
 """The endless, shuffled and augmented stream of a dataset's frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import field
 
 from rgbdet.data import augment
 from rgbdet.data.datasets.base import Dataset
@@ -13,21 +14,22 @@ from rgbdet.data.degrade import DegradeSettings, degrade
 from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.data.sample import Sample, collate, fit_to_model
 from rgbdet.errors import InputError
-from rgbdet.geometry.batch import Batch, InputSettings
+from rgbdet.geometry.batch import IGNORED, Batch, InputSettings
+from rgbdet.geometry.boxes import Boxes
+from rgbdet.schema import Count, NonNegative, Settings, Share
 
 
-@dataclass
-class AugmentSettings:
+class AugmentSettings(Settings):
     """The defaults are VoteNet's."""
 
     mirror: bool = True
-    turn: float = 0.523599
+    turn: NonNegative = 0.523599
     """The scene is turned by up to this many radians either way,"""
-    scale: float = 0.15
+    scale: Share = 0.15
     """and scaled by up to this share."""
-    shift: float = 0.0
+    shift: NonNegative = 0.0
     """The deviation in metres of a shift along each axis, which moves the scene against a voxel grid."""
-    photo_variants: int = 1
+    photo_variants: Count = 1
     """Fixed versions of each photo: all but the first recoloured and shrunk, and every second mirrored."""
     rescale_photo: bool = False
     """Mirror, crop and resize the photo anew each time, as for a 2D detector."""
@@ -131,11 +133,14 @@ class TrainingFrames:
                 "Add it, or train a recipe that can do without: bundled, finetune or votenet."
             )
         boxes = dataset.boxes(index).relevelled(frame.upright_from_camera)
+        classes, unlabelled = self.dataset.classes, boxes.unlabelled
+        boxes = boxes[boxes.ids_in(classes) >= 0]
+        labels = np.r_[boxes.ids_in(classes), np.full(len(boxes.ignored or ()), IGNORED)]
+        boxes = Boxes.concatenate([boxes, boxes.ignored]) if boxes.ignored else boxes
         boxes_2d = with_boxes_2d(boxes, frame).boxes_2d if count == 0 else np.zeros((len(boxes), 4))
         assert boxes_2d is not None
-        labels = boxes.ids_in(self.dataset.classes)
-        known = labels >= 0
-        return replace(sample, boxes=boxes.array[known], labels=labels[known], boxes_2d=boxes_2d[known])
+        mask = np.isin(classes, unlabelled) if unlabelled else None
+        return replace(sample, boxes=boxes.array, labels=labels, boxes_2d=boxes_2d, unlabelled=mask)
 
     def _change_photo(self, sample: Sample, drawn: SampleKey, rng: np.random.Generator) -> Sample:
         long_side, short_side = self.inputs.image_limits

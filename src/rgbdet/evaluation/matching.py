@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.boxes import Boxes, box_iou
 from rgbdet.ops import paired_iou
 
 
@@ -82,7 +82,22 @@ def match_boxes(
     groups = (pool.frames * len(classes) + pool.class_ids for pool in (found, true))
     nearest, overlap = nearest_truths(found.shapes, true.shapes, *groups)
     hits = np.stack([first_claims(nearest, overlap > limit, found.scores) for limit in rule.thresholds])
-    return Matches(found.class_ids, found.scores, hits, np.bincount(true.class_ids, minlength=len(classes)))
+    counts = hits.any(0) | ~_is_unknown(found, truths, classes, rule)
+    true_counts = np.bincount(true.class_ids, minlength=len(classes))
+    return Matches(found.class_ids[counts], found.scores[counts], hits[:, counts], true_counts)
+
+
+def _is_unknown(found: Pool, truths: Sequence[Boxes], classes: Sequence[str], rule: Rule) -> np.ndarray:
+    """Which detections cannot be called wrong: those on a region to ignore, or of a class with no labels."""
+    is_unknown = np.zeros(len(found.scores), dtype=bool)
+    for frame, truth in enumerate(truths):
+        if truth.unlabelled:
+            is_unknown |= (found.frames == frame) & np.isin(classes, truth.unlabelled)[found.class_ids]
+        if truth.ignored:
+            rows = np.flatnonzero(found.frames == frame)
+            overlaps = box_iou(found.shapes[rows], np.nan_to_num(rule.shapes(truth.ignored, truth)))
+            is_unknown[rows] |= (overlaps > min(rule.thresholds)).any(1)
+    return is_unknown
 
 
 def nearest_truths(

@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import TypeVar
 
 import torch
+from msgspec.structs import astuple
 from torch import Tensor, nn
 
 from rgbdet.fast.backbones import fold_backbone
@@ -22,7 +23,7 @@ Model = TypeVar("Model", bound=nn.Module)
 def folded(model: Model, dtype: torch.dtype) -> Model:
     """The copy, to be run under `autocast_to(dtype)`. It shares the tensors that it keeps."""
     shared: list[object] = [*model.parameters(), *model.buffers()]
-    shared += [model.settings, *vars(model.settings).values()] if isinstance(model, System) else []
+    shared += [model.settings, *astuple(model.settings)] if isinstance(model, System) else []
     copy = deepcopy(model, {id(each): each for each in shared}).eval()
     _fold(copy, dtype)
     return copy

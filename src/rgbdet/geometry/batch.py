@@ -1,48 +1,85 @@
 """What a model is given."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from msgspec import Meta, field
 from torch import Tensor
 from torch.nn import functional
+from torch.utils._pytree import tree_map_only
+
+from rgbdet import ops
+from rgbdet.schema import Settings, require
+
+PADDING, IGNORED = -1, -2
+"""The labels of rows of `GroundTruth` that are no object: filling, and regions to ignore."""
+
+_Pixels = Annotated[int, Meta(ge=1, le=8192)]
 
 
-@dataclass
-class InputSettings:
+class InputSettings(Settings):
     """How a model wants frames turned into a `Batch`."""
 
-    points: int = 20000
-    """Points drawn from each frame; 0 for a model that takes none."""
-    image_limits: list[int] = field(default_factory=lambda: [1333, 800])
+    points: Annotated[int, Meta(ge=0, le=4_000_000)] = 20000
+    """Points sampled from each frame; 0 for a 2D detector."""
+    image_limits: list[_Pixels] = field(default_factory=lambda: [1333, 800])
     """The photo is resized to fit a long and a short side."""
-    pad_to: int = 32
+    pad_to: _Pixels = 32
     """The photo's sides are padded to a multiple of this."""
     published_pixels: bool = False
     """Project as DeMF's code does, up to two pixels off, since its weights were trained so."""
     colors: bool = False
     """Each point comes with its colour: a cloud's own, or else the photo's."""
 
+    def __post_init__(self) -> None:
+        limits = self.image_limits
+        require(len(limits) == 2 and limits[0] >= limits[1], "image_limits is a long and then a short side")
+
 
 class GroundTruth(NamedTuple):
-    """True boxes, padded to the longest list in the batch and to at least one."""
+    """Each frame's objects, then its regions to ignore, then padding. T is at least 1."""
 
     boxes: Tensor
     """(B, T, 7) in the frame of the points."""
     labels: Tensor
-    """(B, T) class indices; -1 is padding."""
+    """(B, T) class indices, `IGNORED` or `PADDING`."""
     boxes_2d: Tensor
     """(B, T, 4) left, top, right and bottom as fractions of the unpadded image."""
+    unlabelled: Tensor | None = None
+    """(B, classes): the classes whose objects a frame may hold without boxes. None if there are none."""
 
     @property
     def is_in_photo(self) -> Tensor:
         """(B, T): which are objects with a 2D box that is not empty."""
         return (self.labels >= 0) & (self.boxes_2d[..., 2:] > self.boxes_2d[..., :2]).all(-1)
 
+    def is_ignored(self, positions: Tensor) -> Tensor:
+        """(B, M): which of (B, M, 3) positions lie in a region to ignore, and so are not background."""
+        return (ops.points_in_boxes(positions, self.boxes) & (self.labels == IGNORED)[..., None]).any(1)
+
+    def is_ignored_2d(self, places: Tensor) -> Tensor:
+        """The same for (..., B, M, 2) fractions of the image."""
+        low, high = self.boxes_2d[:, None].chunk(2, dim=-1)
+        is_inside = ((low < places[..., None, :]) & (places[..., None, :] < high)).all(-1)
+        return (is_inside & (self.labels == IGNORED)[:, None]).any(-1)
+
+    def is_unlabelled(self, classes: Tensor) -> Tensor:
+        """(B, M): which of (B, M) class indices their frame does not label."""
+        if self.unlabelled is None:
+            return torch.zeros_like(classes, dtype=torch.bool)
+        return self.unlabelled.gather(1, classes)
+
+    def unlabelled_mask(self, class_count: int) -> Tensor:
+        """(B, 1, classes): the same for every class."""
+        classes = torch.arange(class_count, device=self.labels.device).expand(len(self.labels), -1)
+        return self.is_unlabelled(classes)[:, None]
+
     def padded(self, count: int) -> "GroundTruth":
+        """With `count` rows a frame."""
         more = count - self.labels.shape[1]
         boxes, boxes_2d = (functional.pad(part, (0, 0, 0, more)) for part in (self.boxes, self.boxes_2d))
-        return GroundTruth(boxes, functional.pad(self.labels, (0, more), value=-1), boxes_2d)
+        labels = functional.pad(self.labels, (0, more), value=PADDING)
+        return self._replace(boxes=boxes, labels=labels, boxes_2d=boxes_2d)
 
 
 class Batch(NamedTuple):
@@ -70,13 +107,10 @@ class Batch(NamedTuple):
     """
 
     def to(self, device: torch.device) -> "Batch":
+        """The batch on `device`."""
         # Only CUDA keeps the source alive until a non-blocking copy is done. MPS may read freed memory.
         is_async = torch.device(device).type == "cuda"
-        truth = self.truth and GroundTruth(*(part.to(device, non_blocking=is_async) for part in self.truth))
-        parts = (
-            part.to(device, non_blocking=is_async) if isinstance(part, Tensor) else part for part in self
-        )
-        return Batch._make(parts)._replace(truth=truth)
+        return tree_map_only(Tensor, lambda tensor: tensor.to(device, non_blocking=is_async), self)
 
     def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Where (B, M, 3) positions fall in their unpadded images, and whether the photo shows them.

@@ -1,9 +1,9 @@
 """Oriented 3D boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,8 +20,10 @@ _UNIT_CORNERS = (
 )
 
 _SAME_IOU = 0.25
+"""Two boxes that overlap more than this are one object, whatever their classes."""
 _SAME_CLASS_OVERLAP = 0.35
-"""Of the smaller box. A partial view gives a box that lies inside the whole one."""
+"""Of the smaller box, for two of one class. A partial view gives a box that lies inside the whole one."""
+_PER_BOX = ("array", "class_ids", "scores", "boxes_2d", "ids")
 
 EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
 """Pairs of indices into `Boxes.corners`."""
@@ -36,6 +38,7 @@ class Box:
     center: tuple[float, float, float]
     size: tuple[float, float, float]
     yaw: float
+    id: int | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,36 @@ class Boxes:
     """(N, 4): left, top, right, bottom in the photo; NaN for a box that has none."""
     notes: tuple[str, ...] = ()
     """What a reader of this result should know, such as why it is empty."""
+    ids: np.ndarray | None = None
+    """(N,) a number for each box's object."""
+    data: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Further fields by name, each with a row for each box. They follow indexing and concatenation."""
+    ignored: "Boxes | None" = None
+    """Of true boxes: regions that are neither objects nor background."""
+    unlabelled: tuple[str, ...] = ()
+    """Of true boxes: the classes whose objects this frame may hold without boxes."""
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        """All the boxes of one or more `parts`, in the first one's upright frame.
+
+        Classes are joined by name. `boxes_2d`, `ids` and fields of `data` are kept if all parts have them.
+        """
+        first = parts[0]
+        classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
+        parts = [part.relevelled(first.upright_from_camera) for part in parts]
+        columns = [{**part._columns(), "class_ids": part.ids_in(classes)} for part in parts]
+        joined: dict[str, Any] = dict.fromkeys(_PER_BOX) | _concatenate_shared(columns)
+        return replace(
+            first,
+            **joined,
+            data=_concatenate_shared([part.data for part in parts]),
+            classes=classes,
+            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        )
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: column for name in _PER_BOX if (column := getattr(self, name)) is not None}
 
     @classmethod
     def from_labels(
@@ -123,14 +156,14 @@ class Boxes:
         if isinstance(index, int | np.integer):
             x, y, z, dx, dy, dz, yaw = self.array[index].tolist()
             label = self.classes[self.class_ids[index]]
-            return Box(label, float(self.scores[index]), (x, y, z), (dx, dy, dz), yaw)
-        return replace(
-            self,
-            array=self.array[index],
-            class_ids=self.class_ids[index],
-            scores=self.scores[index],
-            boxes_2d=None if self.boxes_2d is None else self.boxes_2d[index],
-        )
+            number = None if self.ids is None else int(self.ids[index])
+            return Box(label, float(self.scores[index]), (x, y, z), (dx, dy, dz), yaw, number)
+        columns = {name: column[index] for name, column in self._columns().items()}
+        return replace(self, **columns, data={name: column[index] for name, column in self.data.items()})
+
+    def ignoring(self, mask: np.ndarray) -> "Boxes":
+        """True boxes, of which those at an (N,) `mask` become regions to ignore."""
+        return replace(self[~mask], ignored=self[mask] if mask.any() else None)
 
     def poses(self, target_from_camera: ArrayLike | None = None) -> np.ndarray:
         """(N, 4, 4) transforms from each box's own axes to the camera's, or on to another frame.
@@ -161,7 +194,8 @@ class Boxes:
             return self
         poses = self.poses(upright_from_camera)
         array = np.c_[poses[:, :3, 3], self.sizes, np.arctan2(poses[:, 1, 0], poses[:, 0, 0])]
-        return replace(self, array=array, upright_from_camera=upright_from_camera)
+        ignored = self.ignored and self.ignored.relevelled(upright_from_camera)
+        return replace(self, array=array, upright_from_camera=upright_from_camera, ignored=ignored)
 
 
 def box_iou(a: ArrayLike, b: ArrayLike) -> np.ndarray:
@@ -174,19 +208,31 @@ def box_iou(a: ArrayLike, b: ArrayLike) -> np.ndarray:
     return paired_iou(first[:, None], second[None]).numpy()
 
 
-def box_overlaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`box_iou`, and the share of the smaller box that lies in the other, which a partial view keeps high."""
-    if not (len(a) and len(b)):
-        return np.zeros((len(a), len(b))), np.zeros((len(a), len(b)))
-    iou, first, second = box_iou(a, b), a[:, 3:6].prod(axis=1)[:, None], b[:, 3:6].prod(axis=1)
-    return iou, iou * (first + second) / (1 + iou) / np.minimum(first, second).clip(1e-12)
+def association_iou(first: Boxes, second: Boxes, across_classes: float = _SAME_IOU) -> np.ndarray:
+    """(N, M) IoU of the pairs of boxes that are one object, and 0 for the others.
+
+    Boxes of two classes are one object above an IoU of `across_classes`.
+    """
+    if not (len(first) and len(second)):
+        return np.zeros((len(first), len(second)))
+    iou, volumes = box_iou(first.array, second.array), (first.sizes.prod(1)[:, None], second.sizes.prod(1))
+    share_of_smaller = iou * np.add(*volumes) / (1 + iou) / np.minimum(*volumes).clip(1e-12)
+    is_same_class = first.ids_in(second.classes)[:, None] == second.class_ids
+    return iou * np.where(is_same_class, share_of_smaller > _SAME_CLASS_OVERLAP, iou > across_classes)
 
 
-def association_iou(first: Boxes, second: Boxes) -> np.ndarray:
-    """(N, M) IoU of the pairs that are one object, and 0 for the others."""
-    iou, inside = box_overlaps(first.array, second.array)
-    same_class = first.ids_in(second.classes)[:, None] == second.class_ids
-    return iou * ((iou > _SAME_IOU) | (same_class & (inside > _SAME_CLASS_OVERLAP)))
+def nms_groups(boxes: Boxes) -> np.ndarray:
+    """Greedy NMS on boxes that come best first: (N,) for each, the index of the kept box of its object."""
+    leaders, same = np.arange(len(boxes)), np.triu(association_iou(boxes, boxes) > 0, 1)
+    for first, second in zip(*np.nonzero(same), strict=True):
+        if leaders[first] == first and leaders[second] == second:
+            leaders[second] = first
+    return leaders
+
+
+def _concatenate_shared(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    shared = [name for name in tables[0] if all(name in table for table in tables)]
+    return {name: np.concatenate([table[name] for table in tables]) for name in shared}
 
 
 def _as_rows(boxes: ArrayLike) -> np.ndarray:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
+import torch
 
-from rgbdet.geometry.boxes import Box, Boxes, association_iou
+from rgbdet.geometry.box_tensors import rotate_heading
+from rgbdet.geometry.boxes import Box, Boxes, association_iou, nms_groups
 from rgbdet.geometry.sight import Sight, visible_shares
 
 LEAST_SHARE_SEEN = 0.25
@@ -89,7 +91,7 @@ class Merger:
         boxes = boxes[(boxes.scores >= _LEAST_SCORE) & np.isfinite(boxes.array).all(axis=1)]
         boxes = in_world(boxes, pose, self.upright_from_world)
         # With a low minimum score an object has several boxes. The best stands for it, and each class votes.
-        leaders, votes = _leaders(boxes), defaultdict[int, dict[str, float]](dict)
+        leaders, votes = nms_groups(boxes), defaultdict[int, dict[str, float]](dict)
         for leader, box in zip(leaders.tolist(), boxes, strict=True):
             votes[leader].setdefault(box.label, box.score)
         boxes = boxes[np.array(list(votes), dtype=np.int64)]
@@ -153,7 +155,7 @@ class Merger:
         """Joins candidates that have grown into one another, and forgets stale ones."""
         ranked = sorted(self._candidates, key=lambda each: -each.seen)
         self._candidates = []
-        for each, index in zip(ranked, _leaders(self._boxes(ranked)), strict=True):
+        for each, index in zip(ranked, nms_groups(self._boxes(ranked)), strict=True):
             if (leader := ranked[index]) is not each:
                 # Each counted the other's sightings as misses.
                 expected = max(leader.seen + leader.missed, each.seen + each.missed)
@@ -171,16 +173,8 @@ def in_world(boxes: Boxes, pose: np.ndarray, upright_from_world: np.ndarray) -> 
 
 
 def _turned(box: np.ndarray, turns: int) -> np.ndarray:
-    """The same solid, with its front this many quarter turns further round."""
-    x, y, z, length, width, height, yaw = box
-    sides = (width, length) if turns % 2 else (length, width)
-    return np.array([x, y, z, *sides, height, yaw + turns * np.pi / 2])
-
-
-def _leaders(boxes: Boxes) -> np.ndarray:
-    """For each box, the index of the first that stands for the same object."""
-    leaders, same = np.arange(len(boxes)), np.triu(association_iou(boxes, boxes) > 0, 1)
-    for first, second in zip(*np.nonzero(same), strict=True):
-        if leaders[first] == first and leaders[second] == second:
-            leaders[second] = first
-    return leaders
+    return (
+        rotate_heading(torch.from_numpy(box), torch.tensor([float(turns)], dtype=torch.float64)).numpy()
+        if turns
+        else box
+    )

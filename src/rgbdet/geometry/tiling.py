@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from rgbdet.geometry.boxes import Boxes, box_overlaps
+from rgbdet.geometry.boxes import Boxes, association_iou
 from rgbdet.geometry.cloud import voxel_ids
 
 TILE = 4.0
@@ -93,19 +93,11 @@ def merge_tiles(tiles: Sequence[Tile], found: Sequence[Boxes]) -> Boxes:
             beaten[first] |= (twins & ~a_wins).any(axis=1)
             beaten[second] |= (twins & a_wins).any(axis=0)
     parts = [part[~lost] for part, lost in zip(parts, beaten, strict=True)]
-    merged = replace(
-        found[0],
-        array=np.concatenate([part.array for part in parts]),
-        class_ids=np.concatenate([part.class_ids for part in parts]),
-        scores=np.concatenate([part.scores for part in parts]),
-        boxes_2d=None,
-        notes=tuple(dict.fromkeys(note for boxes in found for note in boxes.notes)),
-    )
+    merged = Boxes.concatenate(parts)
     return merged[np.argsort(-merged.scores, kind="stable")]
 
 
 def _twins(a: Boxes, b: Boxes, origin: np.ndarray) -> np.ndarray:
     """(N, M) whether two tiles' boxes are the same object: of one class and overlapping, or all but equal."""
     shift = np.r_[origin, np.zeros(4)]
-    iou, inside = box_overlaps(a.array - shift, b.array - shift)
-    return np.where(a.class_ids[:, None] == b.class_ids, inside > 1 / 3, iou > 0.5)
+    return association_iou(replace(a, array=a.array - shift), replace(b, array=b.array - shift), 0.5) > 0

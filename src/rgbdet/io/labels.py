@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -39,6 +39,8 @@ class _Box(msgspec.Struct, gc=False):
     yaw: float
     score: float | None = None
     box_2d: tuple[float, float, float, float] | None = None
+    id: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None
+    ignore: bool = False
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -48,6 +50,7 @@ class _Record(msgspec.Struct, gc=False):
     version: int = 1
     units: dict[str, str] | None = None
     notes: tuple[str, ...] = ()
+    unlabelled: tuple[str, ...] = ()
 
 
 def boxes_to_json(
@@ -67,6 +70,8 @@ def boxes_to_json(
     further keys of the boxes, with a value for each.
     """
     columns: dict[str, list[Any]] = {**(box_details or {}), "label": boxes.labels}
+    if boxes.ids is not None:
+        columns["id"] = boxes.ids.tolist()
     if scores:
         # Significant digits rather than decimals, so that the smallest scores keep their order.
         columns["score"] = [float(f"{score:.8g}") for score in boxes.scores.tolist()]
@@ -83,12 +88,17 @@ def boxes_to_json(
     if boxes.boxes_2d is not None:
         for index in np.flatnonzero(np.isfinite(boxes.boxes_2d).all(axis=1)):
             entries[index]["box_2d"] = _rounded(boxes.boxes_2d[index])
+    if boxes.ignored:
+        regions = boxes_to_json(boxes.ignored, scores=False, corners=False)["boxes"]
+        entries += [region | {"ignore": True} for region in regions]
 
     record: dict[str, Any] = {} if frame is None else {"frame": frame}
     record |= {"version": VERSION, "units": dict(UNITS), "axes": AXES}
     record["upright_from_camera"] = _rounded(boxes.upright_from_camera, 12)  # It may rotate map coordinates.
     if target_from_camera is not None:
         record["target_from_camera"] = _rounded(target_from_camera, 9)
+    if boxes.unlabelled:
+        record["unlabelled"] = list(boxes.unlabelled)
     return {**(record | dict(details or {})), "notes": list(boxes.notes), "boxes": entries}
 
 
@@ -181,7 +191,11 @@ def _to_boxes(record: _Record, source: str | Path, upright_from_camera: ArrayLik
         boxes_2d=[box.box_2d or _NO_BOX_2D for box in entries] if has_2d else None,
     )
     check_boxes(boxes, source)
-    return replace(boxes, notes=record.notes)
+    ids = [box.id for box in entries]
+    boxes = replace(boxes, ids=np.array(ids) if ids and None not in ids else None)
+    if any(is_ignored := [box.ignore for box in entries]):
+        boxes = boxes.ignoring(np.array(is_ignored))
+    return replace(boxes, notes=record.notes, unlabelled=tuple(map(class_name, record.unlabelled)))
 
 
 def class_name(text: str) -> str:

@@ -10,7 +10,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.io.pickles import read_plain_pickle
 from rgbdet.io.reading import decoding, error_context
-from rgbdet.io.sunrgbd import CLASSES, camera_of
+from rgbdet.io.sunrgbd import CLASSES, IGNORE, camera_of
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,11 @@ def read_infos(path: Path) -> Infos:
         if isinstance(content, list):
             return Infos([_from_list(entry) for entry in content], None)
         categories = content.get("metainfo", {}).get("categories")
-        classes = tuple(sorted(categories, key=categories.get)) if categories else CLASSES
-        return Infos([_from_dict(entry, classes) for entry in content["data_list"]], classes)
+        names = (
+            {label: name for name, label in categories.items()} if categories else dict(enumerate(CLASSES))
+        )
+        classes = tuple(name for label, name in sorted(names.items()) if label >= 0)
+        return Infos([_from_dict(entry, names | {-1: IGNORE}) for entry in content["data_list"]], classes)
 
 
 def _from_list(entry: dict[str, Any]) -> Info:
@@ -64,8 +67,8 @@ def _from_list(entry: dict[str, Any]) -> Info:
     )
 
 
-def _from_dict(entry: dict[str, Any], classes: tuple[str, ...]) -> Info:
-    instances = [instance for instance in entry.get("instances") or () if instance["bbox_label_3d"] >= 0]
+def _from_dict(entry: dict[str, Any], names: dict[int, str]) -> Info:
+    instances = entry.get("instances") or ()
     view = (entry.get("images") or {}).get("CAM0") or {}
     return Info(
         Path(entry["lidar_points"]["lidar_path"]).name,
@@ -73,7 +76,7 @@ def _from_dict(entry: dict[str, Any], classes: tuple[str, ...]) -> Info:
         Path(view["img_path"]).name if view.get("img_path") else None,
         None if view.get("depth2img") is None else _factorised(np.array(view["depth2img"], np.float64)),
         _rows([instance["bbox_3d"] for instance in instances], len(instances), 7),
-        [classes[instance["bbox_label_3d"]] for instance in instances],
+        [names[instance["bbox_label_3d"]] for instance in instances],
         _rows([instance.get("bbox") or [np.nan] * 4 for instance in instances], len(instances), 4),
     )
 

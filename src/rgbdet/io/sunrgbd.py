@@ -17,6 +17,8 @@ from rgbdet.io.depth import read_depth
 from rgbdet.io.images import ImageFile
 
 CLASSES = tuple("bed table sofa chair toilet desk dresser night_stand bookshelf bathtub".split())  # noqa: SIM905
+IGNORE = "(ignored)"
+"""Stands for the name of a box that is a region to ignore."""
 LABEL_SETS = {"v1": "SUN RGB-D v1", "v2": "SUN RGB-D v2 as extracted", "v2-complete": "SUN RGB-D v2 complete"}
 """Each set's name in options, and in reports."""
 
@@ -77,11 +79,12 @@ def true_boxes(
         corners = np.sort(np.reshape(corners, (-1, 2, 2)) - 1.0, axis=1)
     upright = np.eye(3) if upright_from_camera is None else upright_from_camera
     boxes = Boxes.from_labels(rows, names, upright_from_camera=upright, boxes_2d=corners)
-    boxes = replace(boxes, class_ids=boxes.ids_in(classes), classes=classes)
-    boxes = boxes[(boxes.class_ids >= 0) & np.isfinite(boxes.array).all(axis=1)]
+    boxes = boxes[np.isfinite(boxes.array).all(axis=1)]
     # A flat box still counts in published scores, so it is kept.
     np.maximum(boxes.sizes, _SMALLEST_SIZE, out=boxes.sizes)
-    return boxes
+    boxes = boxes.ignoring(boxes.ids_in([IGNORE]) == 0)
+    boxes = replace(boxes, class_ids=boxes.ids_in(classes), classes=classes)
+    return boxes[boxes.class_ids >= 0]
 
 
 def read_label_text(path: Path) -> Boxes:

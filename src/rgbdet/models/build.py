@@ -2,15 +2,26 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
 from rgbdet.errors import InputError
-from rgbdet.models.conflicts import find_conflicts
 from rgbdet.models.deformable_detr import DeformableDetr
 from rgbdet.models.faster_rcnn import FasterRcnn
 from rgbdet.models.fcaf3d import Fcaf3d
-from rgbdet.models.limits import find_excesses
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.imvotenet import ImVoteNet
+from rgbdet.models.settings.architectures import (
+    DeformableDetrSettings,
+    FasterRcnnSettings,
+    Fcaf3dSettings,
+    ImVoteNetSettings,
+    ModelSettings,
+    TsffSettings,
+    VoteNetSettings,
+)
 from rgbdet.models.system import System
+from rgbdet.models.tsff import Tsff
 from rgbdet.models.votenet import VoteNet
+from rgbdet.schema import parse
 
 
 def build_model(
@@ -21,15 +32,17 @@ def build_model(
     with_image: bool = True,
     system: type[System] | None = None,
 ) -> System:
-    """An untrained model. `pretrained` starts a backbone that is to be trained from timm's weights.
+    """An untrained model.
 
-    `with_image=False` leaves a 3D model's image stream out. `system` is the class that
-    `settings.system` names, if it names one.
+    Args:
+        settings: a recipe's `model`.
+        classes: the names of the classes that it finds.
+        pretrained: start a 2D detector's backbone from timm's weights.
+        with_image: False leaves the image stream out of a VoteNet or an FCAF3D.
+        system: the class that `settings.system` names, if it names one.
     """
-    if excesses := "; ".join(find_excesses(settings)):
-        raise InputError(f"The model's settings are out of range: {excesses}.")
-    if conflicts := "; ".join(find_conflicts(settings)):
-        raise InputError(f"The model's settings do not fit together: {conflicts}.")
+    # An importer may have changed them since they were checked.
+    parse(msgspec.to_builtins(settings), type(settings))
     if settings.system:
         if system is None or system.__name__ != settings.system:
             raise InputError(
@@ -37,6 +50,17 @@ def build_model(
                 "In Python, pass that class as system= to Detector.load or train."
             )
         return system(settings, classes)
-    if settings.inputs.points == 0:
-        return (FasterRcnn if settings.rcnn else DeformableDetr)(settings, classes, pretrained=pretrained)
-    return (Fcaf3d if settings.sparse else VoteNet)(settings, classes, with_image=with_image)
+    match settings:
+        case VoteNetSettings():
+            return VoteNet(settings, classes, with_image=with_image)
+        case ImVoteNetSettings():
+            return ImVoteNet(settings, classes)
+        case TsffSettings():
+            return Tsff(settings, classes)
+        case Fcaf3dSettings():
+            return Fcaf3d(settings, classes, with_image=with_image)
+        case DeformableDetrSettings():
+            return DeformableDetr(settings, classes, pretrained=pretrained)
+        case FasterRcnnSettings():
+            return FasterRcnn(settings, classes, pretrained=pretrained)
+    raise TypeError(f"{type(settings).__name__} is not an architecture's settings.")

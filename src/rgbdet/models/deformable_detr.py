@@ -12,7 +12,7 @@ from rgbdet.models.attention import DecoderLayer, DeformableAttention
 from rgbdet.models.heads.set_loss import corners, set_losses
 from rgbdet.models.image.stream import EncodedStream
 from rgbdet.models.layers import ExactLinear, Linear
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.settings.architectures import DeformableDetrSettings
 from rgbdet.models.system import DETECTIONS_2D, Detections, System
 
 
@@ -27,10 +27,11 @@ class DeformableDetr(System):
     image: EncodedStream
     can_capture_inference = True
 
-    def __init__(self, settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False) -> None:
+    def __init__(
+        self, settings: DeformableDetrSettings, classes: Sequence[str], *, pretrained: bool = False
+    ) -> None:
         super().__init__(settings, classes)
         image, detr = settings.image, settings.detr
-        assert image is not None and detr is not None
         width = image.width
         self.image = EncodedStream(image, pretrained=pretrained, dropout=detr.dropout)
         self.queries = nn.Parameter(torch.randn(detr.queries, 2 * width))

@@ -12,7 +12,7 @@ from rgbdet.models.deformable_detr import DeformableDetr
 from rgbdet.models.faster_rcnn import FasterRcnn
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.image.stream import ImageStream, layer_norm_2d
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.settings.architectures import FasterRcnnSettings, GuidedSettings
 from rgbdet.models.system import DETECTIONS_2D
 
 PREFIX = "image.detector."
@@ -20,11 +20,16 @@ PREFIX = "image.detector."
 
 
 class DetectorStream(ImageStream):
-    def __init__(self, settings: ModelSettings, classes: Sequence[str]) -> None:
+    def __init__(self, settings: GuidedSettings, classes: Sequence[str]) -> None:
         super().__init__()
         self.settings, self.gives_maps = settings, settings.vote_mapping or settings.fusion is not None
         self.classes = tuple(map(unquote, settings.detector_classes or ())) or tuple(classes)
-        self.detector = (FasterRcnn if settings.rcnn else DeformableDetr)(settings, self.classes)
+        own = settings.detector
+        self.detector = (
+            FasterRcnn(own, self.classes)
+            if isinstance(own, FasterRcnnSettings)
+            else DeformableDetr(own, self.classes)
+        )
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> "DetectorStream":
@@ -46,7 +51,7 @@ class DetectorStream(ImageStream):
     def frozen(self, images: Tensor, sizes: Tensor) -> tuple[list[Tensor], Tensor]:
         maps = self.detector.image.frozen_maps(images, sizes)
         photos = Batch(sizes[:, :0], images, sizes, sizes[:, :0], frozen_maps=maps)
-        boxes, scores, kept = self.detector.decode(self.detector(photos), photos)  # type: ignore[arg-type]
+        boxes, scores, kept, *_ = self.detector.decode(self.detector(photos), photos)  # type: ignore[arg-type]
         scores, pairs = (scores * kept).flatten(1).sort(descending=True, stable=True)
         scores, pairs, class_count = scores[:, :DETECTIONS_2D], pairs[:, :DETECTIONS_2D], len(self.classes)
         ratings = torch.stack([scores, pairs % class_count], dim=-1)

@@ -13,7 +13,7 @@ from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, photo_corners
 from rgbdet.models.rcnn.proposals import ProposalNetwork, RpnOutput, proposal_losses, propose
 from rgbdet.models.rcnn.regions import RegionHead
 from rgbdet.models.rcnn.targets import SampledBoxes, assign_and_sample
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.settings.architectures import FasterRcnnSettings
 from rgbdet.models.system import DETECTIONS_2D, Detections, System
 
 _MIN_SCORE, _MAX_OVERLAP = 0.05, 0.5
@@ -33,9 +33,10 @@ class FasterRcnn(System):
     image: PyramidStream
     can_capture_inference = True
 
-    def __init__(self, settings: ModelSettings, classes: Sequence[str], *, pretrained: bool = False) -> None:
+    def __init__(
+        self, settings: FasterRcnnSettings, classes: Sequence[str], *, pretrained: bool = False
+    ) -> None:
         super().__init__(settings, classes)
-        assert settings.image is not None and settings.rcnn is not None
         self.rcnn, self.image = settings.rcnn, PyramidStream(settings.image, pretrained=pretrained)
         width, strides = settings.image.width, self.image.backbone.strides
         self.proposals = ProposalNetwork(width, strides, self.rcnn.anchor_size)
@@ -55,8 +56,8 @@ class FasterRcnn(System):
         return RcnnOutputs(guesses, regions, exists, logits, deltas, examples)
 
     def losses(self, outputs: RcnnOutputs, batch: Batch) -> dict[str, Tensor]:
-        assert outputs.examples is not None
-        second = self.regions.losses(outputs.logits, outputs.deltas, outputs.examples)
+        assert outputs.examples is not None and batch.truth is not None
+        second = self.regions.losses(outputs.logits, outputs.deltas, outputs.examples, batch.truth)
         return proposal_losses(outputs.guesses, batch) | second
 
     def decode(self, outputs: RcnnOutputs, batch: Batch) -> Detections:

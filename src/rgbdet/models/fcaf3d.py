@@ -11,7 +11,7 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.fusion.demf import Demf
 from rgbdet.models.image.stream import frozen_stream
 from rgbdet.models.layers import Linear
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.settings.architectures import Fcaf3dSettings
 from rgbdet.models.sparse.head import AnchorFreeHead, HeadOutput
 from rgbdet.models.sparse.neck import Neck
 from rgbdet.models.sparse.resnet import SparseResNet
@@ -33,10 +33,13 @@ class SparseOutputs(NamedTuple):
 
 
 class Fcaf3d(System):
-    def __init__(self, settings: ModelSettings, classes: Sequence[str], *, with_image: bool = True) -> None:
+    """FCAF3D (Rukhovich et al., 2022), and with `fusion` DeMF-FCAF3D."""
+
+    settings: Fcaf3dSettings
+
+    def __init__(self, settings: Fcaf3dSettings, classes: Sequence[str], *, with_image: bool = True) -> None:
         """`with_image=False` leaves the image stream out."""
         super().__init__(settings, classes)
-        assert settings.sparse is not None
         self.sparse = sparse = settings.sparse
         self.image = frozen_stream(settings.image) if settings.image and with_image else None
         self.backbone, self.neck = SparseResNet(sparse), Neck(sparse, settings.head.width)
@@ -93,7 +96,11 @@ class Fcaf3d(System):
             heads = outputs.fused if is_ensemble else outputs.fused[-1:]
             guesses, index = HeadOutput.joined(heads), outputs.candidates.repeat(1, len(heads))
         exists = outputs.exists.gather(1, index)
-        return select(guesses, exists, self.settings.selection, mirrored=self.sparse.mirrored_overlap)
+        found = select(guesses, exists, self.settings.selection, mirrored=self.sparse.mirrored_overlap)
+        if outputs.candidates is None:
+            return found
+        rows = torch.arange(index.shape[1], device=index.device).expand_as(index)
+        return found._replace(candidates=rows % outputs.candidates.shape[1])
 
     def _best_of_each_level(self, outputs: SparseOutputs) -> Tensor:
         scores, best, start = outputs.guesses.scores, [], 0

@@ -1,7 +1,7 @@
 """What detection, training and saving ask of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.heads.box_head import box_heads
 from rgbdet.models.heads.codings import SizeBins
 from rgbdet.models.image.stream import ImageStream
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.settings.architectures import ModelSettings
 
 DETECTIONS_2D = 100
 """The most that a 2D detector gives for a photo."""
@@ -25,6 +25,10 @@ class Detections(NamedTuple):
     """(B, M, classes)"""
     kept: Tensor
     """(B, M, classes): which pairs of a box and a class are detections."""
+    candidates: Tensor | None = None
+    """(B, M): the index of the candidate that each box came from."""
+    features: Tensor | None = None
+    """(B, M, C): a vector that describes each box's object, from a model that gives one."""
 
 
 class System(nn.Module, ABC):
@@ -39,26 +43,37 @@ class System(nn.Module, ABC):
     def __init__(self, settings: ModelSettings, classes: Sequence[str]) -> None:
         super().__init__()
         self.settings, self.classes = settings, tuple(classes)
-
-    @property
-    def is_2d(self) -> bool:
-        return self.settings.inputs.points == 0
-
-    @property
-    def needs_photo(self) -> bool:
-        fusion = self.settings.fusion
-        is_clamped = fusion is not None and fusion.outside == "clamp"
-        return self.settings.image is not None and (self.settings.has_detector_2d or is_clamped)
+        self.is_2d, self.needs_photo = settings.is_2d, settings.needs_photo
+        self._frozen: Collection[str] = ()
 
     @abstractmethod
-    def forward(self, batch: Batch) -> Any: ...
+    def forward(self, batch: Batch) -> Any:
+        """Whatever `losses` and `decode` need."""
 
     @abstractmethod
     def losses(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
-        """Weighted terms, whose sum is the loss."""
+        """Weighted scalar terms by name, whose sum is the loss. The targets are in `batch.truth`."""
 
     @abstractmethod
-    def decode(self, outputs: Any, batch: Batch) -> Detections: ...
+    def decode(self, outputs: Any, batch: Batch) -> Detections:
+        """The boxes that are left after NMS."""
+
+    def freeze(self, parts: Collection[str]) -> None:
+        """Stops training every module that has one of these names, and keeps it in evaluation mode."""
+        self._frozen = [name for name, _ in self.named_modules() if name.rpartition(".")[2] in parts]
+        for name in self._frozen:
+            self.get_submodule(name).requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "System":
+        """As `nn.Module.train`, except for the frozen parts."""
+        super().train(mode)
+        for name in self._frozen:
+            self.get_submodule(name).eval()
+        return self
+
+    def trainable(self) -> "System":
+        """What a training step has to run: this model, or less if most of it is frozen."""
+        return self
 
     def row_names(self) -> dict[str, list[str]]:
         """A name for each row of the tensors that depend on the classes, by which fine-tuning keeps rows."""

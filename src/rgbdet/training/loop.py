@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from math import ceil
-from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from rgbdet.cluster import DistributedContext, Poll
 from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.errors import InputError
+from rgbdet.models.build import build_model
 from rgbdet.models.system import System
 from rgbdet.training.batching import AccumulationSchedule, load_micro_batches
 from rgbdet.training.feature_cache import FeatureCache
@@ -37,16 +37,21 @@ def fit(
     training: Dataset,
     validation: Dataset,
     source: StoredModel | None,
-    out: Path,
+    run: RunFolder,
     fabric: "Fabric",
     system: type[System] | None = None,
     mixed_in: Dataset | None = None,
 ) -> TrainState:
-    """Trains in the folder `out`, from where it stands if it already holds this run."""
-    run, shard = RunFolder(out), DistributedContext.of(fabric)
-    model = starting_model(recipe, training, source, system)
-    stepper = Stepper(model, recipe, AccumulationSchedule.make(recipe, len(training), shard), fabric)
-    photos = "required" if model.needs_photo else "optional" if model.image else "unused"
+    """Trains in the folder `run`, from where it stands if it already holds this run."""
+    shard = DistributedContext.of(fabric)
+    if run.has_weights:
+        model = build_model(recipe.model, training.classes, system=system)
+    else:
+        model = starting_model(recipe, training, source, system)
+    model.freeze(recipe.freeze)
+    trained = model.trainable()
+    stepper = Stepper(trained, recipe, AccumulationSchedule.make(recipe, len(training), shard), fabric)
+    photos = "required" if trained.needs_photo else "optional" if trained.image else "unused"
     frames = TrainingFrames(
         training,
         recipe.model.inputs,
@@ -59,10 +64,11 @@ def fit(
     if model.needs_photo:
         require_photos(validation)
     first = frames.typical_batch().to(shard.device)
-    stepper.cache = FeatureCache.if_it_fits(model, frames, first, recipe.resources.feature_cache_gib)
+    stepper.cache = FeatureCache.if_it_fits(trained, frames, first, recipe.resources.feature_cache_gib)
 
     start = source.path if source else None
-    with run.claim(recipe, training, start, mixed_in) if shard.is_first else nullcontext():
+    datasets = {"training": training, "validation": validation, "mixed": mixed_in}
+    with run.claim(recipe, datasets, start) if shard.is_first else nullcontext():
         fabric.barrier()
         standing = run.restore(model, stepper.optimizer)
         # Nothing may replace the state until every process has read it.
@@ -71,7 +77,7 @@ def fit(
         standing.batch_size = stepper.plan.batch_size
         _describe(stepper, len(training), standing)
         try:
-            _run_steps(stepper, frames, validation, run, standing)
+            _run_steps(model.to(shard.device), stepper, frames, validation, run, standing)
         except NotFiniteError as error:
             names = ", ".join(map(frames.name, error.frames))
             raise InputError(
@@ -83,9 +89,14 @@ def fit(
 
 
 def _run_steps(
-    stepper: Stepper, frames: TrainingFrames, validation: Dataset, run: RunFolder, standing: TrainState
+    model: System,
+    stepper: Stepper,
+    frames: TrainingFrames,
+    validation: Dataset,
+    run: RunFolder,
+    standing: TrainState,
 ) -> None:
-    model, recipe, plan, shard = stepper.model, stepper.recipe, stepper.plan, stepper.plan.shard
+    recipe, plan, shard = stepper.recipe, stepper.plan, stepper.plan.shard
     count = min(recipe.validations, ceil(plan.steps * plan.batch_size / len(frames.dataset)))
     validation_steps = {ceil(plan.steps * nth / count) for nth in range(1, count + 1)}
     poll, saved_at = Poll(shard), monotonic()

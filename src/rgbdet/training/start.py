@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.stored import StoredModel
@@ -17,7 +17,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.build import build_model
 from rgbdet.models.detector_stream import PREFIX, DetectorStream
-from rgbdet.models.settings import ModelSettings
+from rgbdet.models.settings.architectures import Fcaf3dSettings, GuidedSettings, ModelSettings
 from rgbdet.models.system import System
 from rgbdet.training.recipe import Recipe, load_recipe
 
@@ -27,53 +27,56 @@ logger = logging.getLogger(__name__)
 def resolve(
     name: str | Path, overrides: Sequence[str], start: str | Path | None, yaw: Yaw | None = None
 ) -> tuple[Recipe, StoredModel | None]:
-    """The recipe with whatever it takes from the starting model, and that model."""
+    """Reads a new run's recipe and its starting model.
+
+    Returns:
+        The recipe, with the settings that it takes from the starting model, and that model if there is one.
+    """
     stated = load_recipe(name)
     if start is None and not stated.model_from_start:
         return load_recipe(name, overrides), None
-    source, model = read_model(start, yaw=yaw), stated.model
-    if stated.model_from_start:
-        model = source.settings
-        if model.sparse:
-            # Training uses the true overlap, so suppression must too.
-            model = replace(model, sparse=replace(model.sparse, mirrored_overlap=False))
-        if model.inputs.points == 0 and name == "finetune":
-            # The rates that suit a point stream would wreck a backbone that is being trained.
-            own = load_recipe("faster-rcnn" if model.rcnn else "deformable-detr")
-            keys = ("learning_rate", "rate_factors", "clip_norm", "weight_decay")
-            overrides = [
-                *(f"{key}={getattr(own, key)}" for key in keys),
-                "resources.device_batch=2",
-                *overrides,
-            ]
-    elif model.stores_backbone and source.settings.stores_backbone:
-        ours, theirs = model.image, source.settings.image
-        assert ours is not None and theirs is not None
-        # The two kinds of 2D detector share only a backbone.
-        is_alike = bool(model.rcnn) == bool(source.settings.rcnn)
-        image = theirs if is_alike else replace(ours, backbone=theirs.backbone, caffe=theirs.caffe)
-        model = replace(model, image=image)
-    if model.inputs.points and model.has_detector_2d and source.settings.has_detector_2d:
-        model = _with_detector_of(source, model)
+    source = read_model(start, yaw=yaw)
+    if not stated.model_from_start:
+        return load_recipe(name, overrides, _with_image_of(source, stated.model)), source
+    model = source.settings
+    if isinstance(model, Fcaf3dSettings):
+        # Training uses the true overlap, so NMS must too.
+        model = replace(model, sparse=replace(model.sparse, mirrored_overlap=False))
+    if isinstance(model, GuidedSettings):
+        model = _with_image_of(source, model)
+    if model.is_2d and name == "finetune":
+        # The rates that suit a point stream would wreck a backbone that is being trained.
+        own = load_recipe(str(model.__struct_config__.tag))
+        keys = ("learning_rate", "rate_factors", "clip_norm", "weight_decay")
+        overrides = [*(f"{key}={getattr(own, key)}" for key in keys), "resources.device_batch=2", *overrides]
     return load_recipe(name, overrides, model), source
 
 
-def _with_detector_of(source: StoredModel, model: ModelSettings) -> ModelSettings:
-    """A frozen 2D detector is taken as it is: of either kind, at its size of photo, with its own classes."""
+def _with_image_of(source: StoredModel, model: ModelSettings) -> ModelSettings:
+    """The model's settings, changed to fit an image stream that the source has trained."""
     theirs = source.settings
+    if not (model.image and theirs.image and model.stores_backbone and theirs.stores_backbone):
+        return model
+    rcnn, detr = (getattr(theirs, kind, None) for kind in ("rcnn", "detr"))
+    if isinstance(model, GuidedSettings) and (rcnn or detr):
+        # A frozen 2D detector is taken as it is: of either kind, at its size of photo, with its own classes.
+        inputs = replace(model.inputs, image_limits=theirs.inputs.image_limits, pad_to=theirs.inputs.pad_to)
+        classes = getattr(theirs, "detector_classes", None) or [quote(c, safe=" ") for c in source.classes]
+        return replace(
+            model, inputs=inputs, image=theirs.image, rcnn=rcnn, detr=detr, detector_classes=classes
+        )
+    if bool(model.image.encoder_layers) == bool(theirs.image.encoder_layers):
+        return replace(model, image=theirs.image)
+    # The two kinds of 2D detector share only a backbone.
     return replace(
-        model,
-        inputs=replace(model.inputs, image_limits=theirs.inputs.image_limits, pad_to=theirs.inputs.pad_to),
-        image=theirs.image,
-        detr=theirs.detr,
-        rcnn=theirs.rcnn,
-        detector_classes=theirs.detector_classes or [quote(name, safe=" ") for name in source.classes],
+        model, image=replace(model.image, backbone=theirs.image.backbone, caffe=theirs.image.caffe)
     )
 
 
 def starting_model(
     recipe: Recipe, dataset: Dataset, source: StoredModel | None, system: type[System] | None = None
 ) -> System:
+    """A new run's model, for the dataset's classes, with every tensor of `source` that fits it."""
     torch.manual_seed(recipe.seed)
     model = _built_and_tried(
         recipe, dataset.classes, system, pretrained=source is None or not source.settings.stores_backbone
@@ -84,7 +87,7 @@ def starting_model(
         and not model.is_2d
         and any(key.startswith("image.") for key in model.own_state().keys() - copied)
     ):
-        if recipe.model.has_detector_2d:
+        if isinstance(recipe.model, GuidedSettings):
             raise InputError(
                 "This recipe freezes a 2D detector that has to be trained first. Train "
                 f"{'faster-rcnn' if recipe.model.rcnn else 'deformable-detr'} and pass its run with --from."

@@ -17,8 +17,8 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.output_folder import EditedError, OutputFolder
 from rgbdet.models.attention import DecoderLayer, DeformableAttention
 from rgbdet.models.detector_stream import DetectorStream
-from rgbdet.models.system import Detections, System
-from rgbdet.models.votenet import VoteNet, VoteOutputs
+from rgbdet.models.system import System
+from rgbdet.models.votenet import VoteOutputs, VotingSystem
 from rgbdet.progress import track
 from rgbdet.threads import map_ahead
 from rgbdet.viz.fusion import Samples, Votes, VotesInBox, render_samples, render_votes
@@ -77,25 +77,20 @@ def explain(detector: Detector, frame: Frame, *, min_score: float | None = None)
             hooks.enter_context(module.register_forward_hook(lambda key, *call: calls.update({key: call})))
         # A loaded detector runs a faster copy of the model, which these hooks would not see.
         boxes = Detector(model, detector.name)(frame, min_score=min_score)
-    (batch,), outputs = calls[model]
+    outputs = calls[model][1]
 
     samples = None
     if layer and layer.cross_attention:
         reads = calls[layer][0][-1]
         with torch.inference_mode():
-            rows = _rows_of(boxes, model.decode(outputs, batch))
-            if isinstance(outputs, VoteOutputs) and outputs.second_stage:
-                # The samples belong to the boxes that the refiner started from.
-                starts = outputs.second_stage[0].boxes[0, rows]
-                first = model.decode(outputs._replace(second_stage=None), batch).boxes[0]
-                rows = (starts[:, None] - first).abs().sum(-1).argmin(-1).tolist()
-            samples = _samples(layer.cross_attention, calls[layer.cross_attention][0], reads, rows)
+            inputs, rows = calls[layer.cross_attention][0], boxes.data["candidate"].tolist()
+            samples = _samples(layer.cross_attention, inputs, reads, rows)
     votes = _votes(model, outputs, frame) if isinstance(outputs, VoteOutputs) else None
     return Explanation(frame, boxes, samples, votes)
 
 
 def _check_explainable(detector: Detector) -> None:
-    if not isinstance(detector.model, VoteNet) and _last_fusion_layer(detector.model) is None:
+    if not isinstance(detector.model, VotingSystem) and _last_fusion_layer(detector.model) is None:
         raise InputError(
             f"{detector.name} has neither votes nor DeMF, so there is nothing to draw. "
             "Choose a model such as bundled, or one trained with the recipe tsff."
@@ -119,16 +114,6 @@ def _last_fusion_layer(model: System) -> DecoderLayer | None:
     return fusion.layers[-1] if fusion and model.image else None
 
 
-def _rows_of(boxes: Boxes, found: Detections) -> list[int]:
-    """Which of the model's own boxes each one is."""
-    own, kept = found.boxes[0].cpu().numpy(), found.kept[0].cpu().numpy()
-    differences = (np.abs(own - box).sum(-1) for box in boxes.array)
-    return [
-        int(np.where(kept[:, label], each, np.inf).argmin())
-        for each, label in zip(differences, boxes.class_ids, strict=True)
-    ]
-
-
 def _samples(
     attention: DeformableAttention, inputs: tuple, reads: torch.Tensor | None, rows: list[int]
 ) -> list[Samples]:
@@ -139,8 +124,7 @@ def _samples(
     if reads is not None:
         weights = weights * reads[0, :, None, None, None]
     parts = [part.cpu().numpy() for part in (references[0], places.flatten(1, 3), weights.flatten(1))]
-    # Every head's boxes are pooled, and each head has one for every candidate.
-    return [Samples(*(part[row % len(part)] for part in parts)) for row in rows]
+    return [Samples(*(part[row] for part in parts)) for row in rows]
 
 
 def _votes(model: System, outputs: VoteOutputs, frame: Frame) -> Votes:

@@ -12,6 +12,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.system import System
 from rgbdet.training.loop import fit
+from rgbdet.training.recipe import load_recipe
 from rgbdet.training.run_folder import RunFolder
 from rgbdet.training.start import resolve
 
@@ -43,9 +44,11 @@ def train(
     """
     if system:
         overrides = [*overrides, f"model.system={system.__name__}"]
-    if start in (None, "bundled") and (run := RunFolder(Path(out))).former_bundled_start():
-        start = run.last
-    resolved, source = resolve(recipe, overrides, start, yaw)
+    run = RunFolder(Path(out), recipe, start, overrides)
+    if run.is_resumed_by_command():
+        resolved, source = load_recipe(run.recipe, overrides), None
+    else:
+        resolved, source = resolve(recipe, overrides, start, yaw)
     layout = open_layout(dataset, yaw=dataset_yaw, labels=labels)
     training, validation = layout.select("train"), layout.select("val")
     mixed_in = _open_mix(resolved.mix.dataset, training) if resolved.mix.dataset else None
@@ -55,13 +58,12 @@ def train(
     else:
         for each in filter(None, (training, mixed_in)):
             check_labels(each, most_frames=50)
-    standing = fit(resolved, training, validation, source, Path(out), fabric, system, mixed_in)
-    best = RunFolder(Path(out)).best
+    standing = fit(resolved.pin_backbone(), training, validation, source, run, fabric, system, mixed_in)
     use = f"rgbdet detect INPUT --model {out}"
     if system is not None:
         use = f"Detector.load({str(out)!r}, system={system.__name__})"
-    logger.info("The best weights are in %s. Use them with: %s", best, use)
-    return Trained(best, standing.best_summary or {})
+    logger.info("The best weights are in %s. Use them with: %s", run.best, use)
+    return Trained(run.best, standing.best_summary or {})
 
 
 def _open_mix(folder: str, training: Dataset) -> Dataset:

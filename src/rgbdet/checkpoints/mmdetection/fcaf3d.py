@@ -14,13 +14,8 @@ from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.errors import InputError
 from rgbdet.geometry.batch import InputSettings
 from rgbdet.geometry.boxes import Yaw
-from rgbdet.models.settings import (
-    FusionSettings,
-    HeadSettings,
-    ModelSettings,
-    SelectionSettings,
-    SparseSettings,
-)
+from rgbdet.models.settings.architectures import Fcaf3dSettings
+from rgbdet.models.settings.parts import FusionSettings, HeadSettings, NmsSettings, SparseSettings
 
 _NEVER_USED = re.compile(r"(neck_with_head\.stage2_(reg|cls)|stage2_head\.(centerness|reg|cls))\.")
 
@@ -54,10 +49,10 @@ def is_fcaf3d(keys: Collection[str]) -> bool:
 
 def import_fcaf3d(checkpoint: Checkpoint, tensors: dict[str, Tensor], yaw: Yaw | None) -> StoredModel:
     sparse, configured = _sparse_settings(checkpoint, tensors), checkpoint.configured
-    settings = ModelSettings(
+    settings = Fcaf3dSettings(
         inputs=InputSettings(configured("test_pipeline", "num_points", otherwise=100_000), colors=True),
         head=HeadSettings(width=tensors["head.regressor.weight"].shape[1]),
-        selection=SelectionSettings(
+        selection=NmsSettings(
             min_objectness=configured("test_cfg", "score_thr", otherwise=0.01),
             max_overlap=configured("test_cfg", "iou_thr", otherwise=0.5),
             default_min_score=0.3,

@@ -7,44 +7,44 @@ from rgbdet.checkpoints.mmdetection.keys import count_modules
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.errors import InputError
 from rgbdet.geometry.batch import InputSettings
-from rgbdet.models.settings import DetrSettings, FusionSettings, ImageSettings, ModelSettings, RcnnSettings
+from rgbdet.models.settings.architectures import (
+    DeformableDetrSettings,
+    FasterRcnnSettings,
+    PointModelSettings,
+)
+from rgbdet.models.settings.parts import DetrSettings, FusionSettings, ImageSettings
 
 
 def import_detr(checkpoint: Checkpoint, tensors: dict[str, Tensor]) -> StoredModel:
-    settings = ModelSettings(
+    """A Deformable DETR, from `tensors` under our names."""
+    settings = DeformableDetrSettings(
         inputs=InputSettings(points=0, pad_to=1),
-        image=ImageSettings(),
         detr=DetrSettings(queries=len(tensors["queries"]), layers=count_modules(tensors, "layers")),
     )
     _size_photos(settings.inputs, checkpoint)
-    return StoredModel(
-        checkpoint.path, settings, checkpoint.classes(len(tensors["classifier.bias"])), tensors
-    )
-
-
-def import_faster_rcnn(checkpoint: Checkpoint, tensors: dict[str, Tensor]) -> StoredModel:
-    settings = ModelSettings(inputs=InputSettings(points=0))
-    add_faster_rcnn(settings, tensors, checkpoint)
-    classes = checkpoint.classes(len(tensors["regions.classifier.bias"]) - 1)
+    classes = checkpoint.classes(len(tensors["classifier.bias"]))
     return StoredModel(checkpoint.path, settings, classes, tensors)
 
 
-def add_faster_rcnn(settings: ModelSettings, tensors: dict[str, Tensor], checkpoint: Checkpoint) -> None:
+def import_faster_rcnn(checkpoint: Checkpoint, tensors: dict[str, Tensor]) -> StoredModel:
+    """A Faster R-CNN, alone or within an ImVoteNet. This changes its first layer in `tensors` to take RGB."""
     if checkpoint.configured("img_backbone", "style", otherwise="caffe") != "caffe":
         raise InputError(
             f"{checkpoint.path} has a ResNet that is not in Caffe's style, and only ImVoteNet's own can be "
             "imported. Train the recipe faster-rcnn in its place."
         )
-    settings.inputs.image_limits = [1333, 600]
+    settings = FasterRcnnSettings(
+        inputs=InputSettings(points=0, image_limits=[1333, 600]),
+        image=ImageSettings(stages=[1, 2, 3, 4], encoder_layers=0, caffe=True),
+    )
     _size_photos(settings.inputs, checkpoint)
-    settings.image = ImageSettings(stages=[1, 2, 3, 4], encoder_layers=0, caffe=True)
-    settings.rcnn = RcnnSettings()
-    # Its photos are BGR.
     tensors["image.backbone.network.conv1.weight"] = tensors["image.backbone.network.conv1.weight"].flip(1)
+    classes = checkpoint.classes(len(tensors["regions.classifier.bias"]) - 1)
+    return StoredModel(checkpoint.path, settings, classes, tensors)
 
 
 def add_demf(
-    settings: ModelSettings, tensors: dict[str, Tensor], checkpoint: Checkpoint, fusion: FusionSettings
+    settings: PointModelSettings, tensors: dict[str, Tensor], checkpoint: Checkpoint, fusion: FusionSettings
 ) -> None:
     settings.inputs.published_pixels = True
     _size_photos(settings.inputs, checkpoint)

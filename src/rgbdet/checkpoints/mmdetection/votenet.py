@@ -3,10 +3,11 @@
 import re
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from rgbdet.checkpoints.mmdetection.checkpoint import SUN_RGBD_MEAN_SIZES, Checkpoint
-from rgbdet.checkpoints.mmdetection.image import add_demf, add_faster_rcnn
+from rgbdet.checkpoints.mmdetection.image import add_demf, import_faster_rcnn
 from rgbdet.checkpoints.mmdetection.keys import count_modules, reverse_yaw
 from rgbdet.checkpoints.mmdetection.yaw import yaw_of
 from rgbdet.checkpoints.stored import StoredModel
@@ -14,12 +15,13 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.detector_stream import PREFIX
 from rgbdet.models.heads import yaw_bins
-from rgbdet.models.settings import (
+from rgbdet.models.settings.architectures import ImVoteNetSettings, VoteNetSettings, VotingSettings
+from rgbdet.models.settings.parts import (
+    BoxHeadSettings,
     FusionSettings,
-    HeadSettings,
     ImageVoteSettings,
-    ModelSettings,
     PointSettings,
+    RcnnSettings,
 )
 
 
@@ -31,8 +33,7 @@ def import_votenet(checkpoint: Checkpoint, tensors: dict[str, Tensor], yaw: Yaw 
     for key in regressors if has_size_bins else ():
         tensors[re.sub(r"regressor\..*", "coding.mean_sizes", key)] = _mean_sizes(checkpoint, classes)
     if count_modules(tensors, "regions.mlp"):
-        add_faster_rcnn(settings, tensors, checkpoint)
-        _add_image_votes(settings, tensors, checkpoint)
+        settings = _with_image_votes(settings, tensors, checkpoint)
     # The other heads exist only in DeMF's code, which is clockwise. mmengine came after the change of sign.
     is_mmengine = "mmengine_version" in checkpoint.meta or "dataset_meta" in checkpoint.meta
     if yaw_of(checkpoint.path, yaw, "cw" if not has_size_bins else "ccw" if is_mmengine else None) == "cw":
@@ -40,8 +41,8 @@ def import_votenet(checkpoint: Checkpoint, tensors: dict[str, Tensor], yaw: Yaw 
     return StoredModel(checkpoint.path, settings, classes, tensors)
 
 
-def _settings(checkpoint: Checkpoint, tensors: dict[str, Tensor], class_count: int) -> ModelSettings:
-    settings = ModelSettings(points=_point_settings(checkpoint))
+def _settings(checkpoint: Checkpoint, tensors: dict[str, Tensor], class_count: int) -> VotingSettings:
+    settings = VoteNetSettings(points=_point_settings(checkpoint))
     inputs, selection = settings.inputs, settings.selection
     inputs.points = checkpoint.configured("test_pipeline", "num_points", otherwise=inputs.points)
     test = ("test_cfg", "pts") if checkpoint.stated("test_cfg", "pts") else ("test_cfg",)
@@ -51,9 +52,9 @@ def _settings(checkpoint: Checkpoint, tensors: dict[str, Tensor], class_count: i
     if count_modules(tensors, "fusion.layers"):
         add_demf(settings, tensors, checkpoint, FusionSettings())
         settings.points.candidates.widths = [256] * 3
-        settings.head = HeadSettings("direct")
+        settings.head = BoxHeadSettings(coding="direct")
     elif rows == 6 + yaw_bins.CHANNELS:
-        settings.head = HeadSettings("face_distances")
+        settings.head = BoxHeadSettings(coding="face_distances")
     elif rows == 3 + yaw_bins.CHANNELS + 4 * class_count:
         settings.points.sample_in_training = "votes"
     else:
@@ -92,11 +93,23 @@ def _mean_sizes(checkpoint: Checkpoint, classes: tuple[str, ...]) -> Tensor:
     return torch.tensor(sizes, dtype=torch.float32)
 
 
-def _add_image_votes(settings: ModelSettings, tensors: dict[str, Tensor], checkpoint: Checkpoint) -> None:
-    votes = settings.image_votes = ImageVoteSettings(outside="clamp")
+def _with_image_votes(
+    settings: VotingSettings, tensors: dict[str, Tensor], checkpoint: Checkpoint
+) -> ImVoteNetSettings:
+    detector, votes = import_faster_rcnn(checkpoint, tensors).settings, ImageVoteSettings(outside="clamp")
     votes.min_score = checkpoint.configured("test_cfg", "img_rcnn", "score_thr", otherwise=votes.min_score)
     for key in [key for key in tensors if key.startswith(("image.", "proposals.", "regions."))]:
         tensors[PREFIX + key] = tensors.pop(key)
     # The last three cues are the texture, which is BGR as the photos are.
     weight = tensors["image_votes.mlp.0.linear.weight"]
     tensors["image_votes.mlp.0.linear.weight"] = torch.cat([weight[:, :-3], weight[:, -3:].flip(1)], dim=1)
+    assert detector.image is not None
+    return ImVoteNetSettings(
+        inputs=replace(detector.inputs, points=settings.inputs.points),
+        image=detector.image,
+        rcnn=RcnnSettings(),
+        points=settings.points,
+        head=settings.head,
+        selection=settings.selection,
+        image_votes=votes,
+    )

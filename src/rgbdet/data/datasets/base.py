@@ -75,6 +75,10 @@ class Dataset(ABC):
     def boxes(self, index: int) -> Boxes:
         """Its true boxes of `classes`, in the upright frame that they state themselves."""
 
+    def contents(self, index: int) -> list[bytes]:
+        """The bytes of the files that the frame is read from, by which a run notices a change."""
+        return []
+
     def in_own_axes(self, index: int, boxes: Boxes) -> Boxes:
         """Boxes that were found in another form of this frame, with the rotation from this form's axes."""
         return boxes

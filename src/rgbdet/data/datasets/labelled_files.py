@@ -70,6 +70,10 @@ class LabelledFiles(Layout):
             )
         return replace(boxes, class_ids=ids, classes=self.classes, scores=np.ones(len(boxes)), notes=())
 
+    def contents(self, index: int) -> list[bytes]:
+        name = self.names[index]
+        return [path.read_bytes() for path in (*self._paths(name), self._label_file(name)) if path]
+
     def stored(self, index: int) -> StoredFrame:
         frame, (depth, photo, _) = self.frame(index), self._paths(self.names[index])
         if frame.depth is None:

@@ -14,7 +14,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.mmdet3d_infos import Info, read_infos
-from rgbdet.io.sunrgbd import CLASSES, LABEL_SETS, read_label_text, true_boxes
+from rgbdet.io.sunrgbd import CLASSES, IGNORE, LABEL_SETS, read_label_text, true_boxes
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class MMDet3DInfos(UprightClouds):
             raise InputError(f"{next(iter(pickles.values()))} lists no frames. Run its converter again.")
         self.splits = {split: list(frames[split]) for split in SPLITS if split in frames}
 
-        found = {label for info in self._infos.values() for label in info.labels}
+        found = {label for info in self._infos.values() for label in info.labels} - {IGNORE}
         listed = next((file.classes for file in files.values() if file.classes), CLASSES)
         self.classes = listed if found <= set(listed) else tuple(sorted(found))
         if self.classes == CLASSES:

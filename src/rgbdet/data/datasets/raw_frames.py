@@ -34,6 +34,10 @@ class RawFrames(Layout):
     def boxes(self, index: int) -> Boxes:
         return self._entries[self.names[index]].boxes
 
+    def contents(self, index: int) -> list[bytes]:
+        entry = self._entries[self.names[index]]
+        return [(self._files / name).open().getvalue() for name in (entry.depth, entry.photo)]
+
     def stored(self, index: int) -> StoredFrame:
         entry = self._entries[self.names[index]]
         depth, camera = self._depth(entry)

@@ -66,6 +66,11 @@ class UprightClouds(Layout):
             return boxes
         return replace(boxes, upright_from_camera=found @ np.linalg.inv(tilt))
 
+    def contents(self, index: int) -> list[bytes]:
+        name = self.names[index]
+        paths = self._cloud_file(name), self._photo_file(name), self._trainval / "calib" / f"{name}.txt"
+        return [path.read_bytes() for path in paths if path.is_file()]
+
     def stored(self, index: int) -> StoredFrame:
         name = self.names[index]
         (points, colors), (_, camera) = self._points(name), self._view(name)

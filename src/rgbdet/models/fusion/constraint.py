@@ -10,7 +10,7 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.fusion.boxes_2d import Boxes2d, first_true
 from rgbdet.models.layers import Linear
 from rgbdet.models.points.pointnet import PointSet, SetAbstraction
-from rgbdet.models.settings import ConstraintSettings
+from rgbdet.models.settings.parts import ConstraintSettings
 from rgbdet.ops.neighbours import squared_distances
 
 _EDGE = 0.01

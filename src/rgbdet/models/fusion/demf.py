@@ -9,7 +9,7 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.attention import DecoderLayer, DeformableAttention
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.layers import ExactLinear, Linear
-from rgbdet.models.settings import FusionSettings, ImageSettings
+from rgbdet.models.settings.parts import FusionSettings, ImageSettings
 
 
 class DescribesBoxes(Protocol):

@@ -9,7 +9,7 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.fusion.boxes_2d import Boxes2d, first_true
 from rgbdet.models.layers import normed_mlp
 from rgbdet.models.points.pointnet import PointSet
-from rgbdet.models.settings import ImageVoteSettings
+from rgbdet.models.settings.parts import ImageVoteSettings
 
 BOXES_A_SEED = 3
 _MEAN_COLOR = (0.485, 0.456, 0.406)

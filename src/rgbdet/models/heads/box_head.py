@@ -10,7 +10,7 @@ from rgbdet.geometry.batch import GroundTruth
 from rgbdet.models.heads.codings import make_coding
 from rgbdet.models.heads.targets import Assignment, masked_mean
 from rgbdet.models.layers import ExactLinear, normed_mlp
-from rgbdet.models.settings import HeadSettings
+from rgbdet.models.settings.parts import BoxHeadSettings
 
 
 class Prediction(NamedTuple):
@@ -20,6 +20,8 @@ class Prediction(NamedTuple):
     code: Tensor
     boxes: Tensor
     """(B, M, 7), decoded from `code`."""
+    features: Tensor | None = None
+    """(B, M, C) vectors that go on to `Detections.features`."""
 
     @property
     def description(self) -> Tensor:
@@ -28,9 +30,9 @@ class Prediction(NamedTuple):
 
 
 class BoxHead(nn.Module):
-    def __init__(self, settings: HeadSettings, width_in: int, class_count: int) -> None:
+    def __init__(self, settings: BoxHeadSettings, width_in: int, class_count: int) -> None:
         super().__init__()
-        self.coding = make_coding(settings, class_count)
+        self.settings, self.coding = settings, make_coding(settings, class_count)
         self.mlp = normed_mlp(width_in, settings.width, settings.width, bias=True)
         self.objectness = ExactLinear(settings.width, 2)
         self.classifier = ExactLinear(settings.width, class_count)
@@ -50,8 +52,9 @@ class BoxHead(nn.Module):
         wrong_class = functional.cross_entropy(
             predicted.class_logits.transpose(1, 2), assigned.labels, reduction="none"
         )
+        is_negative = assigned.is_negative & ~truth.is_unlabelled(predicted.class_logits.argmax(-1))
         return {
-            "objectness": 5 * masked_mean(objectness, assigned.is_positive | assigned.is_negative),
+            "objectness": 5 * masked_mean(objectness, assigned.is_positive | is_negative),
             "class": assigned.mean_over_positives(wrong_class),
             **self.coding.losses(predicted.code, positions, assigned, truth),
         }

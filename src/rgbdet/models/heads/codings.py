@@ -1,4 +1,4 @@
-"""The ways a head writes a box as numbers, each with the losses that go with it."""
+"""Box coding: the ways in which a head writes a box as numbers, each with the losses that go with it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ from torch.nn import functional
 
 from rgbdet import ops
 from rgbdet.geometry.batch import GroundTruth
+from rgbdet.geometry.box_tensors import min_max_corners, quarter_turns_between, rotate_z, wrap_angle
 from rgbdet.models.heads import yaw_bins
 from rgbdet.models.heads.targets import Assignment, masked_mean
-from rgbdet.models.settings import HeadSettings
+from rgbdet.models.settings.parts import BoxHeadSettings
 
 
 class BoxCoding(nn.Module, ABC):
@@ -91,14 +92,14 @@ class FaceDistances(BoxCoding):
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         ahead, behind = code[..., :6].exp().chunk(2, dim=-1)
         yaw = yaw_bins.decode(code[..., 6:])
-        center = origins + turned((ahead - behind) / 2, yaw)
+        center = origins + rotate_z((ahead - behind) / 2, yaw)
         return torch.cat([center, (ahead + behind).clamp(min=0.1), yaw], dim=-1)
 
     def losses(
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
     ) -> dict[str, Tensor]:
         center, size, yaw = assigned.boxes.split(3, dim=-1)
-        local = turned(origins - center, -yaw)
+        local = rotate_z(origins - center, -yaw)
         true = torch.cat([size / 2 - local, size / 2 + local], dim=-1).clamp(min=0)
         predicted = code[..., :6].exp()
         extents = (torch.cat([-faces[..., 3:], faces[..., :3]], dim=-1) for faces in (predicted, true))
@@ -121,7 +122,7 @@ class Direct(BoxCoding):
     ) -> dict[str, Tensor]:
         center, size = origins + code[..., :3], code[..., 3:6]
         true_center, true_size = assigned.boxes[..., :3], assigned.boxes[..., 3:6]
-        iou = ops.aligned_iou(extent(center, size), extent(true_center, true_size))
+        iou = ops.aligned_iou(min_max_corners(center, size), min_max_corners(true_center, true_size))
         return yaw_bins.losses(code[..., 6:], assigned) | {
             "center": 10 * _smooth_l1(center, true_center, 1 / 9, assigned),
             "size": 10 * _smooth_l1(size, true_size, 1 / 16, assigned),
@@ -145,11 +146,11 @@ class Solid(BoxCoding):
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         offset, scales, stretch, grid, front = code.split(self.sections, dim=-1)
         yaw = _angle(grid) / 4
-        yaw = yaw + ((_angle(front) - yaw).detach() / (pi / 2)).round() * (pi / 2)
+        yaw = yaw + quarter_turns_between(yaw, _angle(front)).detach() * (pi / 2)
         half_ratio = (stretch * _unit(2 * yaw)).sum(-1, keepdim=True) / 2
         side, height = scales.chunk(2, dim=-1)
         size = torch.cat([side + half_ratio, side - half_ratio, height], dim=-1).clamp(max=4).exp()
-        return torch.cat([origins + offset, size, (yaw + pi) % (2 * pi) - pi], dim=-1)
+        return torch.cat([origins + offset, size, wrap_angle(yaw)], dim=-1)
 
     def losses(
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
@@ -170,32 +171,17 @@ class Solid(BoxCoding):
         }
 
 
-def make_coding(settings: HeadSettings, class_count: int) -> BoxCoding:
-    match settings.coding:
-        case "size_bins":
-            return SizeBins(class_count)
-        case "face_distances":
-            return FaceDistances()
-        case "direct":
-            return Direct()
-        case "solid":
-            return Solid()
-
-
-def extent(center: Tensor, size: Tensor) -> Tensor:
-    """(..., 6) lowest and highest corners of an axis-aligned box."""
-    return torch.cat([center - size / 2, center + size / 2], dim=-1)
+def make_coding(settings: BoxHeadSettings, class_count: int) -> BoxCoding:
+    """The box coding that `settings.coding` names."""
+    if settings.coding == "size_bins":
+        return SizeBins(class_count)
+    return {"face_distances": FaceDistances(), "direct": Direct(), "solid": Solid()}[settings.coding]
 
 
 def _smooth_l1(predicted: Tensor, true: Tensor, beta: float, assigned: Assignment) -> Tensor:
     return assigned.mean_over_positives(
         functional.smooth_l1_loss(predicted, true, beta=beta, reduction="none")
     )
-
-
-def turned(vectors: Tensor, yaw: Tensor) -> Tensor:
-    x, y, z = vectors.chunk(3, dim=-1)
-    return torch.cat([x * yaw.cos() - y * yaw.sin(), x * yaw.sin() + y * yaw.cos(), z], dim=-1)
 
 
 def _unit(angle: Tensor) -> Tensor:

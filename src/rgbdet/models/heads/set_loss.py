@@ -3,25 +3,28 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from rgbdet.geometry.batch import GroundTruth
+from rgbdet.geometry.box_tensors import min_max_corners
 
 
 def corners(boxes: Tensor) -> Tensor:
     """Left, top, right and bottom, from centres and sizes."""
-    centre, size = boxes.chunk(2, dim=-1)
-    return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
+    return min_max_corners(*boxes.chunk(2, dim=-1))
 
 
 def set_losses(logits: Tensor, boxes: Tensor, truth: GroundTruth) -> dict[str, Tensor]:
     """Sums over the layers of (layers, B, Q, classes) logits and (layers, B, Q, 4) centres and sizes."""
+    from torchvision.ops import sigmoid_focal_loss
+
     is_true = truth.is_in_photo
     true = truth.boxes_2d.nan_to_num()[None, :, None]
     true_centred = torch.cat([(true[..., :2] + true[..., 2:]) / 2, true[..., 2:] - true[..., :2]], dim=-1)
 
     # Each term for every pair of a query and a true box. The matched pairs' costs are then the loss.
-    as_object, as_background = _focal(logits, 0.25), _focal(-logits, 0.75)
+    as_object, as_background = (sigmoid_focal_loss(logits, torch.full_like(logits, y)) for y in (1, 0))
+    is_unknown = truth.is_ignored_2d(boxes[..., :2])[..., None] | truth.unlabelled_mask(logits.shape[-1])
+    as_background = as_background * ~is_unknown
     costs = {
         "class": 2
         * (as_object - as_background).take_along_dim(truth.labels.clamp(min=0)[None, :, None], dim=-1),
@@ -46,10 +49,6 @@ def match(costs: Tensor, is_true: Tensor) -> Tensor:
         queries, chosen = linear_sum_assignment(host_costs[layer, frame][:, columns])
         matched[layer, frame, queries, columns[chosen]] = True
     return torch.from_numpy(matched).to(costs.device)
-
-
-def _focal(logits: Tensor, weight: float) -> Tensor:
-    return -weight * (-logits).sigmoid().square() * functional.logsigmoid(logits)
 
 
 def _generalised_iou(a: Tensor, b: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What seeds should vote for and candidates should predict, for a whole batch at once."""
+"""Target assignment: what seeds should vote for and candidates should predict, for a whole batch."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,7 @@ from torch import Tensor
 
 from rgbdet import ops
 from rgbdet.geometry.batch import GroundTruth
-
-POSITIVE_WITHIN = 0.3
-NEGATIVE_BEYOND = 0.6
+from rgbdet.models.settings.parts import BoxHeadSettings
 
 
 class Assignment(NamedTuple):
@@ -42,16 +40,19 @@ def vote_targets(seeds: Tensor, truth: GroundTruth) -> tuple[Tensor, Tensor]:
     return ops.gather_rows(truth.boxes[..., :3], index), count[:, 0] > 0
 
 
-def assign(candidates: Tensor, truth: GroundTruth, *, must_be_inside: bool) -> Assignment:
+def assign(
+    candidates: Tensor, truth: GroundTruth, settings: BoxHeadSettings, *, must_be_inside: bool
+) -> Assignment:
     """Positives are near a true centre and negatives far from all. Near but outside may be negative."""
     squared = (candidates.detach()[:, :, None] - truth.boxes[:, None, :, :3]).square().sum(-1)
     nearest, index = squared.masked_fill(truth.labels[:, None] < 0, torch.inf).min(dim=-1)
     distance = (nearest + 1e-6).sqrt()
-    is_positive = is_near = distance < POSITIVE_WITHIN
+    is_positive = is_near = distance < settings.positive_radius
     if must_be_inside:
         is_positive = (
             is_near & ops.points_in_boxes(candidates.detach(), truth.boxes).gather(1, index[:, None])[:, 0]
         )
-    is_negative = (distance > NEGATIVE_BEYOND) | (is_near & ~is_positive)
+    is_negative = (distance > settings.negative_radius) | (is_near & ~is_positive)
+    is_negative &= ~truth.is_ignored(candidates.detach())
     labels = truth.labels.gather(1, index).clamp(min=0)
     return Assignment(ops.gather_rows(truth.boxes, index), labels, is_positive, is_negative)

@@ -5,6 +5,7 @@ from math import tau
 from torch import Tensor
 from torch.nn import functional
 
+from rgbdet.geometry.box_tensors import wrap_angle
 from rgbdet.models.heads.targets import Assignment
 
 BINS = 12
@@ -21,8 +22,7 @@ def encode(yaw: Tensor) -> tuple[Tensor, Tensor]:
 def decode(code: Tensor) -> Tensor:
     """(..., 1) yaw in [-pi, pi)."""
     index = code[..., :BINS].argmax(-1, keepdim=True)
-    yaw = (index + code[..., BINS:].gather(-1, index) / 2) * _WIDTH
-    return (yaw + tau / 2) % tau - tau / 2
+    return wrap_angle((index + code[..., BINS:].gather(-1, index) / 2) * _WIDTH)
 
 
 def losses(code: Tensor, assigned: Assignment) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 
 from rgbdet.errors import InputError
 from rgbdet.models.layers import Linear
-from rgbdet.models.settings import ImageSettings
+from rgbdet.models.settings.parts import ImageSettings
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,13 @@ _ANY_SIZE = {
     "eva": {"dynamic_img_size": True},
     "swin_transformer": {"strict_img_size": False},
 }
+
+_REVISIONS = {
+    "timm/vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+}
+"""The commits on Hugging Face of the backbones that the package's recipes and models name."""
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 class BackboneUnavailableError(InputError):
@@ -56,7 +64,7 @@ class Backbone(nn.Module):
         import timm
 
         super().__init__()
-        name, pretrained = settings.backbone, pretrained and not _is_random.get()
+        name, pretrained = settings.backbone.partition("@")[0], pretrained and not _is_random.get()
         # Only timm's own names: a model file must not be able to point at any other source.
         if not timm.is_model(name) or ":" in name:
             raise InputError(
@@ -66,7 +74,10 @@ class Backbone(nn.Module):
         for family, any_size in _ANY_SIZE.items():
             options |= any_size if timm.models.is_model_in_modules(name, [family]) else {}
         if pretrained:
-            options["pretrained_cfg_overlay"] = {"file": fetch_weights(name), "custom_load": False}
+            options["pretrained_cfg_overlay"] = {
+                "file": fetch_weights(settings.backbone),
+                "custom_load": False,
+            }
         network: Any = timm.create_model(name, pretrained=pretrained, **options)
         self.network = network.eval()
         self.widths: list[int] = self.network.feature_info.channels()
@@ -109,29 +120,38 @@ class Backbone(nn.Module):
         return [level.permute(0, 3, 1, 2) if is_channels_last else level for level in maps]
 
 
+def pinned_name(name: str) -> str:
+    """A timm model's name, followed by `@` and the commit of its weights unless that is already fixed."""
+    if "@" in name or f"timm/{name}" in _REVISIONS:
+        return name
+    commit = Path(fetch_weights(name)).parent.name
+    return f"{name}@{commit}" if _COMMIT.fullmatch(commit) else name
+
+
 def fetch_weights(name: str) -> str:
-    """The path of a timm model's weights. Once they are cached, this does not touch the network."""
+    """The path of the weights of a timm model, `NAME` or `NAME@COMMIT`. Once cached, they need no network."""
     import huggingface_hub
     import timm
 
+    name, _, commit = name.partition("@")
+    if commit and not _COMMIT.fullmatch(commit):
+        raise InputError(f"{commit!r} is not a commit of {name}. Give its 40 hexadecimal digits.")
     try:
         published = timm.get_pretrained_cfg(name)
     except RuntimeError:
         published = None
     if published is None or not published.hf_hub_id:
         raise InputError(f"timm has no pre-trained weights for {name!r}. Choose from timm.list_pretrained().")
-    cached = huggingface_hub.try_to_load_from_cache(published.hf_hub_id, "model.safetensors")
+    file: dict[str, Any] = {"repo_id": published.hf_hub_id, "filename": "model.safetensors"}
+    file["revision"] = commit or _REVISIONS.get(published.hf_hub_id)
+    cached = huggingface_hub.try_to_load_from_cache(**file)
     if isinstance(cached, str):
         return cached
     logger.info("Fetching the image backbone %s. This happens once.", published.hf_hub_id)
     try:
         # A download retries for half a minute, which every command would wait for on a machine offline.
-        huggingface_hub.get_hf_file_metadata(
-            huggingface_hub.hf_hub_url(published.hf_hub_id, "model.safetensors")
-        )
-        return huggingface_hub.hf_hub_download(
-            published.hf_hub_id, "model.safetensors", cache_dir=_writable_cache()
-        )
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(**file))
+        return huggingface_hub.hf_hub_download(**file, cache_dir=_writable_cache())
     except Exception as error:  # Which ones the hub raises depends on its version's HTTP client.
         raise BackboneUnavailableError(
             f"The image backbone {published.hf_hub_id} is not cached and could not be fetched "

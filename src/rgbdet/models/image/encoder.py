@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rgbdet.models.attention import DeformableAttention, FeedForward, Residual
 from rgbdet.models.image.features import ImageFeatures
-from rgbdet.models.settings import ImageSettings
+from rgbdet.models.settings.parts import ImageSettings
 
 
 class Neck(nn.Module):

@@ -6,7 +6,7 @@ from torch.nn import functional
 from rgbdet.models.image.backbone import Backbone
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.image.stream import ImageStream
-from rgbdet.models.settings import ImageSettings
+from rgbdet.models.settings.parts import ImageSettings
 
 
 class PyramidStream(ImageStream):

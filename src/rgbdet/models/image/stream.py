@@ -1,9 +1,6 @@
 """Image streams. Each has a first part that is frozen in 3D training, whose output can be kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +11,7 @@ from rgbdet.models.image.backbone import Backbone
 from rgbdet.models.image.encoder import Encoder, Neck
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.layers import Linear
-from rgbdet.models.settings import ImageSettings
-from rgbdet.ops.streams import side_by_side
-
-Result = TypeVar("Result")
+from rgbdet.models.settings.parts import ImageSettings
 
 
 class ImageStream(nn.Module, ABC):
@@ -91,16 +85,6 @@ def frozen_stream(settings: ImageSettings) -> ImageStream:
     return (
         EncodedStream(settings).requires_grad_(False) if settings.encoder_layers else FrozenBackbone(settings)
     )
-
-
-def beside_image(
-    stream: ImageStream | None, batch: Batch, work: Callable[[], Result]
-) -> tuple[Batch, Result]:
-    """A 3D model's `stream.with_frozen(batch)`, and the result of `work`, which a GPU can do meanwhile."""
-    if stream is None:
-        return batch, work()
-    result, batch = side_by_side(work, partial(stream.with_frozen, batch))
-    return batch, result
 
 
 def layer_norm_2d(level: Tensor) -> Tensor:

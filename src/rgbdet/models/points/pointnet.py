@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rgbdet import ops
 from rgbdet.models.layers import NormedLinear, normed_mlp
-from rgbdet.models.settings import AbstractionSettings, PointSettings
+from rgbdet.models.settings.parts import AbstractionSettings, PointSettings
 
 
 class PointSet(NamedTuple):

@@ -1,12 +1,12 @@
 """Hough voting: from seeds to votes, and from votes to candidates."""
 
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
 from rgbdet import ops
 from rgbdet.models.layers import ExactLinear, Linear, normed_mlp
 from rgbdet.models.points.pointnet import PointSet, SetAbstraction
-from rgbdet.models.settings import PointSettings
+from rgbdet.models.settings.parts import PointSettings
 
 
 class Voting(nn.Module):
@@ -26,11 +26,11 @@ class Voting(nn.Module):
         features = functional.normalize(seeds.features + self.residual(hidden), dim=-1)
         return PointSet(seeds.positions + self.offset(hidden), features)
 
-    def candidates(self, seeds: Tensor, votes: PointSet) -> PointSet:
-        """Evenly spread votes, each pooling those near it."""
+    def propose(self, seeds: PointSet, votes: PointSet) -> PointSet:
+        """The candidates: evenly spread votes, each pooling the votes near it."""
         count = self.settings.candidates.count
         by_votes = self.training and self.settings.sample_in_training == "votes"
         if self.seeds_are_spread and not by_votes:
             return self.aggregation(votes, votes.positions[:, :count])
-        chosen = ops.furthest_points(votes.positions.detach() if by_votes else seeds, count)
+        chosen = ops.furthest_points(votes.positions.detach() if by_votes else seeds.positions, count)
         return self.aggregation(votes, ops.gather_rows(votes.positions, chosen))

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
+from rgbdet.geometry.box_tensors import min_max_corners
 
 _LARGEST_GROWTH = log(1000 / 16)
 
@@ -22,7 +23,7 @@ def apply_deltas(boxes: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
     centre, size = _centre_and_size(boxes)
     centre = centre + deltas[..., :2] * size
     size = size * deltas[..., 2:].clamp(-_LARGEST_GROWTH, _LARGEST_GROWTH).exp()
-    return torch.cat([centre - size / 2, centre + size / 2], dim=-1).clamp(min=0).minimum(limits)
+    return min_max_corners(centre, size).clamp(min=0).minimum(limits)
 
 
 def encode_deltas(boxes: Tensor, targets: Tensor) -> Tensor:

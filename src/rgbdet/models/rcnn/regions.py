@@ -7,10 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgbdet import ops
+from rgbdet.geometry.batch import GroundTruth
 from rgbdet.models.heads.targets import masked_mean
 from rgbdet.models.layers import ExactLinear, Linear
 from rgbdet.models.rcnn.targets import SampledBoxes, box_loss
-from rgbdet.models.settings import RcnnSettings
+from rgbdet.models.settings.parts import RcnnSettings
 
 _SIDE = 7
 
@@ -40,11 +41,14 @@ class RegionHead(nn.Module):
             hidden = layer(hidden, relu=True)
         return self.classifier(hidden), self.regressor(hidden).unflatten(-1, (-1, 4)) * self.delta_scales
 
-    def losses(self, logits: Tensor, deltas: Tensor, examples: SampledBoxes) -> dict[str, Tensor]:
+    def losses(
+        self, logits: Tensor, deltas: Tensor, examples: SampledBoxes, truth: GroundTruth
+    ) -> dict[str, Tensor]:
         labels = examples.labels.where(examples.is_positive, logits.shape[-1] - 1)
         wrong = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
+        is_known = examples.is_positive | ~truth.is_unlabelled(logits[..., :-1].argmax(-1))
         of_true_class = deltas.take_along_dim(examples.labels[..., None, None], dim=2)[:, :, 0]
         return {
-            "class": masked_mean(wrong, examples.exists),
+            "class": masked_mean(wrong, examples.exists & is_known),
             "box": box_loss(of_true_class, examples, self.delta_scales),
         }

@@ -40,6 +40,7 @@ def assign_and_sample(
     low, high = overlaps
     is_best = ((pairs == pairs.amax(1, keepdim=True)) & (pairs >= low)).any(-1)
     is_positive, is_negative = (overlap >= high) | is_best, usable & (overlap < low)
+    is_negative &= ~truth.is_ignored_2d((boxes[..., :2] + boxes[..., 2:]) / 2 / batch.image_sizes[:, None])
 
     luck, count = torch.rand_like(overlap), min(count, boxes.shape[1])
     lucky = (luck + is_positive).topk(min(positives, count)).indices

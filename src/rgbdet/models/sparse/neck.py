@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rgbdet.models.settings import SparseSettings
+from rgbdet.models.settings.parts import SparseSettings
 from rgbdet.models.sparse.layers import Convolution, Normed
 from rgbdet.ops import sparse
 from rgbdet.ops.sparse import Sparse

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from rgbdet.models.settings import SparseSettings
+from rgbdet.models.settings.parts import SparseSettings
 from rgbdet.models.sparse.layers import Convolution, InstanceNorm, Normed
 from rgbdet.ops import sparse
 from rgbdet.ops.sparse import Sparse

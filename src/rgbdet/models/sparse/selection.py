@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from rgbdet import ops
-from rgbdet.models.settings import SelectionSettings
+from rgbdet.models.settings.parts import NmsSettings
 from rgbdet.models.sparse.head import HeadOutput, decode_boxes
 from rgbdet.models.system import Detections
 
@@ -13,7 +13,7 @@ def best_locations(scores: Tensor, exists: Tensor, count: int) -> Tensor:
     return scores.amax(-1).where(exists, -1).topk(min(count, scores.shape[1])).indices
 
 
-def select(guesses: HeadOutput, exists: Tensor, settings: SelectionSettings, *, mirrored: bool) -> Detections:
+def select(guesses: HeadOutput, exists: Tensor, settings: NmsSettings, *, mirrored: bool) -> Detections:
     """Suppresses within each class by the overlap of footprints. One box may stay under several classes."""
     boxes, scores = decode_boxes(guesses.positions, guesses.code), guesses.scores
     footprints = boxes.clone()

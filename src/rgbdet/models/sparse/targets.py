@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from rgbdet import ops
 from rgbdet.geometry.batch import GroundTruth
-from rgbdet.models.settings import SparseSettings
+from rgbdet.models.settings.parts import SparseSettings
 from rgbdet.models.sparse.head import HeadOutput, decode_boxes
 
 
@@ -67,7 +67,9 @@ def head_losses(
     logits = guesses.class_logits
     labels = truth.labels.gather(1, targets.box.clamp(min=0)).where(targets.box >= 0, -1)
     is_class = labels[..., None] == torch.arange(logits.shape[-1], device=labels.device)
-    focal = sigmoid_focal_loss(logits, is_class.to(logits.dtype))
+    is_unknown = truth.is_ignored(guesses.positions)[..., None] | truth.unlabelled_mask(logits.shape[-1])
+    is_known = (labels >= 0)[..., None] | ~is_unknown
+    focal = sigmoid_focal_loss(logits, is_class.to(logits.dtype)) * is_known
 
     central = functional.binary_cross_entropy_with_logits(
         guesses.centreness_logits[positives][:, 0], centreness, reduction="none"

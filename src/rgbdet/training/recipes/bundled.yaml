@@ -1,6 +1,7 @@
 # The default model: TSFF's vote mapping and DeMF on a frozen DINOv2-small, over a PointNet++ light enough
 # to train on a CPU, and then a refiner.
 model:
+  architecture: votenet
   inputs: {points: 10000, image_limits: [448, 336], pad_to: 14}
   points:
     levels:

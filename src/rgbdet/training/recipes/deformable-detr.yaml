@@ -1,6 +1,6 @@
 # The DeMF paper's first stage: a 2D detector, from an ImageNet backbone.
 model:
-  inputs: {points: 0}
+  architecture: deformable-detr
   image: {backbone: resnet50.tv_in1k, encoder_layers: 6}
   detr: {queries: 300, layers: 6}
 augment: {rescale_photo: true}

@@ -1,5 +1,6 @@
 # DeMF on FCAF3D, trained together. Its frozen image stream comes --from a deformable-detr run.
 model:
+  architecture: fcaf3d
   inputs: {points: 100000, colors: true}
   sparse: {voxel_size: 0.01}
   image: {backbone: resnet50.tv_in1k, encoder_layers: 6}

@@ -1,5 +1,6 @@
 # DeMF on VoteNet. Its frozen image stream comes --from a deformable-detr run.
 model:
+  architecture: votenet
   points:
     candidates: {widths: [256, 256, 256]}
   head: {coding: direct}

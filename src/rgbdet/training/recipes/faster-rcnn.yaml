@@ -1,6 +1,7 @@
 # The first stage of ImVoteNet and TSFF: a 2D detector, from an ImageNet backbone.
 model:
-  inputs: {points: 0, image_limits: [1333, 600]}
+  architecture: faster-rcnn
+  inputs: {image_limits: [1333, 600]}
   image: {backbone: resnet50.tv_in1k, stages: [1, 2, 3, 4], encoder_layers: 0}
   rcnn: {proposals: 1000}
 augment: {rescale_photo: true}

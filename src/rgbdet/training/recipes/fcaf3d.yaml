@@ -1,5 +1,6 @@
 # FCAF3D with its authors' settings for SUN RGB-D: their 12 epochs are three passes each.
 model:
+  architecture: fcaf3d
   inputs: {points: 100000, colors: true}
   sparse: {voxel_size: 0.01}
   selection: {min_objectness: 0.01, max_overlap: 0.5, default_min_score: 0.3}

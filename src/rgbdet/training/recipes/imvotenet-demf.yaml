@@ -1,5 +1,6 @@
 # imvotenet-detr with DeMF on its joint tower. One frozen detector, --from a deformable-detr run, serves both.
 model:
+  architecture: imvotenet
   image: {backbone: resnet50.tv_in1k, encoder_layers: 6}
   detr: {queries: 300, layers: 6}
   points:

@@ -19,6 +19,7 @@ from rgbdet.frame import Frame
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.build import build_model
 from rgbdet.models.image.backbone import random_weights
+from rgbdet.models.settings.architectures import GuidedSettings
 from rgbdet.models.system import System
 from rgbdet.training.batching import AccumulationSchedule
 from rgbdet.training.feature_cache import FeatureCache
@@ -129,7 +130,7 @@ class SystemBench:
         )
         settings, size = self.model.settings, stepper.plan.micro_batch_size
         # The maps of DeMF's encoder are too large to keep for a whole dataset.
-        is_kept = settings.has_detector_2d or not settings.stores_backbone
+        is_kept = isinstance(settings, GuidedSettings) or not settings.stores_backbone
         if self.model.image and not self.model.is_2d and is_kept:
             stepper.cache = FeatureCache(self.model.image, settings.inputs.pad_to)
         batch, drawn = self._batch(size), [SampleKey(frame, 0) for frame in range(size)]

@@ -1,0 +1,206 @@
+"""Each architecture's settings. The key `architecture` says which one a recipe or a model file holds."""
+
+from typing import ClassVar, TypeAlias
+
+from msgspec import field
+
+from rgbdet.geometry.batch import InputSettings
+from rgbdet.models.settings.parts import (
+    BoxHeadSettings,
+    ConstraintSettings,
+    DetrSettings,
+    DisplaySettings,
+    FusionSettings,
+    HeadSettings,
+    ImageSettings,
+    ImageVoteSettings,
+    NmsSettings,
+    PointSettings,
+    RcnnSettings,
+    RefinerSettings,
+    SelectionSettings,
+    SparseSettings,
+)
+from rgbdet.schema import Index, Settings, require
+
+
+class ModelSettings(Settings, tag_field="architecture"):
+    """What every architecture has."""
+
+    is_2d: ClassVar[bool] = False
+    """Whether it finds rectangles in the photo, and no 3D boxes."""
+
+    inputs: InputSettings = field(default_factory=InputSettings)
+    image: ImageSettings | None = None
+    selection: DisplaySettings = field(default_factory=DisplaySettings)
+    system: str | None = None
+    """The name of a user's own `System`. Nothing is imported by it: the caller must pass that class."""
+
+    def __post_init__(self) -> None:
+        require(self.is_2d != bool(self.inputs.points), "inputs.points is 0 for a 2D detector, and only then")
+
+    @property
+    def needs_photo(self) -> bool:
+        """Whether a frame with no photo must be refused."""
+        return True
+
+    @property
+    def stores_backbone(self) -> bool:
+        """Whether its image backbone was trained in a 2D stage. Otherwise it is loaded by name."""
+        return self.image is not None
+
+
+class DeformableDetrSettings(ModelSettings, tag="deformable-detr"):
+    """Deformable DETR."""
+
+    is_2d = True
+
+    inputs: InputSettings = field(default_factory=lambda: InputSettings(points=0))
+    image: ImageSettings = field(default_factory=ImageSettings)
+    detr: DetrSettings = field(default_factory=DetrSettings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.image.encoder_layers, "detr needs an image with encoder_layers")
+
+
+class FasterRcnnSettings(ModelSettings, tag="faster-rcnn"):
+    """Faster R-CNN with a feature pyramid."""
+
+    is_2d = True
+
+    inputs: InputSettings = field(default_factory=lambda: InputSettings(points=0))
+    image: ImageSettings = field(default_factory=lambda: ImageSettings(encoder_layers=0))
+    rcnn: RcnnSettings = field(default_factory=RcnnSettings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not self.image.encoder_layers, "rcnn needs an image with no encoder_layers")
+
+
+class PointModelSettings(ModelSettings):
+    """A 3D detector, whose candidates may go through DeMF."""
+
+    fusion: FusionSettings | None = None
+    """With no `image`, its layers have self-attention only."""
+
+    @property
+    def needs_photo(self) -> bool:
+        return self.image is not None and self.fusion is not None and self.fusion.outside == "clamp"
+
+    @property
+    def stores_backbone(self) -> bool:
+        return self.image is not None and self.image.encoder_layers > 0
+
+
+class Fcaf3dSettings(PointModelSettings, tag="fcaf3d"):
+    """FCAF3D, and DeMF-FCAF3D."""
+
+    inputs: InputSettings = field(default_factory=lambda: InputSettings(colors=True))
+    selection: NmsSettings = field(default_factory=NmsSettings)
+    sparse: SparseSettings = field(default_factory=SparseSettings)
+    head: HeadSettings = field(default_factory=HeadSettings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.inputs.colors, "sparse needs inputs.colors")
+        require(self.fusion or not self.image, "an image needs fusion")
+        if self.fusion:
+            self.fusion.check(self.sparse.fusion_width, self.image)
+
+
+class VotingSettings(PointModelSettings):
+    """What VoteNet, ImVoteNet and TSFF share."""
+
+    selection: SelectionSettings = field(default_factory=SelectionSettings)
+    points: PointSettings = field(default_factory=PointSettings)
+    head: BoxHeadSettings = field(default_factory=BoxHeadSettings)
+    vote_mapping: bool = False
+    """Add the image's features to the seeds, as TSFF does."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fusion:
+            self.fusion.check(self.points.candidates.widths[-1], self.image)
+
+
+class VoteNetSettings(VotingSettings, tag="votenet"):
+    """VoteNet, and DeMF-VoteNet."""
+
+    refiner: RefinerSettings | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.image or not self.vote_mapping, "vote_mapping needs an image")
+        require(self.fusion or self.vote_mapping or not self.image, "an image needs fusion or vote_mapping")
+
+
+class GuidedSettings(VotingSettings):
+    """A voting model that is guided by a frozen 2D detector: either `rcnn` or `detr`."""
+
+    image: ImageSettings = field(default_factory=ImageSettings)
+    rcnn: RcnnSettings | None = None
+    detr: DetrSettings | None = None
+    detector_classes: list[str] | None = None
+    """The 2D detector's own, percent-encoded since recipes expand `${...}`. None for the model's."""
+    pyramid_level: Index = 2
+    """The level of an `rcnn`'s pyramid that vote mapping reads."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(bool(self.rcnn) != bool(self.detr), "give either rcnn or detr")
+        if isinstance(self.detector, FasterRcnnSettings):
+            last = len(self.image.stages) - 1
+            require(not self.fusion, "fusion reads the encoder of a detr, and not an rcnn")
+            require(
+                self.pyramid_level <= last or not self.vote_mapping, f"pyramid_level must be from 0 to {last}"
+            )
+
+    @property
+    def detector(self) -> FasterRcnnSettings | DeformableDetrSettings:
+        """The 2D detector's settings, as they were when it was trained alone."""
+        if self.rcnn:
+            return FasterRcnnSettings(image=self.image, rcnn=self.rcnn)
+        return DeformableDetrSettings(image=self.image, detr=self.detr or DetrSettings())
+
+    @property
+    def needs_photo(self) -> bool:
+        return True
+
+    @property
+    def stores_backbone(self) -> bool:
+        return True
+
+
+class ImVoteNetSettings(GuidedSettings, tag="imvotenet"):
+    """ImVoteNet."""
+
+    image_votes: ImageVoteSettings = field(default_factory=ImageVoteSettings)
+
+
+class TsffSettings(GuidedSettings, tag="tsff"):
+    """TSFF. Its ablations switch off `vote_mapping` or `constraint`."""
+
+    vote_mapping: bool = True
+    constraint: ConstraintSettings | None = field(default_factory=ConstraintSettings)
+    refiner: RefinerSettings | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_read = self.vote_mapping or self.constraint or self.fusion
+        require(is_read, "the 2D detector needs vote_mapping, constraint or fusion to read it")
+
+
+AnyModelSettings: TypeAlias = (
+    VoteNetSettings
+    | ImVoteNetSettings
+    | TsffSettings
+    | Fcaf3dSettings
+    | DeformableDetrSettings
+    | FasterRcnnSettings
+)
+
+ARCHITECTURES: dict[str, type[ModelSettings]] = {
+    kind.__struct_config__.tag: kind
+    for kind in AnyModelSettings.__args__  # type: ignore[attr-defined]
+}

@@ -1,0 +1,51 @@
+"""Reading a model's settings from plain data, of this version of the format or of version 1."""
+
+from typing import Any
+
+from msgspec.structs import fields
+
+from rgbdet.errors import InputError
+from rgbdet.models.settings.architectures import ARCHITECTURES, ModelSettings
+from rgbdet.schema import parse
+
+
+def parse_model_settings(stated: dict[str, Any]) -> ModelSettings:
+    """The checked settings of the architecture that `stated` names."""
+    return parse(stated, architecture_of(stated))
+
+
+def architecture_of(stated: dict[str, Any]) -> type[ModelSettings]:
+    """The class of settings that the key `architecture` names."""
+    if (name := str(stated.get("architecture"))) not in ARCHITECTURES:
+        raise InputError(f"the architecture is one of {', '.join(ARCHITECTURES)}, and not {name}")
+    return ARCHITECTURES[name]
+
+
+def migrate(stated: dict[str, Any]) -> dict[str, Any]:
+    """Brings settings of version 1, which named no architecture, to version 2.
+
+    Version 1 stored every architecture's keys in each file. Those that had no effect are dropped from such a
+    file. A recipe that a person wrote keeps all its keys, so that a foreign one is refused.
+    """
+    if "architecture" in stated:
+        return stated
+    name = _architecture_in_version_1(stated)
+    if name == "tsff":
+        stated = {"vote_mapping": False, "constraint": None} | stated
+    if {"points", "sparse", "detr", "rcnn"} <= stated.keys():
+        kinds = {field.name: field.type for field in fields(ARCHITECTURES[name])}
+        stated = {key: value for key, value in stated.items() if key in kinds}
+        for part in stated.keys() & {"head", "selection"}:
+            stated[part] = {k: v for k, v in stated[part].items() if k in kinds[part].__struct_fields__}
+    return {"architecture": name, **stated}
+
+
+def _architecture_in_version_1(stated: dict[str, Any]) -> str:
+    has = {key for key, value in stated.items() if value is not None}
+    if stated.get("inputs", {}).get("points") == 0:
+        return "faster-rcnn" if "rcnn" in has else "deformable-detr"
+    if "sparse" in has:
+        return "fcaf3d"
+    if has & {"rcnn", "detr"}:
+        return "imvotenet" if "image_votes" in has else "tsff"
+    return "votenet"

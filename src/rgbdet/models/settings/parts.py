@@ -1,0 +1,224 @@
+"""The settings of the parts that models are made of.
+
+The defaults are those of mmdetection3d's VoteNet and of the DeMF paper. Lengths are in metres.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from rgbdet.schema import Count, Few, Index, Length, Natural, Settings, Share, Width, require
+
+
+class AbstractionSettings(Settings):
+    """One set abstraction: `count` centres, each pooling `neighbours` points within `radius`."""
+
+    count: Annotated[int, Meta(ge=2, le=65_536)]
+    radius: Length
+    neighbours: Annotated[int, Meta(ge=1, le=1024)]
+    widths: Annotated[list[Width], Meta(min_length=1, max_length=32)]
+    pool_early: bool = False
+    """Pool after the first linear map, so that the layers run once a centre and not once a neighbour."""
+
+
+class PointSettings(Settings):
+    """PointNet++ and voting."""
+
+    levels: Annotated[list[AbstractionSettings], Meta(min_length=2, max_length=32)] = field(
+        default_factory=lambda: [
+            AbstractionSettings(2048, 0.2, 64, [64, 64, 128]),
+            AbstractionSettings(1024, 0.4, 32, [128, 128, 256]),
+            AbstractionSettings(512, 0.8, 16, [128, 128, 256]),
+            AbstractionSettings(256, 1.2, 16, [128, 128, 256]),
+        ]
+    )
+    """The second level's centres are the seeds."""
+    seed_width: Width = 256
+    candidates: AbstractionSettings = field(
+        default_factory=lambda: AbstractionSettings(256, 0.3, 16, [128] * 3)
+    )
+    sample_in_training: Literal["seeds", "votes"] = "seeds"
+    """Which positions the candidates are spread over in training. In detection it is always the seeds."""
+
+    def __post_init__(self) -> None:
+        counts = [level.count for level in self.levels]
+        is_falling = counts == sorted(counts, reverse=True)
+        require(is_falling and counts[-1] >= 3, "levels needs falling counts of at least 3")
+        require(self.candidates.count <= counts[1], "candidates.count must not exceed the second level's")
+
+
+class SparseSettings(Settings):
+    """FCAF3D's sparse ResNet and its target assignment."""
+
+    voxel_size: Length = 0.01
+    widths: Annotated[list[Width], Meta(min_length=2, max_length=6)] = field(
+        default_factory=lambda: [64, 128, 256, 512]
+    )
+    """Of each level. The first has cells of 8 voxels, and each later one of twice as many."""
+    blocks: list[Few] = field(default_factory=lambda: [3, 4, 6, 3])
+    max_voxels: Annotated[int, Meta(ge=1, le=2**31)] = 100_000
+    """The neck prunes each level of a scene to this many."""
+    oriented: bool = True
+    """Otherwise every box has a yaw of 0."""
+    min_inside: Natural = 27
+    """A true box is assigned to the coarsest level on which it holds this many locations."""
+    positives: Count = 18
+    """How many of a true box's most central locations are positive."""
+    level_boxes: Count = 1000
+    """Without fusion, how many of each level's best boxes go on to NMS."""
+    candidates: Annotated[int, Meta(ge=2, le=65_536)] = 256
+    """With fusion, how many of the best locations go through it."""
+    fusion_width: Width = 256
+    color_scale: Length = 1.0
+    """The value of white. FCAF3D's authors trained on SUN RGB-D with 1 / 255."""
+    mirrored_overlap: bool = False
+    """Run NMS with every yaw reversed, as the authors' code does."""
+
+    def __post_init__(self) -> None:
+        require(len(self.widths) == len(self.blocks), "widths and blocks each need one entry a level")
+
+
+class HeadSettings(Settings):
+    """A detection head."""
+
+    width: Width = 128
+
+
+class BoxHeadSettings(HeadSettings):
+    """A voting model's head, with its box coding and its target assignment."""
+
+    coding: Literal["size_bins", "face_distances", "direct", "solid"] = "size_bins"
+    positive_radius: Length = 0.3
+    """A candidate this near to a true centre is positive."""
+    negative_radius: Length = 0.6
+    """A candidate this far from every true centre is negative."""
+
+    def __post_init__(self) -> None:
+        require(
+            self.positive_radius <= self.negative_radius, "positive_radius must not exceed negative_radius"
+        )
+
+
+class ImageSettings(Settings):
+    """An image backbone, and the deformable encoder after it."""
+
+    backbone: str = "resnet50.tv_in1k"
+    """A timm model."""
+    stages: Annotated[list[Annotated[int, Meta(ge=-256, le=256)]], Meta(min_length=1, max_length=32)] = field(
+        default_factory=lambda: [-3, -2, -1]
+    )
+    """Which of its outputs are the levels."""
+    width: Width = 256
+    encoder_layers: Index = 6
+    """With none, the pre-trained backbone is frozen and loaded by name, unless it is a Faster R-CNN's."""
+    heads: Few = 8
+    samples: Few = 4
+    hidden: Width = 1024
+    caffe: bool = False
+    """A ResNet as Caffe's: the stride on each stage's first 1 x 1 convolution, and colours not scaled."""
+
+    def __post_init__(self) -> None:
+        is_divisible = self.width % 32 == self.width % self.heads == 0
+        require(is_divisible or not self.encoder_layers, "width must be a multiple of 32 and of heads")
+
+    @property
+    def level_count(self) -> int:
+        """The number of feature maps. The encoder's neck adds one to the backbone's."""
+        return len(self.stages) + (self.encoder_layers > 0)
+
+
+class FusionSettings(Settings):
+    """DeMF."""
+
+    layers: Few = 1
+    heads: Few = 8
+    samples: Few = 2
+    levels: Annotated[list[Index], Meta(max_length=32)] | None = None
+    """The image levels that it reads, finest first; None for all."""
+    hidden: Width = 1024
+    dropout: Share = 0.4
+    learn_offsets: bool = True
+    """Otherwise the samples stay on their starting grid."""
+    reference: Literal["projected", "predicted"] = "projected"
+    outside: Literal["clamp", "ignore"] = "clamp"
+    """What a candidate that the photo does not show reads: the image's edge, or nothing."""
+    ensemble: bool = True
+    """Pool every layer's boxes. Otherwise the last layer's are used alone."""
+
+    def check(self, width: int, image: ImageSettings | None) -> None:
+        """Refuses candidates of a `width`, or an `image` stream, that these layers cannot read."""
+        is_divisible = width % 8 == width % self.heads == 0
+        require(is_divisible, "the candidates' last width must be a multiple of 8 and of fusion.heads")
+        if image and self.levels:
+            last = image.level_count - 1
+            require(max(self.levels) <= last, f"fusion.levels must be from 0 to {last}")
+
+
+class DetrSettings(Settings):
+    """Deformable DETR's decoder."""
+
+    queries: Count = 300
+    layers: Few = 6
+    dropout: Share = 0.1
+
+
+class RcnnSettings(Settings):
+    """Faster R-CNN's two stages."""
+
+    anchor_size: Length = 8.0
+    """In cells of each level."""
+    proposals: Count = 1000
+    examples: Count = 512
+    """How many of each photo's proposals the second stage is trained on."""
+    hidden: Width = 1024
+
+
+class ImageVoteSettings(Settings):
+    """ImVoteNet's image votes."""
+
+    min_score: Share = 0.1
+    """Of the 2D boxes that are used."""
+    outside: Literal["clamp", "ignore"] = "ignore"
+    """The texture of a seed that the photo does not show: the image's edge, as published, or nothing."""
+
+
+class ConstraintSettings(Settings):
+    """TSFF's constraint fusion."""
+
+    min_score: Share = 0.2
+    """Of the 2D boxes that are used."""
+    hidden_share: Share = 0.2
+    """The share of training samples whose 2D boxes are hidden, so that the model can do without them."""
+
+
+class RefinerSettings(Settings):
+    """A second stage for a voting model's best boxes."""
+
+    count: Annotated[int, Meta(ge=2, le=65_536)] = 48
+    """How many boxes it takes, and so the most that a frame can have."""
+    margin: Length = 0.45
+    """How much longer and wider than a box its grid is at least. Its corrections scale with this."""
+    training_boxes: Count = 24
+    """How many boxes of each frame it is trained on."""
+
+
+class DisplaySettings(Settings):
+    """Which detections a person is shown."""
+
+    default_min_score: Share = 0.5
+
+
+class NmsSettings(DisplaySettings):
+    """Which boxes become detections."""
+
+    min_objectness: Share = 0.05
+    """For FCAF3D, which has no objectness, the least score."""
+    max_overlap: Share = 0.25
+    """The IoU threshold of NMS."""
+
+
+class SelectionSettings(NmsSettings):
+    """Which of a voting model's boxes become detections."""
+
+    min_points: Natural = 6
+    """A box that holds fewer of the sampled points is dropped."""
