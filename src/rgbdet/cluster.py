@@ -98,7 +98,7 @@ def _launched_processes() -> int:
 
 
 def _launcher() -> "ClusterEnvironment":
-    """Tells this process's ranks. It also sets the variables by which PyTorch finds the first process."""
+    """The source of this process's ranks. It also sets MASTER_ADDR and MASTER_PORT under srun."""
     from lightning_fabric.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 
     if "LOCAL_WORLD_SIZE" in os.environ:
@@ -124,7 +124,7 @@ def _launcher() -> "ClusterEnvironment":
 
 
 def launch_fabric(device: str | None = None) -> "Fabric":
-    """Fabric for this process, joined to its peers if it has any."""
+    """Fabric on the named device, joined to the job's other processes if there are any."""
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments import LightningEnvironment
 
@@ -170,7 +170,7 @@ def _talking_to_peers() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class DistributedContext:
-    """One of `world_size` processes that share a list of frames."""
+    """This process's device and rank among the `world_size` processes of a job."""
 
     device: torch.device
     rank: int = 0
@@ -178,7 +178,10 @@ class DistributedContext:
 
     @classmethod
     def join(cls, device: str | None = None) -> "DistributedContext":
-        """Only results pass between these processes, so they may share a GPU, or each see only their own."""
+        """Joins the job's processes for detection or evaluation.
+
+        Only results pass between them, through gloo, so they may share a GPU or each see only their own.
+        """
         chosen = choose_device(device)
         if (count := _launched_processes()) == 1:
             return cls(chosen)
@@ -193,13 +196,16 @@ class DistributedContext:
 
     @classmethod
     def of(cls, fabric: "Fabric") -> "DistributedContext":
+        """The context of a Fabric that `launch_fabric` gave."""
         return cls(fabric.device, fabric.global_rank, fabric.world_size)
 
     @property
     def is_first(self) -> bool:
+        """Whether this is rank 0, which writes the files and shows progress."""
         return self.rank == 0
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        """This process's shard of a list: every `world_size`-th item, starting at its rank."""
         return items[self.rank :: self.world_size]
 
     def gather(self, results: list[Item]) -> list[Item]:
@@ -229,6 +235,7 @@ class Poll:
         self._read: Callable[[], list[int]] | None = None
 
     def __call__(self, *flags: bool) -> list[bool]:
+        """Takes this process's flags, and gives for each whether any process set it."""
         if self._shard.world_size == 1:
             return list(flags)
         device = self._shard.device

@@ -1,4 +1,4 @@
-"""What can be worked out once in timm's ResNets and vision transformers. Other families run as they are."""
+"""Folding batch norms and caching position embeddings in timm's ResNets and vision transformers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +10,12 @@ from torch.nn import functional
 from rgbdet import ops
 from rgbdet.models.layers import scale_and_bias
 
+# Entries are never evicted, so photos of ever new sizes must not keep adding them.
 _MAX_GRIDS = 16
 
 
 def fold_backbone(network: Any, dtype: torch.dtype) -> None:
-    """Changes a copy of the network in place."""
+    """Changes a copy of a timm network in place, for inference in `dtype`. Other families are left alone."""
     from timm.models.resnet import BasicBlock, Bottleneck
     from timm.models.vision_transformer import VisionTransformer
 
@@ -71,7 +72,7 @@ class ReluConvolution(nn.Module):
 
 
 class _BlockedStem(ReluConvolution):
-    """The 7 x 7 stem as 4 x 4 on blocks of 2 x 2 pixels, since three channels are too few for a GPU."""
+    """The 7 x 7 stem as 4 x 4 after space-to-depth by 2, since tensor cores need channels in eights."""
 
     def __init__(self, convolution: Any, norm: nn.BatchNorm2d, dtype: torch.dtype) -> None:
         super().__init__(convolution, norm, dtype)
@@ -111,7 +112,10 @@ class _Block(nn.Module):
 
 
 class _PositionCodes:
-    """Keeps what timm would resample for each photo. A graph may read the codes, so none is dropped."""
+    """Caches the position embeddings that timm would resample for each photo.
+
+    A CUDA graph may still read an entry, so none is evicted.
+    """
 
     def __init__(self, embed: Callable[[Tensor], Tensor]) -> None:
         self._embed = embed

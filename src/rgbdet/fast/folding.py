@@ -1,4 +1,4 @@
-"""A copy of a model for inference, in which whatever depends only on the weights is worked out once."""
+"""A copy of a model for inference, with batch norms folded into the weights and the weights cast once."""
 
 from copy import deepcopy
 from typing import TypeVar
@@ -21,7 +21,12 @@ Model = TypeVar("Model", bound=nn.Module)
 
 @torch.no_grad()
 def folded(model: Model, dtype: torch.dtype) -> Model:
-    """The copy, to be run under `autocast_to(dtype)`. It shares the tensors that it keeps."""
+    """Copies a model for inference. The model is unchanged, and shares the tensors that need no change.
+
+    Args:
+        model: a `System`, or a part of one.
+        dtype: the type of the copy's learnt layers. Run the copy under `autocast_to(dtype, device)`.
+    """
     shared: list[object] = [*model.parameters(), *model.buffers()]
     shared += [model.settings, *astuple(model.settings)] if isinstance(model, System) else []
     copy = deepcopy(model, {id(each): each for each in shared}).eval()
@@ -30,13 +35,13 @@ def folded(model: Model, dtype: torch.dtype) -> Model:
 
 
 def autocast_to(dtype: torch.dtype, device: torch.device) -> torch.autocast:
-    """Off for float32. It caches no cast, since a graph cannot use one that was made outside it."""
+    """Autocast to `dtype`, or off for float32. Casts are not cached, since a CUDA graph cannot reuse them."""
     is_mixed = dtype != torch.float32
     return torch.autocast(device.type, dtype if is_mixed else None, is_mixed, cache_enabled=False)
 
 
 def _fold(module: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """The module, changed in place, or what takes its place."""
+    """Folds a module in place, and gives it or its replacement."""
     match module:
         case ExactLinear():
             return module
@@ -67,7 +72,7 @@ def _fold(module: nn.Module, dtype: torch.dtype) -> nn.Module:
 
 
 def _cast(module: nn.Module, dtype: torch.dtype) -> None:
-    """Gives it new parameters, since the model has the old ones."""
+    """Casts into new parameters, since the original model shares the old ones."""
     for name, parameter in list(module.named_parameters(recurse=False)):
         layout = torch.channels_last if parameter.ndim == 4 else torch.preserve_format
         setattr(module, name, nn.Parameter(parameter.to(dtype, memory_format=layout), requires_grad=False))

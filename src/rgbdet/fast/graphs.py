@@ -1,4 +1,4 @@
-"""CUDA graphs: a function's hundreds of launches as one, for each shape of input that comes again."""
+"""CUDA graphs, which replace a function's hundreds of launches by one for each recurring input shape."""
 
 import gc
 import logging
@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 
+# Each graph keeps its own inputs and results. This many cover a few cameras, and a short last batch.
 MAX_GRAPHS = 8
+# Bounds the table of call counts where shapes never repeat.
 _MAX_SHAPES = 1024
 # A replay runs the plain call's kernels, so the two differ only where sums are taken in no fixed order.
 # That is rare in a forward pass. In a backward pass it is usual, and then rounded to bfloat16.
@@ -36,7 +38,7 @@ _capture_lock = threading.RLock()
 
 
 def can_capture(device: torch.device) -> bool:
-    """Some ops' definitions read values on the host, so this needs the kernels."""
+    """Whether graphs can be used here. They need the kernels, since some definitions wait for the GPU."""
     return device.type == "cuda" and dispatch.backend_for(device) == "gpu"
 
 
@@ -55,7 +57,7 @@ class GraphRecorder:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Within it, a replay's results are safe from other threads and streams."""
+        """Keeps other threads and streams from using the graphs' shared memory within the block."""
         # Tensors made in inference mode, such as the random generator's state, could not be written later.
         with _capture_lock, torch.cuda.device(self._device), torch.inference_mode(False):
             self._finished.wait()
@@ -65,12 +67,12 @@ class GraphRecorder:
                 self._finished.record()
 
     def has_room(self) -> bool:
-        """A graph keeps the memory that its plain run just left cached. Other work needs as much again."""
+        """Whether there is free memory for a graph. It needs as much as the plain call just left cached."""
         cached = torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(self._device)
         return torch.cuda.mem_get_info(self._device)[0] > cached
 
     def capture(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        """What replays `work`, and the tensors that each replay fills. Nothing is computed yet."""
+        """Captures `work` without running it. Gives a function that replays it, and the tensors it fills."""
         # A pool lasts only as long as one of its graphs.
         earlier, graph = next(iter(self._live_graphs), None), torch.cuda.CUDAGraph()
         pool = earlier.pool() if earlier else torch.cuda.graph_pool_handle()
@@ -97,7 +99,7 @@ class GraphRecorder:
                 gc.enable()
 
     def _recover(self, pool: Any) -> None:
-        """A broken capture leaves the allocator and the random generator thinking that it goes on."""
+        """Ends a failed capture, which the allocator and the random generator take to be still running."""
         with suppress(RuntimeError):
             torch._C._cuda_endAllocateToPool(self._stream.device_index, pool)
         # The first launch also reports the old error once more.
@@ -120,10 +122,11 @@ class _Graph:
 
 
 class CudaGraphRunner(Generic[Given, Result]):
-    """A function of nested tensors that reads nothing back to the host, and whose shapes follow its input's.
+    """Runs a function through one CUDA graph for each shape of its input.
 
-    It runs as written until its shapes have come twice, and is then captured. The third call compares a
-    replay with the plain call, and later ones only replay. Each call takes effect exactly once.
+    The function must not read values on the host, and its shapes must depend only on its input's shapes.
+    A shape's first two calls are plain, and the second also captures. The third compares a replay with the
+    plain call, and later ones only replay. Each call takes effect exactly once.
     """
 
     def __init__(
@@ -150,7 +153,7 @@ class CudaGraphRunner(Generic[Given, Result]):
         return len(self._graphs)
 
     def __call__(self, given: Given) -> Result:
-        """`given` may still be on the host."""
+        """Gives `function(given)`. The tensors of `given` may be on the host."""
         with self._recorder.exclusive():
             try:
                 return self._run(given)
@@ -179,7 +182,7 @@ class CudaGraphRunner(Generic[Given, Result]):
         return result
 
     def _check(self, graph: _Graph, given: Given) -> Result:
-        """Replays, undoes the replay, and gives the plain call's result. If the two differ, all graphs go."""
+        """Replays, undoes the replay, and gives the plain call's result. A mismatch turns graphs off."""
         before = [tensor.clone() for tensor in self._state]
 
         def changes() -> list[Tensor]:
@@ -197,11 +200,12 @@ class CudaGraphRunner(Generic[Given, Result]):
             graph.is_checked = True
         else:
             self._graphs.clear()
-            self._calls_before_capture = float("inf")
-            logger.warning(
-                "Going on without CUDA graphs, which is slower: a replay differed from the plain call."
-            )
+            self._stop_capturing("Going on without CUDA graphs", "a replay differed from the plain call.")
         return result
+
+    def _stop_capturing(self, outcome: str, cause: str) -> None:
+        self._calls_before_capture = float("inf")
+        logger.warning("%s, which is slower: %s", outcome, cause.partition("\n")[0])
 
     def _own_copy(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._device, non_blocking=True, copy=True)
@@ -216,9 +220,7 @@ class CudaGraphRunner(Generic[Given, Result]):
         try:
             replay, result = self._recorder.capture(lambda: self._function(given))
         except RuntimeError as error:
-            self._calls_before_capture = float("inf")
-            cause = str(error).partition("\n")[0]
-            logger.warning("Going on without new CUDA graphs, which is slower. Capturing one gave: %s", cause)
+            self._stop_capturing("Going on without new CUDA graphs", f"capturing one gave: {error}")
             return
         self._graphs[key] = _Graph(replay, tree_flatten(given)[0], result)
         if len(self._graphs) > MAX_GRAPHS:

@@ -29,9 +29,9 @@ logger = logging.getLogger(__name__)
 
 Precision = Literal["auto", "float32", "float16"]
 Checked = tuple[Detections, Tensor | None]
-"""In float16, with whether all that they come from is finite."""
+"""Detections and, in float16, a scalar that says whether the outputs they were decoded from are finite."""
 
-# The most that a layer may give on the first batch, which leaves room for later ones.
+# A layer's largest output on the first batch must leave a factor of 4 for later ones.
 _LARGEST_OUTPUT = torch.finfo(torch.float16).max / 4
 # Matrix units multiply float16 at least four times as fast as float32. Other cards gain nothing.
 _MIN_HALF_SPEED_UP = 1.5
@@ -90,6 +90,7 @@ class Inference:
     """
 
     def __init__(self, model: System, precision: Precision = "auto") -> None:
+        """Copies the model's present weights. `precision` is the learnt layers'; auto goes by the card."""
         if precision not in ("auto", "float32", "float16"):
             raise InputError(f"The precision is auto, float32 or float16, not {precision!r}.")
         self._model, self._device = model, next(model.parameters()).device
@@ -99,12 +100,13 @@ class Inference:
         self.dtype = torch.float16 if is_half else torch.float32
         self.copy = folded(model, self.dtype)
         self._runners = {self.dtype: _runner(self.copy, self._device, self.dtype)}
-        self._lock, self._has_room = threading.Lock(), False
+        self._lock, self._has_headroom = threading.Lock(), False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Inference, (self._model, str(self.dtype).removeprefix("torch."))
 
     def __call__(self, batch: Batch) -> Detections:
+        """Detections on the host, from a batch on any device. A batch too large for memory is split."""
         return _within_memory(self._run, self._model, batch)
 
     def _run(self, batch: Batch) -> Detections:
@@ -118,11 +120,14 @@ class Inference:
         return self._runners[torch.float32](batch)[0]
 
     def _in_half(self, batch: Batch) -> Detections | None:
+        """The detections in float16, or None if it overflowed or has too little headroom."""
         # A fused ReLU may turn an overflow into zeros. Those layers read photos, whose range is fixed,
-        # so the first photo shows whether the weights leave room.
-        is_proof = not self._has_room and (self.copy.image is None or batch.images.numel() > 0)
+        # so the first photo shows whether the weights leave enough headroom.
+        checks_headroom = not self._has_headroom and (self.copy.image is None or batch.images.numel() > 0)
         layers = (
-            [x for x in self.copy.modules() if isinstance(x, ReluConvolution | Linear)] if is_proof else []
+            [x for x in self.copy.modules() if isinstance(x, ReluConvolution | Linear)]
+            if checks_headroom
+            else []
         )
         peaks: list[Tensor] = []
         with _watching(layers, lambda output: peaks.append(output.abs().max())):
@@ -130,7 +135,7 @@ class Inference:
         if peaks and not torch.stack(peaks).max() < _LARGEST_OUTPUT:
             self.dtype = torch.float32
             return None
-        self._has_room |= is_proof
+        self._has_headroom |= checks_headroom
         return found if is_finite else None
 
 
@@ -172,8 +177,8 @@ def _runner(model: System, device: torch.device, dtype: torch.dtype) -> Callable
 
 
 def checked_detection(model: System, dtype: torch.dtype) -> Callable[[Batch], Checked]:
-    """All that a graph holds, for a folded model."""
-    # Suppression drops what is not finite, so the check is on what each detector gives before that.
+    """The function that a graph captures: a folded model's forward pass, overflow check and decoding."""
+    # NMS drops boxes that are not finite, so the check is on each detector's outputs before it.
     watched = [part for part in model.modules() if isinstance(part, System) and dtype == torch.float16]
 
     @torch.inference_mode()
@@ -195,6 +200,7 @@ def _frozen_maps(stream: ImageStream, dtype: torch.dtype, photos: tuple[Tensor, 
 
 @contextmanager
 def _watching(modules: Iterable[nn.Module], see: Callable[[Any], None]) -> Iterator[None]:
+    """Calls `see` with the output of each of these modules within the block."""
     with ExitStack() as hooks:
         for module in modules:
             hooks.enter_context(module.register_forward_hook(lambda _, __, output: see(output)))

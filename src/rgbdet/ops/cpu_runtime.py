@@ -50,7 +50,11 @@ def array(tensor: Tensor) -> Array:
 def parallel_for(kernel: Callable[..., None], count: int, steps_each: int, *arguments: Any) -> None:
     """Calls `kernel(start, stop, *arguments)` on ranges that cover `count` items, on torch's thread count.
 
-    Tensors are handed over as arrays, so outputs must be contiguous.
+    Args:
+        kernel: a serial function that releases the GIL.
+        count: the number of independent items.
+        steps_each: roughly how many inner-loop steps an item takes. Small jobs stay on one thread.
+        arguments: tensors among them are passed as NumPy arrays, so outputs must be contiguous.
     """
     arguments = tuple(array(item) if isinstance(item, Tensor) else item for item in arguments)
     threads = torch.get_num_threads()

@@ -43,6 +43,7 @@ class Kernel:
     inference_only: bool
 
     def serves(self, tensors: list[Tensor]) -> bool:
+        """Whether it takes a call with these tensors, going by their types, sizes and need for gradients."""
         floats = [tensor for tensor in tensors if tensor.is_floating_point()]
         if self.inference_only and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in floats):
             return False
@@ -51,9 +52,11 @@ class Kernel:
 
 
 def kernel(*dtypes: torch.dtype, inference_only: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
-    """Marks a kernel for non-empty tensors of these float types; with none, for integers alone.
+    """Marks a function as an op's kernel, for tensors that are not empty.
 
-    `inference_only` if it drops a gradient.
+    Args:
+        dtypes: the float types that it takes. With none, it takes only integers.
+        inference_only: it has no backward pass, so calls that need a gradient go to the definition.
     """
     return lambda run: Kernel(run, dtypes, inference_only)
 
@@ -128,16 +131,18 @@ def _disable_kernel(name: str, device: torch.device, cause: str) -> None:
 
 
 def op(*shapes: str) -> Callable[[Callable[Arguments, Result]], Op[Arguments, Result]]:
-    """Marks a definition. Its kernels check no bounds, so they serve only these shapes.
+    """Marks a function as an op's definition.
 
-    There is one for each leading tensor. In a shape such as "BN3", a letter is one size wherever it appears.
-    A GPU kernel's first-use check shortens the axes B, M and Q, which must leave a valid call.
+    Args:
+        shapes: one for each leading tensor, such as "BN3". A letter stands for the same size wherever it
+            appears. Kernels check no bounds, so calls of other shapes go to the definition. A GPU kernel's
+            first-use check shortens the axes B, M and Q, which must leave a valid call.
     """
     return lambda definition: Op(definition, shapes)
 
 
 def backend_for(device: torch.device) -> str | None:
-    """The name of the modules that hold this device's kernels, if it has any."""
+    """ "cpu" or "gpu", the name of the modules that hold this device's kernels; None if it has none."""
     if torch.compiler.is_exporting() or torch.jit.is_tracing():  # An export cannot hold a kernel.
         return None
     if device.type == "cuda":

@@ -1,4 +1,4 @@
-"""Two pieces of work at once on one GPU. Sampling points is serial, and leaves most of the card idle."""
+"""Running two functions at once on two CUDA streams, since sampling points leaves most of a GPU idle."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ _spare: ContextVar[torch.cuda.Stream | None] = ContextVar("spare stream", defaul
 
 @contextmanager
 def spare_stream(stream: torch.cuda.Stream) -> Iterator[None]:
-    """Lends `side_by_side` a stream, which nothing else may use meanwhile."""
+    """Lets `side_by_side` use this stream within the block. Nothing else may use it meanwhile."""
     token = _spare.set(stream)
     try:
         yield
@@ -24,7 +24,7 @@ def spare_stream(stream: torch.cuda.Stream) -> Iterator[None]:
 
 
 def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
-    """Both results. `second` must need no gradient; it runs on the spare stream if one is lent."""
+    """Calls both and gives their results. `second` must need no gradient, and runs on any `spare_stream`."""
     spare = _spare.get()
     if spare is None:
         return first(), second()

@@ -1,4 +1,4 @@
-"""How a run's steps are cut into forward micro_batches, and the loader that feeds this process's."""
+"""The gradient accumulation schedule, and the loader of this process's micro-batches."""
 
 import signal
 from collections.abc import Iterator
@@ -19,32 +19,39 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.threads import usable_cores
 from rgbdet.training.recipe import Recipe
 
+# 16 frames a GPU are the papers', and so give their batch norm statistics. A CPU takes half, to save memory.
+_GPU_MICRO_BATCH, _CPU_MICRO_BATCH = 16, 8
+# Each worker holds batches in memory, and a machine with several GPUs has a set of workers for each.
+_MAX_WORKERS = 8
+
 
 @dataclass(frozen=True)
 class AccumulationSchedule:
+    """How each step's batch is split over processes and micro-batches, for gradient accumulation."""
+
     steps: int
     micro_batches: int
-    """Forward micro_batches that each process accumulates in a step."""
+    """How many each process accumulates in a step."""
     micro_batch_size: int
     shard: DistributedContext
 
     @classmethod
     def make(cls, recipe: Recipe, frame_count: int, shard: DistributedContext) -> "AccumulationSchedule":
-        """The recipe's batch, or the whole dataset if that is smaller, rounded up to equal micro_batches."""
+        """Rounds the recipe's batch, or the `frame_count` if that is smaller, up to equal micro-batches."""
         share = ceil(min(recipe.batch_size, frame_count) / shard.world_size)
-        micro_batches = ceil(
-            share / (recipe.resources.device_batch or (8 if shard.device.type == "cpu" else 16))
-        )
+        default_size = _CPU_MICRO_BATCH if shard.device.type == "cpu" else _GPU_MICRO_BATCH
+        micro_batches = ceil(share / (recipe.resources.device_batch or default_size))
         micro_batch_size = ceil(share / micro_batches)
         steps = ceil(recipe.epochs * frame_count / (micro_batch_size * micro_batches * shard.world_size))
         return cls(max(steps, recipe.min_steps), micro_batches, micro_batch_size, shard)
 
     @property
     def batch_size(self) -> int:
+        """Frames in a step, over all processes."""
         return self.micro_batch_size * self.micro_batches * self.shard.world_size
 
     def first_positions(self, step: int) -> range:
-        """Where in the stream of frames each of this process's micro_batches of a step starts."""
+        """Where each of this process's micro-batches of a step starts in the stream of frames."""
         start = step * self.batch_size + self.shard.rank * self.micro_batch_size
         return range(start, (step + 1) * self.batch_size, self.shard.world_size * self.micro_batch_size)
 
@@ -59,7 +66,7 @@ def load_micro_batches(
     """
     is_gpu = plan.shard.device.type == "cuda"
     if workers is None:
-        workers = min(8, usable_cores() - 1) if is_gpu else 0
+        workers = min(_MAX_WORKERS, usable_cores() - 1) if is_gpu else 0
     starts = (start for step in range(first_step, plan.steps) for start in plan.first_positions(step))
     loader: DataLoader[Any] = DataLoader(
         frames,  # type: ignore[arg-type]
@@ -114,6 +121,6 @@ def _to_shared_memory(loaded: Any) -> Any:
 
 def _set_up_worker(_: int) -> None:
     cv2.setNumThreads(0)
-    # These reach every process, and the main one still wants to finish its step.
+    # Ctrl-C and a scheduler signal every process, and the main one needs batches to finish its step.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

@@ -22,6 +22,7 @@ class FeatureCache:
     """Holds half-precision maps on the model's device. Each photo is run alone, as it is in detection."""
 
     def __init__(self, stream: ImageStream, pad_to: int, gib: float = inf) -> None:
+        """`pad_to` is the multiple of pixels that photos are padded to, and `gib` the most to keep."""
         self._stream, self._pad_to, self._bytes_left = stream, pad_to, gib * 2**30
         self._keeps_maps = True
         self._known: dict[SampleKey, tuple[list[Tensor], Tensor | None]] = {}
@@ -30,9 +31,15 @@ class FeatureCache:
     def if_it_fits(
         cls, model: System, frames: TrainingFrames, first: Batch, gib: float
     ) -> "FeatureCache | None":
-        """A cache, if the photos repeat and all of them would fit, going by the batch `first`.
+        """A cache, if the photos repeat and all their maps would fit; otherwise None.
 
         A 2D detector's boxes always fit, and are kept even where its maps are not.
+
+        Args:
+            model: its image stream is the one to cache.
+            frames: gives the number of distinct photos.
+            first: a typical batch on the device, by which the maps' size is estimated.
+            gib: the most to keep. On a GPU, the free memory limits it too.
         """
         if model.image is None or model.is_2d or frames.settings.rescale_photo:
             return None
@@ -50,8 +57,9 @@ class FeatureCache:
             logger.info("Image features are computed each step. %s", why)
         return cache if needed <= limit or found is not None else None
 
-    def attach(self, batch: Batch, drawn: list[SampleKey]) -> Batch:
-        maps, found = zip(*(self._recall(batch, *each) for each in enumerate(drawn)), strict=True)
+    def attach(self, batch: Batch, keys: list[SampleKey]) -> Batch:
+        """The batch with its `frozen_maps` and `found_2d` filled in. `keys` identify its photos."""
+        maps, found = zip(*(self._recall(batch, *each) for each in enumerate(keys)), strict=True)
         return batch._replace(
             frozen_maps=[_padded_stack(level) for level in zip(*maps, strict=True)],
             found_2d=None if found[0] is None else torch.cat(found),

@@ -1,4 +1,4 @@
-"""One forward and backward pass, which adds to the gradients. A GPU replays it as a CUDA graph."""
+"""One micro-batch of gradient accumulation: forward, losses and backward. A GPU replays it as a graph."""
 
 from collections.abc import Callable
 from copy import copy
@@ -18,21 +18,30 @@ Module = TypeVar("Module", bound=nn.Module)
 Terms = tuple[tuple[str, ...], Tensor]
 """The loss terms' names and values."""
 
+# Nearly every frame has fewer true boxes, so one graph serves nearly every batch.
 _MIN_BOXES = 32
 
 
 def micro_batch_step(
     model: System, gradients: Tensor, weight: float, dtype: torch.dtype
 ) -> Callable[[Batch], Terms]:
-    """For a model in training, whose gradients are views of `gradients`. Each pass counts by `weight`."""
+    """Builds the function that adds one micro-batch's gradients, and gives its loss terms.
+
+    Args:
+        model: in training mode.
+        gradients: the flat tensor of which the parameters' gradients are views.
+        weight: multiplies the loss. It is one over the step's micro-batches on all processes.
+        dtype: the learnt layers' type under autocast.
+    """
     device = next(model.parameters()).device
     take = partial(accumulate_gradients, with_folded_image(model, dtype), weight, dtype)
     if not (can_capture(device) and model.can_capture_training):
         return take
-    return partial(_with_usual_shape, CudaGraphRunner(take, device, state=[gradients, *model.buffers()]))
+    return partial(_with_padded_truth, CudaGraphRunner(take, device, state=[gradients, *model.buffers()]))
 
 
 def accumulate_gradients(model: System, weight: float, dtype: torch.dtype, batch: Batch) -> Terms:
+    """Adds the gradients of `weight` times the batch's loss, and gives the terms without that weight."""
     with autocast_to(dtype, batch.images.device):
         outputs = model(batch)
     terms = model.losses(outputs, batch)
@@ -42,7 +51,7 @@ def accumulate_gradients(model: System, weight: float, dtype: torch.dtype, batch
 
 
 def with_folded_image(model: System, dtype: torch.dtype) -> System:
-    """The same layers and tensors, except that those of the image stream that never change are folded."""
+    """A shallow copy of the model, in which the frozen layers of the image stream are folded."""
     if isinstance(model.image, FrozenBackbone):
         return _with_part(
             model, "image", _with_part(model.image, "backbone", folded(model.image.backbone, dtype))
@@ -58,8 +67,8 @@ def _with_part(module: Module, name: str, part: nn.Module) -> Module:
     return twin
 
 
-def _with_usual_shape(take: Callable[[Batch], Terms], batch: Batch) -> Terms:
-    """Pads the true boxes, whose number would otherwise ask for many graphs."""
+def _with_padded_truth(take: Callable[[Batch], Terms], batch: Batch) -> Terms:
+    """Pads the true boxes to a power of two, since each number of them would need its own graph."""
     assert batch.truth is not None
     count = max(_MIN_BOXES, 1 << (batch.truth.labels.shape[1] - 1).bit_length())
     return take(batch._replace(truth=batch.truth.padded(count)))

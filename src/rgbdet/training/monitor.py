@@ -19,11 +19,13 @@ from rgbdet.progress import console, progress_bar
 
 logger = logging.getLogger(__name__)
 
-_STEPS_A_POINT = 10
-_SECONDS_A_LINE = 60
+_STEPS_A_POINT = 10  # averaged into one point of a curve, since single steps are noisy
+_SECONDS_A_LINE = 60  # between lines of a log file, which keeps a day's log short
 
 
 class Monitor:
+    """Reports a run's progress. Without a `writer`, as on all processes but the first, it does nothing."""
+
     def __init__(self, writer: SummaryWriter | None, bar: Progress, first_step: int, steps: int) -> None:
         self._writer, self._bar, self._steps = writer, bar, steps
         self._task = bar.add_task("Training", total=steps, completed=first_step)
@@ -32,6 +34,7 @@ class Monitor:
         self._pending: Callable[[], None] | None = None
 
     def stepped(self, done: int, terms: dict[str, Tensor], rate: float) -> None:
+        """Records the scalar loss terms and learning rate of the step after which `done` steps are done."""
         if self._writer is None:
             return
         self._bar.advance(self._task)
@@ -66,6 +69,7 @@ class Monitor:
             self._last_line = (monotonic(), done)
 
     def validated(self, done: int, figures: dict[str, float]) -> None:
+        """Reports the mean APs, in percent, after `done` steps."""
         if self._writer is None:
             return
         self._flush()
@@ -81,6 +85,7 @@ class Monitor:
 
 @contextmanager
 def monitor(folder: Path, first_step: int, steps: int, *, is_shown: bool) -> Iterator[Monitor]:
+    """A `Monitor` that writes TensorBoard's files in `folder`, and drops any points after `first_step`."""
     writer = SummaryWriter(folder, purge_step=first_step + 1) if is_shown else None
     try:
         with progress_bar(show=is_shown) as bar:

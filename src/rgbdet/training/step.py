@@ -1,4 +1,4 @@
-"""One update of the weights."""
+"""One optimiser step, with gradient accumulation over micro-batches and processes."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -26,11 +26,13 @@ logger = logging.getLogger(__name__)
 
 
 class NotFiniteError(ArithmeticError):
+    """The loss or gradient of `step` was not finite. `frames` are those that may be at fault."""
+
     def __init__(self, step: int, frames: list[int]) -> None:
         self.step, self.frames = step, frames
 
 
-class _Verdict(NamedTuple):
+class _PendingCheck(NamedTuple):
     step: int
     is_finite: Callable[[], bool]
     results: list[tuple[Tensor, list[SampleKey]]]
@@ -63,16 +65,18 @@ class Stepper:
         self.is_mixed = precision == "bf16" or (precision == "auto" and _has_fast_bf16(fabric.device))
         self.dtype = torch.bfloat16 if self.is_mixed else torch.float32
         self._trained = [parameter for parameters in groups.values() for parameter in parameters]
-        self._gradients = _one_gradient(self._trained)
-        self._unread: _Verdict | None = None
+        self._gradients = _flatten_gradients(self._trained)
+        self._pending: _PendingCheck | None = None
         if plan.shard.world_size > 1:
             for tensor in model.state_dict().values():
                 torch.distributed.broadcast(tensor, 0)
 
     def autocast(self) -> torch.autocast:
+        """The autocast of the run's precision."""
         return autocast_to(self.dtype, self.fabric.device)
 
     def rate(self, step: int) -> float:
+        """The learning rate at a step, before any of the recipe's `rate_factors`."""
         return self.recipe.learning_rate * self.recipe.schedule.factor(step, self.plan.steps)
 
     def step(self, step: int, micro_batches: Iterator[tuple[Batch, list[SampleKey]]]) -> dict[str, Tensor]:
@@ -92,13 +96,13 @@ class Stepper:
         self._gradients.zero_()
         results = []
         for position in self.plan.first_positions(step):
-            batch, drawn = next(micro_batches)
-            # Dropout follows the frames, whichever process has them and wherever the run was resumed.
+            batch, keys = next(micro_batches)
+            # Seeded by position, dropout is the same for any number of processes, and after resuming.
             torch.manual_seed(int(np.random.SeedSequence([self.recipe.seed, position]).generate_state(1)[0]))
             with self.autocast():
-                batch = self.cache.attach(batch, drawn) if self.cache else batch
+                batch = self.cache.attach(batch, keys) if self.cache else batch
             names, values = self._micro_batch_step(batch)
-            results.append((values, drawn))
+            results.append((values, keys))
 
         losses = torch.stack([values for values, _ in results])
         # The loss goes with the gradients, so that all processes stop together.
@@ -113,16 +117,16 @@ class Stepper:
         self.optimizer.step()
 
         self.check_last_step()
-        self._unread = _Verdict(step, read_later(is_finite), results)
+        self._pending = _PendingCheck(step, read_later(is_finite), results)
         if not is_finite.is_cuda:
             self.check_last_step()
         return dict(zip(names, losses.mean(0), strict=True))
 
     def check_last_step(self) -> None:
         """Waits for the last step, and raises if its loss or gradient was not finite."""
-        verdict, self._unread = self._unread, None
-        if verdict and not verdict.is_finite():
-            raise NotFiniteError(verdict.step, self._suspects(verdict.results))
+        pending, self._pending = self._pending, None
+        if pending and not pending.is_finite():
+            raise NotFiniteError(pending.step, self._frames_at_fault(pending.results))
 
     @cached_property
     def _micro_batch_step(self) -> Callable[[Batch], Terms]:
@@ -130,19 +134,22 @@ class Stepper:
         weight = 1 / (self.plan.micro_batches * self.plan.shard.world_size)
         return micro_batch_step(self.model, self._gradients, weight, self.dtype)
 
-    def _suspects(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:
+    def _frames_at_fault(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:
         """The frames of the micro-batches whose loss is not finite; all, if only the gradient is not."""
         micro_batches = self.plan.shard.gather(
-            [(bool(values.isfinite().all()), drawn) for values, drawn in results]
+            [(bool(values.isfinite().all()), keys) for values, keys in results]
         )
-        bad = [drawn for is_finite, drawn in micro_batches if not is_finite] or [
-            drawn for _, drawn in micro_batches
+        bad = [keys for is_finite, keys in micro_batches if not is_finite] or [
+            keys for _, keys in micro_batches
         ]
-        return sorted({each.frame for drawn in bad for each in drawn})
+        return sorted({each.frame for keys in bad for each in keys})
 
 
-def _one_gradient(parameters: list[Tensor]) -> Tensor:
-    """Makes their gradients parts of one tensor, which stays where a graph expects it. It has a spare end."""
+def _flatten_gradients(parameters: list[Tensor]) -> Tensor:
+    """Makes the gradients views of one flat tensor, whose address a CUDA graph can rely on.
+
+    It has one more element at its end, in which the loss is summed over processes.
+    """
     sizes = [parameter.numel() for parameter in parameters]
     whole = parameters[0].new_zeros(sum(sizes) + 1)
     for parameter, part in zip(parameters, whole[:-1].split(sizes), strict=True):

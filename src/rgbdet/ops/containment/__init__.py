@@ -15,9 +15,16 @@ def box_terms(boxes: Tensor) -> Tensor:
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
-    """(B, M, N) whether each of (B, M, 7) boxes holds each of (B, N, 3) points.
+    """Which points lie in which boxes.
 
-    Its top and bottom faces belong to a box and its sides do not. A box with a negative size holds nothing.
+    The top and bottom faces belong to a box and its sides do not. A box with a negative size holds nothing.
+
+    Args:
+        points: (B, N, 3) in metres.
+        boxes: (B, M, 7) centre and size in metres, and yaw in radians.
+
+    Returns:
+        (B, M, N) bool.
     """
     x, y, z = (points[:, None, :, axis] - boxes[:, :, None, axis] for axis in range(3))
     half_x, half_y, half_z, cos, sin = box_terms(boxes)[:, :, None, 3:].unbind(-1)

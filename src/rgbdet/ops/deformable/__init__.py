@@ -14,11 +14,16 @@ from rgbdet.ops.dispatch import op
 def deformable_attention(
     values: Tensor, level_shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor
 ) -> Tensor:
-    """(B, Q, heads * C): weighted sums of bilinear samples, zero outside the maps, in the values' type.
+    """Weighted sums of bilinear samples, as in Deformable DETR. Samples outside the maps are zero.
 
-    values: (B, tokens, heads, C), the cells of each (height, width) level in turn, row by row. May be half.
-    places: (B, Q, heads, levels, samples, 2), x and y as fractions of the level's width and height.
-    weights: (B, Q, heads, levels, samples), of the places' type.
+    Args:
+        values: (B, tokens, heads, C), the cells of each level in turn, row by row. May be half precision.
+        level_shapes: each level's height and width in cells.
+        places: (B, Q, heads, levels, samples, 2) x and y, as fractions of the level's width and height.
+        weights: (B, Q, heads, levels, samples), of the places' type.
+
+    Returns:
+        (B, Q, heads * C), in the values' type.
     """
     sizes = [height * width for _, height, width in level_table(values, level_shapes, places)]
     levels = values.to(places.dtype).split(sizes, dim=1)
@@ -35,10 +40,13 @@ def deformable_attention(
 def sample_places(
     level_sizes: Tensor, references: Tensor, offsets: Tensor, logits: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The places and weights that `deformable_attention` takes, in the references' type.
+    """The sampling locations and attention weights that `deformable_attention` takes.
 
-    level_sizes: (levels, 2) widths and heights. references: (B, Q, levels, 2) fractions of those.
-    offsets: (B, Q, heads, levels, samples, 2) in cells. logits: (B, Q, heads, levels, samples).
+    Args:
+        level_sizes: (levels, 2) widths and heights in cells.
+        references: (B, Q, levels, 2) reference points, as fractions of those. The results have their type.
+        offsets: (B, Q, heads, levels, samples, 2) from the reference points, in cells.
+        logits: (B, Q, heads, levels, samples). The softmax is over levels and samples together.
     """
     # Both are written out for each sample, as broadcasting along a short axis is slow.
     cell_sizes = (1 / level_sizes)[:, None].expand(offsets.shape[2:]).contiguous()

@@ -11,7 +11,7 @@ from rgbdet.ops.dispatch import HALF, SINGLE_AND_HALF, kernel
 from rgbdet.ops.gpu_runtime import launch, working_dtype
 
 _TILE = 2048  # rows times channels: 16 a thread
-_MAX_WIDTH = 4096
+_MAX_WIDTH = 4096  # channels: a whole row must fit in one program's registers
 
 
 @kernel(*HALF, inference_only=True)

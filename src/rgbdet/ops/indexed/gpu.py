@@ -13,7 +13,7 @@ from rgbdet.ops.gpu_runtime import launch, uses_matrix_units
 
 _ROWS = 64
 _QUERIES = 256
-_ENOUGH_PROGRAMS = 256
+_ENOUGH_PROGRAMS = 256  # about two for each multiprocessor of an H100
 
 
 @kernel()
@@ -56,7 +56,7 @@ def gathered_outer_product(features: Tensor, others: Tensor, table: Tensor) -> T
 
 
 def _tile(channels: int, features: Tensor, lines: int = 1) -> int:
-    """At most so many 128-byte lines, and at least what `tl.dot` takes."""
+    """A tile's width in channels: at most `lines` cache lines of 128 bytes, and at least `tl.dot`'s 16."""
     item_size = features.element_size() if uses_matrix_units(features) else 4
     return max(16, min(triton.next_power_of_2(channels), lines * 128 // item_size))
 

@@ -6,6 +6,11 @@ from torch import Tensor
 
 from rgbdet.ops.dispatch import op
 
+# The definitions pair queries with all points in chunks, whose float32 temporaries then take 8 MiB each.
+_MAX_PAIRS = 2**21
+# In metres. It keeps the weight finite where a target lies on a source.
+_DISTANCE_EPSILON = 1e-8
+
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """(B, M, N) from (B, M, 3) and (B, N, 3). Expanding the square instead would change selections."""
@@ -19,12 +24,12 @@ def squared_radius(radius: float, dtype: torch.dtype) -> float:
 
 
 def split_against(queries: Tensor, points: Tensor) -> tuple[Tensor, ...]:
-    """(B, M, ...) queries in runs so short that pairing one with all (B, N, 3) points needs little memory."""
-    return queries.split(1 + 2**21 // (1 + len(points) * points.shape[1]), dim=1)
+    """Splits (B, M, ...) queries along M, so that each chunk has few pairs with the (B, N, 3) points."""
+    return queries.split(1 + _MAX_PAIRS // (1 + len(points) * points.shape[1]), dim=1)
 
 
 def gather_rows(rows: Tensor, index: Tensor) -> Tensor:
-    """(B, ..., C): the (B, N, C) rows at a (B, ...) index."""
+    """Gathers (B, N, C) rows at a (B, ...) index into N, and gives (B, ..., C)."""
     flat = index.flatten(1)
     if len(rows) > 1:
         flat = flat.add(torch.arange(len(rows), device=rows.device)[:, None], alpha=rows.shape[1])
@@ -33,9 +38,16 @@ def gather_rows(rows: Tensor, index: Tensor) -> Tensor:
 
 @op("BN3", "BM3")
 def ball_query(points: Tensor, centres: Tensor, radius: float, count: int) -> Tensor:
-    """(B, M, count) indices of the first (B, N, 3) points strictly within `radius` of (B, M, 3) centres.
+    """Ball query, as in PointNet++: the first points, by index, that are strictly within a radius.
 
-    Unfilled slots repeat the first hit, and an empty ball is all zeros.
+    Args:
+        points: (B, N, 3) in metres.
+        centres: (B, M, 3) in metres.
+        radius: in metres.
+        count: the neighbours to give for each centre.
+
+    Returns:
+        (B, M, count) int64 indices into N. Spare slots repeat the first hit, and an empty ball is all zeros.
     """
     parts, limit = [], squared_radius(radius, points.dtype)
     for some in split_against(centres, points):
@@ -56,11 +68,18 @@ def three_nearest(sources: Tensor, targets: Tensor) -> Tensor:
 
 
 def interpolate_three_nearest(sources: Tensor, features: Tensor, targets: Tensor) -> Tensor:
-    """(B, M, C): the (B, N, C) features of the three nearest sources, weighted by inverse distance.
+    """PointNet++'s feature propagation: the three nearest sources, weighted by inverse distance.
 
-    Only the features get a gradient.
+    Args:
+        sources: (B, N, 3) in metres.
+        features: (B, N, C) at the sources. Only these get a gradient.
+        targets: (B, M, 3) in metres.
+
+    Returns:
+        (B, M, C) features at the targets.
     """
     sources, targets = sources.detach(), targets.detach()
     index = three_nearest(sources, targets)
-    weights = 1 / ((gather_rows(sources, index) - targets[:, :, None]).norm(dim=-1, keepdim=True) + 1e-8)
+    distances = (gather_rows(sources, index) - targets[:, :, None]).norm(dim=-1, keepdim=True)
+    weights = 1 / (distances + _DISTANCE_EPSILON)
     return (gather_rows(features, index) * (weights / weights.sum(2, keepdim=True)).to(features.dtype)).sum(2)

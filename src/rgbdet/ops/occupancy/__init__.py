@@ -1,4 +1,4 @@
-"""Counting points on a grid in each box's own axes."""
+"""Voxelising the points inside each box, in that box's own axes."""
 
 import torch
 from torch import Tensor
@@ -9,9 +9,16 @@ from rgbdet.ops.dispatch import op
 
 @op("BN3", "BM7")
 def occupancy(points: Tensor, boxes: Tensor, side: int, layers: int) -> Tensor:
-    """(B, M, side, side, layers): how many of (B, N, 3) points lie in each cell of (B, M, 7) boxes.
+    """Counts the points in each cell of a grid that fills each box. There is no gradient.
 
-    The cells run along a box's own x, y and z. There is no gradient.
+    Args:
+        points: (B, N, 3) in metres.
+        boxes: (B, M, 7) centre and size in metres, and yaw in radians.
+        side: cells along the box's own x, and along its y.
+        layers: cells along z.
+
+    Returns:
+        (B, M, side, side, layers) counts, in the points' type.
     """
     x, y, z = (points[:, None, :, axis] - boxes[:, :, None, axis] for axis in range(3))
     *halves, cos, sin = box_terms(boxes)[:, :, None, 3:].unbind(-1)

@@ -1,23 +1,41 @@
-"""How much boxes overlap."""
+"""Intersection over union (IoU) of 3D boxes, and rotated NMS."""
 
 import torch
 from torch import Tensor
 
 from rgbdet.ops.dispatch import op
 
+# These only keep divisions finite. The first is in metres and the others in cubic metres.
+MIN_EDGE_LENGTH = 1e-12
+MIN_UNION = 1e-30
+_MIN_ALIGNED_UNION = 1e-6
+
 
 def aligned_iou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU of axis-aligned boxes, pair by pair: (..., 6) lowest and highest corners that broadcast."""
+    """IoU of axis-aligned boxes, pair by pair.
+
+    Args:
+        a, b: (..., 6) lowest and highest corners in metres. The leading axes broadcast.
+
+    Returns:
+        (...) from 0 to 1.
+    """
     shared = (a[..., 3:].minimum(b[..., 3:]) - a[..., :3].maximum(b[..., :3])).clamp(min=0)
-    return _over_union(_volume(shared), a[..., 3:] - a[..., :3], b[..., 3:] - b[..., :3], 1e-6)
+    return _over_union(_volume(shared), a[..., 3:] - a[..., :3], b[..., 3:] - b[..., :3], _MIN_ALIGNED_UNION)
 
 
 @op()
 def paired_iou(a: Tensor, b: Tensor) -> Tensor:
-    """Exact IoU of turned boxes, pair by pair: (..., 7) centres, sizes and yaws that broadcast.
+    """Exact IoU of upright, rotated boxes, pair by pair.
 
     The shared area is the integral around b's outline, clamped into a's rectangle. That is continuous in
     every argument, so coincident edges need no special case and gradients are finite.
+
+    Args:
+        a, b: (..., 7) centre and size in metres, and yaw in radians. The leading axes broadcast.
+
+    Returns:
+        (...) from 0 to 1. A box without volume overlaps nothing.
     """
     ax, ay, az, a_dx, a_dy, a_dz, a_yaw = a[..., None].unbind(-2)
     bx, by, bz, b_dx, b_dy, b_dz, b_yaw = b[..., None].unbind(-2)
@@ -38,14 +56,23 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
     height = (az + a_dz / 2).minimum(bz + b_dz / 2) - (az - a_dz / 2).maximum(bz - b_dz / 2)
     has_size = (a[..., 3:6] > 0).all(-1) & (b[..., 3:6] > 0).all(-1)
     shared = area * height[..., 0].clamp(min=0) * has_size
-    return _over_union(shared, a[..., 3:6], b[..., 3:6], 1e-30).clamp(max=1)
+    return _over_union(shared, a[..., 3:6], b[..., 3:6], MIN_UNION).clamp(max=1)
 
 
 @op("BM7", "BM", "BM")
 def suppress_overlapping(boxes: Tensor, scores: Tensor, eligible: Tensor, max_overlap: float) -> Tensor:
-    """`suppress`, where (B, M, 7) boxes conflict if their IoU is above `max_overlap`.
+    """Rotated 3D NMS: `suppress`, where boxes conflict if their IoU is above `max_overlap`.
 
-    Its kernels measure only against the boxes that they keep, and hold no matrix of pairs.
+    Its kernels compare each box only with those already kept, and build no matrix of pairs.
+
+    Args:
+        boxes: (B, M, 7), as for `paired_iou`.
+        scores: (B, M).
+        eligible: (B, M) bool. Other boxes are not kept, and suppress nothing.
+        max_overlap: the IoU threshold.
+
+    Returns:
+        (B, M) bool: the boxes that are kept.
     """
     kept = torch.zeros_like(eligible)
     for row, order in enumerate(scores.argsort(dim=1, descending=True, stable=True)):
@@ -62,7 +89,7 @@ def suppress_overlapping(boxes: Tensor, scores: Tensor, eligible: Tensor, max_ov
 def _clamp_segment(first: Tensor, last: Tensor, limit: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """A segment's ends clamped to +-limit, and the fractions along it at which those lie."""
     low, high = first.clamp(-limit, limit), last.clamp(-limit, limit)
-    length = torch.where((last - first).abs() < 1e-12, 1, last - first)
+    length = torch.where((last - first).abs() < MIN_EDGE_LENGTH, 1, last - first)
     return low, high, ((low - first) / length).clamp(0, 1), 1 - ((last - high) / length).clamp(0, 1)
 
 

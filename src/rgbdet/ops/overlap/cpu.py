@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rgbdet.ops.cpu_runtime import Array, compiled, parallel_for
 from rgbdet.ops.dispatch import kernel
+from rgbdet.ops.overlap import MIN_EDGE_LENGTH, MIN_UNION
 from rgbdet.ops.overlap.broadcasting import pair_up
 
 
@@ -88,11 +89,11 @@ def _iou(a: tuple[float, ...], b: tuple[float, ...]) -> float:
         area += (right - left) * (low + (high - low) * (1 - (enter + leave) / 2))
         x0, y0 = x1, y1
     shared = area * height if area > 0 else 0.0
-    return min(shared / max(a_dx * a_dy * a_dz + b_dx * b_dy * b_dz - shared, 1e-30), 1.0)
+    return min(shared / max(a_dx * a_dy * a_dz + b_dx * b_dy * b_dz - shared, MIN_UNION), 1.0)
 
 
 @compiled
 def _clamp_segment(first: float, last: float, limit: float) -> tuple[float, float, float, float]:
     low, high = min(max(first, -limit), limit), min(max(last, -limit), limit)
-    scale = 1.0 if abs(last - first) < 1e-12 else 1 / (last - first)
+    scale = 1.0 if abs(last - first) < MIN_EDGE_LENGTH else 1 / (last - first)
     return low, high, min(max((low - first) * scale, 0.0), 1.0), 1 - min(max((last - high) * scale, 0.0), 1.0)

@@ -7,10 +7,12 @@ from torch import Tensor
 
 from rgbdet.ops.dispatch import kernel
 from rgbdet.ops.gpu_runtime import launch
+from rgbdet.ops.overlap import MIN_EDGE_LENGTH, MIN_UNION
 from rgbdet.ops.overlap.broadcasting import pair_up
 
 _BLOCK = 128
 _BOXES_AT_ONCE = 1024
+_MIN_EDGE_LENGTH, _MIN_UNION = tl.constexpr(MIN_EDGE_LENGTH), tl.constexpr(MIN_UNION)
 
 
 @kernel(torch.float32, inference_only=True)
@@ -57,7 +59,7 @@ def _clamp(value: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
 @triton.jit
 def _clamp_segment(first: tl.tensor, last: tl.tensor, limit: tl.tensor) -> tuple[tl.tensor, ...]:
     low, high = _clamp(first, -limit, limit), _clamp(last, -limit, limit)
-    length = tl.where(tl.abs(last - first) < 1e-12, 1.0, last - first)
+    length = tl.where(tl.abs(last - first) < _MIN_EDGE_LENGTH, 1.0, last - first)
     return low, high, _clamp((low - first) / length, 0.0, 1.0), 1 - _clamp((last - high) / length, 0.0, 1.0)
 
 
@@ -135,5 +137,5 @@ def _iou(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     height = tl.minimum(az + a_dz * 0.5, bz + b_dz * 0.5) - tl.maximum(az - a_dz * 0.5, bz - b_dz * 0.5)
     touch = (area > 0) & (height > 0) & (a_dx > 0) & (a_dy > 0) & (b_dx > 0) & (b_dy > 0)
     shared = tl.where(touch, area * height, 0.0)
-    union = tl.maximum(a_dx * a_dy * a_dz + b_dx * b_dy * b_dz - shared, 1e-30)
+    union = tl.maximum(a_dx * a_dy * a_dz + b_dx * b_dy * b_dz - shared, _MIN_UNION)
     return tl.minimum(shared / union, 1.0)

@@ -12,19 +12,29 @@ from rgbdet.ops.neighbours import gather_rows
 
 @op("BNC", "BMK")
 def neighbour_max(features: Tensor, index: Tensor) -> Tensor:
-    """(B, M, C): the largest of the (B, N, C) features over each row of a (B, M, K) index."""
+    """Max pooling of (B, N, C) features over each row of a (B, M, K) index. Gives (B, M, C)."""
     return gather_rows(features, index).max(dim=2).values
 
 
 @op("BMKC")
 def group_max(pairs: Tensor) -> Tensor:
-    """(B, M, C): the largest of each centre's own (B, M, K, C) rows. Only the first gets the gradient."""
+    """Max pooling of (B, M, K, C) features over K. Gives (B, M, C). On ties the first gets the gradient."""
     return pairs.max(dim=2).values
 
 
 @op("BNC", "BMC", "BMK")
 def pair_sums(point_terms: Tensor, centre_terms: Tensor, index: Tensor, dtype: torch.dtype) -> Tensor:
-    """(B, M, K, C): the (B, N, C) terms at a (B, M, K) index plus their centres', and only then rounded."""
+    """A set abstraction's first layer, for each pair of a centre and a neighbour.
+
+    Args:
+        point_terms: (B, N, C), the part of that linear layer which depends on the point.
+        centre_terms: (B, M, C), the part which depends on the centre.
+        index: (B, M, K) each centre's neighbours.
+        dtype: the sums are rounded to this, and the terms are not.
+
+    Returns:
+        (B, M, K, C).
+    """
     return (gather_rows(point_terms, index) + centre_terms[:, :, None]).to(dtype)
 
 
@@ -32,11 +42,14 @@ def pair_sums(point_terms: Tensor, centre_terms: Tensor, index: Tensor, dtype: t
 def pooled_mlp(
     point_terms: Tensor, centre_terms: Tensor, index: Tensor, layers: Sequence[tuple[Tensor, Tensor]]
 ) -> Tensor:
-    """(B, M, C'): a set abstraction at inference, from the point where its first layer needs the pairs.
+    """A set abstraction at inference: `pair_sums`, a shared MLP, and max pooling over the neighbours.
 
-    Each pair of a centre and a neighbour in the (B, M, K) index starts as the sum of its (B, N, C) point term
-    and its (B, M, C) centre term. A ReLU follows that and each (weight, bias) layer, and then the maximum
-    over the neighbours. The kernels give no gradient.
+    Args:
+        point_terms, centre_terms, index: as for `pair_sums`. A ReLU follows the sums.
+        layers: the (out, in) weight and (out,) bias of each further layer. A ReLU follows each.
+
+    Returns:
+        (B, M, out). The kernels give no gradient.
     """
     pairs = (gather_rows(point_terms, index) + centre_terms[:, :, None]).relu()
     for weight, bias in layers:

@@ -1,4 +1,4 @@
-"""Features within rectangles of an image."""
+"""RoIAlign on a feature pyramid."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,17 @@ from rgbdet.ops.dispatch import op
 def pool_regions(
     boxes: Tensor, levels: Tensor, pyramid: Sequence[Tensor], strides: Sequence[int], side: int
 ) -> Tensor:
-    """(B, M, C, side, side) RoIAlign of (B, M, 4) corners in pixels, each on one of the (B, C, H, W) maps.
+    """RoIAlign (He et al., Mask R-CNN) of each box on its own level, with aligned pixel centres.
 
-    `levels` is (B, M) which. The result has the maps' type.
+    Args:
+        boxes: (B, M, 4) left, top, right and bottom, in the image's pixels.
+        levels: (B, M) index into `pyramid` for each box.
+        pyramid: (B, C, H, W) feature maps.
+        strides: each map's image pixels per cell.
+        side: the output's bins along each axis.
+
+    Returns:
+        (B, M, C, side, side), in the maps' type.
     """
     from torchvision.ops import roi_align
 

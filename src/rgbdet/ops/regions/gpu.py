@@ -1,4 +1,4 @@
-"""RoIAlign on the GPU: one program a row of a box's bins, which reads all channels of a cell at once."""
+"""RoIAlign on the GPU. Each program computes one row of a box's bins, for all channels."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ def pool_regions(
 
 @triton.jit
 def _cells_around(place: tl.tensor, length: int) -> tuple[tl.tensor, ...]:
-    """Two cells and their weights. The outer cells reach one further, and beyond that is nothing."""
+    """The two cells around a sample, and their weights. Samples over a cell outside the map get zero."""
     is_read = tl.where((place >= -1) & (place <= length), 1.0, 0.0)
     place = tl.minimum(tl.maximum(place, 0.0), length - 1)
     low = place.to(tl.int32)

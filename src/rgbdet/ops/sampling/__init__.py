@@ -1,4 +1,4 @@
-"""Exact furthest point sampling."""
+"""Exact furthest point sampling (FPS)."""
 
 import torch
 from torch import Tensor
@@ -9,9 +9,16 @@ from rgbdet.ops.neighbours import squared_distances
 
 @op("BN3")
 def furthest_points(points: Tensor, count: int) -> Tensor:
-    """(B, count) indices into (B, N, 3) points, each the furthest from all earlier picks.
+    """Furthest point sampling (FPS), as in PointNet++: each pick is the furthest from all earlier ones.
 
     The first pick is index 0, and ties go to the lowest index. Any prefix is itself such a sample.
+
+    Args:
+        points: (B, N, 3).
+        count: how many to pick.
+
+    Returns:
+        (B, count) int64 indices into N.
     """
     picks = points.new_zeros(len(points), count, dtype=torch.long)
     nearest = torch.full_like(points[..., 0], torch.inf)

@@ -36,7 +36,7 @@ def furthest_points(points: Tensor, count: int) -> Tensor:
     order = torch.cat([order, order[:, -1:].expand(-1, buckets * width - size)], dim=1)
     xyz = points.transpose(1, 2).gather(2, order[:, None].expand(-1, 3, -1)).view(frames, 3, buckets, width)
 
-    # Neighbouring buckets change together, so they are dealt to different warps.
+    # Neighbouring buckets change together, so they are assigned to different warps.
     boxes = functional.pad(torch.cat(xyz.aminmax(dim=3), dim=1), (0, _WARPS * _SEATS - buckets))
     boxes = boxes.view(frames, 6, _SEATS, _WARPS).transpose(2, 3)
 

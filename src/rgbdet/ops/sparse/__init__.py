@@ -14,18 +14,25 @@ _FAR = REACH + 2048
 
 
 class Sparse(NamedTuple):
+    """A sparse tensor: the occupied voxels of a batch, and their features."""
+
     voxels: Voxels
     features: Tensor
     """(N, C), a row for each voxel."""
 
     def with_features(self, features: Tensor) -> "Sparse":
+        """The same voxels with other (N, C) features."""
         return Sparse(self.voxels, features)
 
 
 def voxelize(points: Tensor, features: Tensor, size: float) -> Sparse:
-    """The voxels of (B, N, 3) points, each with the (B, N, C) features of its first point.
+    """Quantises points to voxels. Each voxel takes the features of its first point.
 
-    Points that are not finite or lie beyond `REACH` are left out, so NaN can pad a scene.
+    Args:
+        points: (B, N, 3) in metres. Those that are not finite or lie beyond `REACH` voxels are left out,
+            so NaN can pad a scene.
+        features: (B, N, C).
+        size: a voxel's edge in metres.
     """
     # Divided by a tensor, since a GPU would multiply by a number's reciprocal and round otherwise.
     cells = (points / points.new_full((1,), size)).floor()
@@ -37,16 +44,25 @@ def voxelize(points: Tensor, features: Tensor, size: float) -> Sparse:
 
 
 def convolve(x: Sparse, weights: Tensor, stride: int = 1) -> Sparse:
-    """Correlation with (size ** 3, in, out) weights, in the order of `kernel_offsets`.
+    """Sparse convolution, which is submanifold if the stride is 1.
 
-    The outputs are the cells of the new stride that hold an input, each with the window on its lowest corner.
+    Args:
+        x: with I channels.
+        weights: (size ** 3, I, O), in the order of `kernel_offsets`.
+        stride: a power of two.
+
+    Returns:
+        The cells of the new stride that hold an input. Each one's window is placed on its lowest corner.
     """
     voxels, neighbours = x.voxels.convolution_map(_size(weights), stride)
     return Sparse(voxels, _product(x.features, weights, neighbours))
 
 
 def generate(x: Sparse, weights: Tensor) -> Sparse:
-    """The transposed convolution of stride 2 that creates every voxel its kernel reaches."""
+    """Generative transposed convolution of stride 2, with (size ** 3, I, O) weights.
+
+    It creates every voxel that its kernel reaches.
+    """
     voxels, neighbours = x.voxels.transposed_map(_size(weights))
     return Sparse(voxels, _product(x.features, weights, neighbours))
 

@@ -30,12 +30,12 @@ def keys_of(scene: Tensor, cells: Tensor) -> Tensor:
 
 
 def floored(keys: Tensor, stride: int) -> Tensor:
-    """The keys of the cells of this stride that hold these."""
+    """Rounds keys down to those of the enclosing cells of this stride."""
     return keys & ~_pack(0, stride - 1, stride - 1, stride - 1)
 
 
 def kernel_offsets(size: int) -> list[tuple[int, ...]]:
-    """x varies fastest. An odd kernel is centred, and an even one starts at its voxel."""
+    """A cubic kernel's (x, y, z) offsets, x fastest. An odd kernel is centred; an even one starts at 0."""
     first = -(size // 2) if size % 2 else 0
     return [offset[::-1] for offset in product(range(first, first + size), repeat=3)]
 
@@ -48,7 +48,7 @@ def kernel_steps(size: int, spacing: int, device: torch.device) -> Tensor:
 
 
 class Neighbours:
-    """Which input row each output row reads at each offset, or -1; and the reverse, for gradients."""
+    """A kernel map. `inputs` is (K, outputs): the input row that each output reads at each offset, or -1."""
 
     def __init__(self, input_keys: Tensor, output_keys: Tensor, steps: Tensor) -> None:
         self._reversed = (output_keys, input_keys, steps)
@@ -56,6 +56,7 @@ class Neighbours:
 
     @cached_property
     def outputs(self) -> Tensor:
+        """(K, inputs): the reverse map, for gradients."""
         output_keys, input_keys, steps = self._reversed
         return find_keys(output_keys, input_keys, -steps)
 
@@ -82,7 +83,7 @@ class Voxels:
 
     @property
     def scenes(self) -> Tensor:
-        """(N,)"""
+        """(N,) each voxel's index in the batch."""
         return self.keys >> 3 * _BITS
 
     @property
@@ -110,13 +111,13 @@ class Voxels:
         return rows.unflatten(0, (self.scene_count, longest))
 
     def convolution_map(self, size: int, stride: int) -> tuple["Voxels", Neighbours]:
-        """The output and table of a convolution or pooling."""
+        """The output voxels and kernel map of a convolution or pooling with this kernel size and stride."""
         out = self if stride == 1 else self._once(stride, lambda: self._coarser(self.stride * stride))
         steps = kernel_steps(size, self.stride, self.keys.device)
         return out, self._once((size, stride), lambda: Neighbours(self.keys, out.keys, steps))
 
     def transposed_map(self, size: int) -> tuple["Voxels", Neighbours]:
-        """The output and table of a generative transposed convolution, which halves the stride."""
+        """The same for a generative transposed convolution, which halves the stride."""
         steps = kernel_steps(size, self.stride // 2, self.keys.device)
         reached = (self.keys[:, None] + steps).flatten()
         # With a size of 2 no voxels share a child, so the host need not wait to hear how many there are.

@@ -1,4 +1,4 @@
-"""Non-maximum suppression."""
+"""Non-maximum suppression (NMS)."""
 
 import torch
 from torch import Tensor
@@ -8,10 +8,17 @@ from rgbdet.ops.dispatch import op
 
 @op("BMM", "BM", "BM")
 def suppress(conflicts: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
-    """(B, M) which boxes greedy suppression keeps, going down the (B, M) scores; the lowest index on ties.
+    """Greedy non-maximum suppression (NMS), with any overlap and class rule.
 
-    An eligible box is kept unless `conflicts[b, kept, box]` holds for one kept before it. The caller makes
-    that (B, M, M) matrix from whichever overlap and class rule it wants.
+    Boxes are visited by falling score, then by index. Each is kept unless a kept box conflicts with it.
+
+    Args:
+        conflicts: (B, M, M) bool. `conflicts[b, i, j]` says that box i, if kept, suppresses box j.
+        scores: (B, M).
+        eligible: (B, M) bool. Other boxes are not kept, and suppress nothing.
+
+    Returns:
+        (B, M) bool: the boxes that are kept.
     """
     frames = torch.arange(len(scores), device=scores.device)
     kept, free = torch.zeros_like(eligible), eligible.clone()

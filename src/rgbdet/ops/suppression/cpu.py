@@ -1,4 +1,4 @@
-"""Greedy suppression on the CPU."""
+"""Greedy NMS on the CPU."""
 
 import torch
 from torch import Tensor

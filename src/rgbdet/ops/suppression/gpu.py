@@ -1,4 +1,4 @@
-"""Greedy suppression on the GPU: one program a frame, one step a kept box."""
+"""Greedy NMS on the GPU, with one program per frame and one step per kept box."""
 
 import torch
 import triton
@@ -8,8 +8,8 @@ from torch import Tensor
 from rgbdet.ops.dispatch import FLOATS, kernel
 from rgbdet.ops.gpu_runtime import launch
 
-_BOXES_A_WARP = 512
-_MAX_WARPS = 32
+_BOXES_A_WARP = 512  # 16 a thread
+_MAX_WARPS = 32  # CUDA's limit of 1,024 threads a block
 
 
 @kernel(*FLOATS)

@@ -36,7 +36,15 @@ def bench(
     full: bool = False,
     overrides: Sequence[str] = (),
 ) -> Report:
-    """Each system has a new process, so that its first call and its memory are its own."""
+    """Times inference and training, with a new process for each system's first call and peak memory.
+
+    Args:
+        systems: recipes' names.
+        device: by default the GPU, if there is one.
+        precision: of inference.
+        full: also run the batches that are slow without a GPU, and time for longer.
+        overrides: `key=value` changes to each recipe.
+    """
     chosen, known = choose_device(device), [name for name in RECIPES if name != "finetune"]
     if unknown := [name for name in systems if name not in known]:
         raise InputError(f"There is no system {unknown[0]!r}. Choose from: {', '.join(known)}.")

@@ -13,10 +13,12 @@ import torch
 Mark = Callable[[str], None]
 """Says that a stage has just ended."""
 
-_HEAD_START = 200_000_000  # GPU cycles
+_HEAD_START = 200_000_000  # GPU cycles: about 0.1 s, in which the host queues a whole call
+_MIN_RUNS, _MAX_RUNS = 2, 20
 
 
 def seconds_of(work: Callable[[], object], device: torch.device) -> float:
+    """The wall-clock seconds of one call, including the work that it queued on the device."""
     start = perf_counter()
     work()
     if device.type != "cpu":
@@ -27,7 +29,7 @@ def seconds_of(work: Callable[[], object], device: torch.device) -> float:
 def median_seconds(work: Callable[[], object], device: torch.device, budget: float) -> tuple[float, int]:
     """The median of 20 runs, or of as few as two if the `budget` of seconds runs out; and their number."""
     times: list[float] = []
-    while len(times) < 2 or (len(times) < 20 and sum(times) < budget):
+    while len(times) < _MIN_RUNS or (len(times) < _MAX_RUNS and sum(times) < budget):
         times.append(seconds_of(work, device))
     return median(times), len(times)
 
@@ -56,6 +58,7 @@ def stage_shares(work: Callable[[Mark], object], device: torch.device) -> dict[s
 
 
 def forget_peak(device: torch.device) -> None:
+    """Resets what `peak_mib` reports for a GPU."""
     if device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)

@@ -33,7 +33,8 @@ BATCH = 16
 SMALL_BATCH = 2
 """Of a training step without a GPU, unless all is asked for."""
 
-_LONGEST_BATCH, _BUDGET = 4.0, 2.0  # seconds
+# In seconds: a CPU's slowest batch that is run, and the time for a row's repeats. They keep a run to minutes.
+_LONGEST_BATCH, _BUDGET = 4.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Timing:
 
 
 def untrained(name: str, overrides: Sequence[str] = ()) -> tuple[Recipe, System]:
+    """A recipe, and its model with seeded random weights. Nothing is downloaded."""
     recipe = load_recipe(name, overrides, read_model().settings if name == "bundled" else None)
     torch.manual_seed(0)
     with random_weights():
@@ -73,6 +75,7 @@ class SystemBench:
         self.median = partial(clocks.median_seconds, device=device, budget=_BUDGET * (10 if is_full else 1))
 
     def timings(self) -> list[Timing]:
+        """Three rows: inference on one frame, inference on a batch, and a training step."""
         one = self._tried(self._inference, "inference", 1)
         if self.is_full or (one.ms and one.ms * BATCH < 1000 * _LONGEST_BATCH):
             many = self._tried(self._inference, "inference", BATCH)
