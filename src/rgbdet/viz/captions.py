@@ -37,13 +37,13 @@ _SYSTEM_FONTS = (
 @lru_cache(maxsize=1024)
 def caption(text: str, background: Color, ink: Color = (0, 0, 0), longest: int = _LONGEST) -> np.ndarray:
     """(HEIGHT, W, 3) one line of text on a plain background."""
-    text, font = legible(text, longest)
+    text, font = fit_text(text, longest)
     image = Image.new("RGB", (round(font.getlength(text)) + 8, HEIGHT), background)
     ImageDraw.Draw(image).text((4, HEIGHT - 5), text, fill=ink, font=font, anchor="ls")
     return np.asarray(image)
 
 
-def legible(text: str, longest: int) -> tuple[str, ImageFont.FreeTypeFont]:
+def fit_text(text: str, longest: int) -> tuple[str, ImageFont.FreeTypeFont]:
     """The text on one line, shortened in its middle if need be, and a font that has all its characters."""
     text = " ".join(text.split())
     if len(text) > longest:

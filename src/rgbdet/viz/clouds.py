@@ -11,7 +11,7 @@ _LIGHTER = (55 + 200 * np.linspace(0, 1, 256) ** 0.85).astype(np.uint8)
 _BY_HEIGHT = ((50, 70, 100) + np.sqrt(np.linspace(0, 1, 256))[:, None] * (175, 150, 105)).astype(np.uint8)
 
 
-def thinned_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
+def subsample_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
     """At most `count` upright points and their colours, which show height if the frame has none."""
     rng = np.random.default_rng(frame.point_count)
     if frame.point_count <= count:
@@ -25,12 +25,12 @@ def thinned_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
     return points, colors
 
 
-def without_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def remove_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low = _heights(frame, points) < 1
     return points.compress(low, axis=0), colors.compress(low, axis=0)
 
 
-def lightened(colors: np.ndarray) -> np.ndarray:
+def brighten(colors: np.ndarray) -> np.ndarray:
     """Lifts dark colours clear of the background."""
     return cv2.LUT(colors.reshape(1, -1), _LIGHTER).reshape(-1, 3) if len(colors) else colors
 

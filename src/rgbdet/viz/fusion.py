@@ -11,7 +11,7 @@ from rgbdet.geometry.boxes import EDGES, Boxes
 from rgbdet.geometry.camera import project
 from rgbdet.viz.captions import place_captions
 from rgbdet.viz.palette import Color, class_colors
-from rgbdet.viz.pictures import overlay, titled
+from rgbdet.viz.pictures import add_title, overlay
 from rgbdet.viz.views import BACKGROUND, INK, View, photo_view
 
 MOST_PANELS = 12
@@ -67,14 +67,14 @@ def render_samples(frame: Frame, boxes: Boxes, samples: Sequence[Samples]) -> np
             cv2.drawMarker(image, centre, color, cv2.MARKER_CROSS, 22, thickness, cv2.LINE_AA)
         heaviest = f"the heaviest sample weighs {weights.max():.0%}"
         remark = heaviest if weights.any() else "its centre is outside the photo, so it read nothing"
-        panels.append(titled(image, f"{box.label} {box.score:.2f}: {remark}"))
+        panels.append(add_title(image, f"{box.label} {box.score:.2f}: {remark}"))
     if not panels:
-        return titled(view.image, "No boxes. Lower --min-score to see fainter ones.")
+        return add_title(view.image, "No boxes. Lower --min-score to see fainter ones.")
     columns = min(_COLUMNS, len(panels))
     panels += [np.full_like(panels[0], BACKGROUND)] * (-len(panels) % columns)
     grid = np.vstack([np.hstack(panels[first : first + columns]) for first in range(0, len(panels), columns)])
     left_out = f" The best {MOST_PANELS} of {len(boxes)} boxes." if len(boxes) > MOST_PANELS else ""
-    return titled(
+    return add_title(
         grid, f"DeMF. Cross: the reference point. Dots: samples, larger and redder by weight.{left_out}"
     )
 
@@ -89,7 +89,7 @@ def render_votes(frame: Frame, votes: Votes) -> np.ndarray:
     if votes.in_boxes is None:
         _dots(left, project(view.projection, votes.seeds), INK)
         _dots(right, pixels, _VOTE)
-        return np.hstack([titled(left, f"{count} seeds"), titled(right, "Their votes")])
+        return np.hstack([add_title(left, f"{count} seeds"), add_title(right, "Their votes")])
 
     _dots(left, pixels, _VOTE)
     colors, captions = class_colors([votes.classes]), []
@@ -106,7 +106,7 @@ def render_votes(frame: Frame, votes: Votes) -> np.ndarray:
         _dots(right, pixels, _VOTE)
         after = "there is no 2D box, so every vote is used"
     return np.hstack(
-        [titled(left, f"Before the constraint: {count} votes"), titled(right, f"After: {after}")]
+        [add_title(left, f"Before the constraint: {count} votes"), add_title(right, f"After: {after}")]
     )
 
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import EDGES, Boxes
-from rgbdet.viz.clouds import lightened, thinned_cloud, without_ceiling
+from rgbdet.viz.clouds import brighten, remove_ceiling, subsample_cloud
 from rgbdet.viz.palette import class_colors
 
 MOST_POINTS = 200_000
 
 
 def frame_page(frame: Frame, boxes: Boxes) -> str:
-    points, colors = thinned_cloud(frame, MOST_POINTS)
+    points, colors = subsample_cloud(frame, MOST_POINTS)
     if frame.depth is None:
-        points, colors = without_ceiling(frame, points, colors)
-    return render_page(frame.name, points, lightened(colors), boxes.relevelled(frame.upright_from_camera))
+        points, colors = remove_ceiling(frame, points, colors)
+    return render_page(frame.name, points, brighten(colors), boxes.relevelled(frame.upright_from_camera))
 
 
 def render_page(

@@ -30,7 +30,7 @@ def encode_png(image: np.ndarray) -> bytes:
 
 
 def render_boxes(frame: Frame, panels: Mapping[str, Boxes]) -> np.ndarray:
-    """An RGB picture with a titled row for each panel. The rows share their views and their colours."""
+    """An RGB picture with a add_title row for each panel. The rows share their views and their colours."""
     colors = class_colors(boxes.classes for boxes in panels.values())
     shown = [boxes[np.argsort(-boxes.scores, kind="stable")[:MOST_BOXES]] for boxes in panels.values()]
     corners = [boxes.corners(frame.upright_from_camera) for boxes in shown]
@@ -51,11 +51,11 @@ def render_boxes(frame: Frame, panels: Mapping[str, Boxes]) -> np.ndarray:
         right = overlay(above, _footprints(solids), names, box_colors)
         count = f"{len(every)} box{'' if len(every) == 1 else 'es'}"
         count += f", the best {len(boxes)} shown" if len(boxes) < len(every) else ""
-        rows.append(titled(np.hstack([left, right]), f"{title}: {count}"))
+        rows.append(add_title(np.hstack([left, right]), f"{title}: {count}"))
     return np.vstack(rows)
 
 
-def titled(image: np.ndarray, title: str) -> np.ndarray:
+def add_title(image: np.ndarray, title: str) -> np.ndarray:
     header = blank(image.shape[1], HEIGHT + 8)
     paste(header, caption(title, BACKGROUND, INK, longest=140), 4, 4)
     return np.vstack([header, image])

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from rgbdet.evaluation.confusion import CONFIDENT_SCORE
 from rgbdet.evaluation.scores import Scores
-from rgbdet.viz.captions import fonts, legible
+from rgbdet.viz.captions import fit_text, fonts
 
 MOST_CLASSES = 40
 """More cannot be read in one picture, so the commonest are drawn."""
@@ -98,4 +98,4 @@ def _headline(scores: Scores) -> str:
 
 
 def _shortened(name: str, most: int = 24) -> str:
-    return legible(name, most)[0]
+    return fit_text(name, most)[0]

@@ -8,7 +8,7 @@ import numpy as np
 from rgbdet.frame import Frame
 from rgbdet.geometry.camera import project, resize_matrix
 from rgbdet.viz.captions import HEIGHT, caption, paste
-from rgbdet.viz.clouds import lightened, thinned_cloud, without_ceiling
+from rgbdet.viz.clouds import brighten, remove_ceiling, subsample_cloud
 
 BACKGROUND = (24, 26, 30)
 INK = (215, 218, 224)
@@ -36,9 +36,9 @@ def blank(width: int, height: int) -> np.ndarray:
 
 def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
     """The frame as its camera saw it, and from above with room for these (N, 3) upright corners."""
-    points, colors = thinned_cloud(frame, _POINTS_ALONE if frame.color is None else _POINTS_BESIDE_A_PHOTO)
-    colors = lightened(colors)
-    low_points, low_colors = without_ceiling(frame, points, colors)
+    points, colors = subsample_cloud(frame, _POINTS_ALONE if frame.color is None else _POINTS_BESIDE_A_PHOTO)
+    colors = brighten(colors)
+    low_points, low_colors = remove_ceiling(frame, points, colors)
     if frame.color is not None and frame.projection is not None:
         front = photo_view(frame.color, frame.projection)
     elif frame.is_one_view or not len(points):

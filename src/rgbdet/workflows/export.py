@@ -16,7 +16,7 @@ from rgbdet.io.box_table import encode_csv
 from rgbdet.io.labels import boxes_to_json, format_labels
 from rgbdet.io.output_folder import Origin, OtherInputError, OutputFolder
 from rgbdet.io.ply_writer import encode_box_mesh
-from rgbdet.viz.clouds import lightened
+from rgbdet.viz.clouds import brighten
 from rgbdet.viz.page import frame_page, render_page
 from rgbdet.viz.palette import class_colors
 from rgbdet.viz.pictures import encode_png, render_boxes
@@ -151,7 +151,7 @@ class Exporter:
         files = self._lists(stem, name, objects.boxes)
         files[f"{stem}.json"] = encode_text(format_labels(room.record(name, poses=self.poses)))
         points, colors = room.cloud()
-        page = render_page(name, points, lightened(colors), objects.boxes, objects.ids.tolist(), room.path())
+        page = render_page(name, points, brighten(colors), objects.boxes, objects.ids.tolist(), room.path())
         files[f"{stem}.html"] = encode_text(page)
         self.folder.write(files, origin)
         if not room.is_unfinished:

@@ -18,7 +18,7 @@ from rgbdet.io.frame_settings import FLOORS, given_settings
 from rgbdet.io.labels import VERSION
 from rgbdet.io.output_folder import EditedError, OutputFolder
 from rgbdet.io.ply_writer import encode_ply
-from rgbdet.viz.clouds import thinned_cloud
+from rgbdet.viz.clouds import subsample_cloud
 from rgbdet.viz.palette import class_colors
 
 PROJECT = "labelcloud"
@@ -56,7 +56,7 @@ def _project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
     """
     name, report = frame.name, frame.report()
     floor = given_settings(report, name).get("floor")
-    points, colors = thinned_cloud(frame, _MOST_POINTS)
+    points, colors = subsample_cloud(frame, _MOST_POINTS)
     optional = (f"depth/{name}.png", f"depth/{name}.ply", f"color/{name}.jpg", f"camera/{name}.json")
     files: dict[str, bytes | None] = {
         **dict.fromkeys(optional),

@@ -19,7 +19,7 @@ from rgbdet.geometry.sight import Sight
 from rgbdet.geometry.voxel_cloud import VoxelCloud
 from rgbdet.geometry.world import World
 from rgbdet.io.labels import boxes_to_json
-from rgbdet.viz.clouds import thinned_cloud, without_ceiling
+from rgbdet.viz.clouds import remove_ceiling, subsample_cloud
 from rgbdet.viz.page import MOST_POINTS
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class FrameSummary:
 
     @classmethod
     def of(cls, frame: Frame, boxes: Boxes, *, with_photo: bool = False) -> "FrameSummary":
-        points, colors = without_ceiling(frame, *thinned_cloud(frame, _SUMMARY_POINTS))
+        points, colors = remove_ceiling(frame, *subsample_cloud(frame, _SUMMARY_POINTS))
         sight = photo = None
         if frame.pose is not None and frame.depth is not None and frame.camera is not None:
             sight = Sight.of(frame.depth, frame.camera, frame.pose)
