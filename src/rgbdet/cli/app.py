@@ -18,7 +18,7 @@ from rgbdet.cli.explain import explain
 from rgbdet.cli.interrupts import quiet_interrupts
 from rgbdet.cli.models import models
 from rgbdet.cli.prepare import prepare
-from rgbdet.cli.terminal import MessageHandler, say
+from rgbdet.cli.terminal import MessageHandler, print_result
 from rgbdet.cli.train import train
 from rgbdet.errors import InputError
 
@@ -37,7 +37,7 @@ def _show_version(is_asked: bool) -> None:
     if is_asked:
         from importlib.metadata import version
 
-        say(f"rgbdet {version('rgbdet')}")
+        print_result(f"rgbdet {version('rgbdet')}")
         raise typer.Exit
 
 

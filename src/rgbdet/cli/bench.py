@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from rgbdet.cli.options import DeviceOption, JsonOption
-from rgbdet.cli.terminal import say, table
+from rgbdet.cli.terminal import print_result, table
 
 if TYPE_CHECKING:
     from rgbdet.workflows.bench import Report
@@ -38,7 +38,7 @@ def bench(
     report = workflow.bench(
         systems or workflow.SYSTEMS, device=device, precision=precision, full=full, overrides=overrides or ()
     )
-    say(json.dumps(asdict(report)) if as_json else "\n".join(_lines(report)))
+    print_result(json.dumps(asdict(report)) if as_json else "\n".join(_lines(report)))
 
 
 def _lines(report: "Report") -> list[str]:

@@ -9,7 +9,7 @@ import typer
 
 from rgbdet.cli import options
 from rgbdet.cli.tables import frame_table, room_table
-from rgbdet.cli.terminal import say
+from rgbdet.cli.terminal import print_result
 from rgbdet.errors import InputError
 
 if TYPE_CHECKING:
@@ -102,14 +102,14 @@ def detect(
         return Detector.load(model, device=shard.device, yaw=yaw)
 
     def show_frame(record: dict[str, Any]) -> None:
-        is_read = only_room or say(json.dumps(record) if as_json else frame_table(record))
+        is_read = only_room or print_result(json.dumps(record) if as_json else frame_table(record))
         if not (is_read or out or rerun):
             raise typer.Exit(1)
 
     def show_room(record: dict[str, Any]) -> None:
         # Standard output keeps to one line of JSON a frame, which other programs read.
         if only_room or not as_json:
-            say(json.dumps(record) if as_json else room_table(record))
+            print_result(json.dumps(record) if as_json else room_table(record))
         elif out is None:
             log.info(
                 "The frames merge into %d objects. Add --room or --out DIR for them.", len(record["boxes"])

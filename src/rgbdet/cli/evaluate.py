@@ -18,7 +18,7 @@ from rgbdet.cli.options import (
     YawOption,
 )
 from rgbdet.cli.tables import score_tables
-from rgbdet.cli.terminal import printable, say
+from rgbdet.cli.terminal import print_result, printable
 from rgbdet.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def evaluate(
     for note in summary["notes"]:
         log.warning("%s", note)
     try:
-        say(json.dumps(summary) if as_json else "\n".join(map(printable, score_tables(summary))))
+        print_result(json.dumps(summary) if as_json else "\n".join(map(printable, score_tables(summary))))
     finally:
         # A fault in printing must not cost the whole evaluation.
         if folder:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rgbdet.cli import options
-from rgbdet.cli.terminal import printable, say
+from rgbdet.cli.terminal import print_result, printable
 
 
 def explain(
@@ -52,4 +52,4 @@ def explain(
     exporter.check(recording)
     detector = Detector.load(model, device=device, yaw=yaw, points_only_fallback=False)
     for record in explain_recording(recording, detector, exporter, min_score=min_score):
-        say(json.dumps(record) if as_json else "\n".join(map(printable, record["pictures"])))
+        print_result(json.dumps(record) if as_json else "\n".join(map(printable, record["pictures"])))

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 
 from rgbdet.cli.options import JsonOption
-from rgbdet.cli.terminal import say
+from rgbdet.cli.terminal import print_result
 
 
 def models(as_json: JsonOption = False) -> None:
@@ -12,11 +12,13 @@ def models(as_json: JsonOption = False) -> None:
     from rgbdet.checkpoints.catalogue import BUNDLED, PUBLISHED
 
     if as_json:
-        say(json.dumps([asdict(model) for model in (BUNDLED, *PUBLISHED.values())]))
+        print_result(json.dumps([asdict(model) for model in (BUNDLED, *PUBLISHED.values())]))
         return
-    say(f"{BUNDLED.name} (the default)\n  score  {BUNDLED.score}\n  terms  {BUNDLED.terms}\n")
-    say("Published checkpoints. Scores are their publishers' mAP@0.25 / mAP@0.5 on all of SUN RGB-D.")
+    print_result(f"{BUNDLED.name} (the default)\n  score  {BUNDLED.score}\n  terms  {BUNDLED.terms}\n")
+    print_result(
+        "Published checkpoints. Scores are their publishers' mAP@0.25 / mAP@0.5 on all of SUN RGB-D."
+    )
     for model in PUBLISHED.values():
         use = "downloaded when named" if model.is_direct else "download it from the link on its page"
-        say(f"\n{model.name} ({use})")
-        say(f"  score  {model.score}\n  terms  {model.terms}\n  from   {model.address}")
+        print_result(f"\n{model.name} ({use})")
+        print_result(f"  score  {model.score}\n  terms  {model.terms}\n  from   {model.address}")

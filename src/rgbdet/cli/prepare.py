@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rgbdet.cli.options import LabelsOption, Yaw
-from rgbdet.cli.terminal import printable, say, table
+from rgbdet.cli.terminal import print_result, printable, table
 
 if TYPE_CHECKING:
     from rgbdet.workflows.prepare import Prepared
@@ -49,7 +49,7 @@ def prepare(
     lines.append(f"Pictures: {out / workflow.PICTURES}")
     if done.report.faults:
         lines.append(f"Doubtful boxes: {len(done.report.faults)}, listed in {out / workflow.FAULTS}")
-    say("\n".join(map(printable, lines)))
+    print_result("\n".join(map(printable, lines)))
 
 
 def _counts(done: "Prepared") -> list[str]:

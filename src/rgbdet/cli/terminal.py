@@ -19,7 +19,7 @@ class MessageHandler(logging.Handler):
             _print(sys.stderr, printable(self.format(record)), style)
 
 
-def say(text: str) -> bool:
+def print_result(text: str) -> bool:
     """Prints a result. Gives False once, when the pipe turns out to be closed, and drops what follows."""
     try:
         with writing("standard output"):
