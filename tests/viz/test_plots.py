@@ -49,6 +49,6 @@ def test_names_in_any_script_are_drawn_with_glyphs_that_tell_them_apart():
 
 
 def test_of_too_many_classes_the_commonest_are_drawn(figures, monkeypatch):
-    monkeypatch.setattr(plots, "MOST_CLASSES", 2)
+    monkeypatch.setattr(plots, "MAX_CLASSES", 2)
     plots.plot_confusion(np.diag([2, 1, 3, 0]), ["bed", "sofa", "desk"], "model")
     assert [label.get_text() for label in figures[0].axes[0].get_yticklabels()][:-1] == ["bed", "desk"]

@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 from rgbdet.io.reading import decoding, error_context, read_bytes
 
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 _opening = Lock()
 
 
@@ -36,9 +36,9 @@ class Location:
         """The whole file in memory, under a name that messages can use."""
         with error_context(str(self)), decoding("a whole file", f"Download or copy {self.path.name} again"):
             if self.member is None:
-                file = BytesIO(read_bytes(self.path, _MOST_BYTES))
-            elif (archive := _archive(self.path)).getinfo(self.member).file_size > _MOST_BYTES:
-                raise ValueError(f"it unpacks to over {_MOST_BYTES >> 20} MB")
+                file = BytesIO(read_bytes(self.path, _MAX_BYTES))
+            elif (archive := _archive(self.path)).getinfo(self.member).file_size > _MAX_BYTES:
+                raise ValueError(f"it unpacks to over {_MAX_BYTES >> 20} MB")
             else:
                 file = BytesIO(archive.read(self.member))
         file.name = str(self)

@@ -20,8 +20,8 @@ from rgbdet.io.reading import check_version, decoding, error_context, map_npy, r
 
 FORMAT_VERSION = 1
 NO_CAMERA = "A depth image needs its camera. Give --camera FILE or --camera fx,fy,cx,cy."
-_MOST_BYTES = 32 * 2**20
-_MOST_YAML_BYTES = 2**20
+_MAX_BYTES = 32 * 2**20
+_MAX_YAML_BYTES = 2**20
 _UNREAD_SUFFIXES = (".xml", ".npz", ".mat", ".pkl", ".bin")
 _SECTION = re.compile(r"^[ \t]*\[([A-Za-z][\w. -]*)\][ \t]*$", re.MULTILINE)
 _PLAIN_KEYS = ("width", "height", "fx", "fy", "cx", "cy")
@@ -70,7 +70,7 @@ def _parse(path: Path) -> Camera:
             "calibration as JSON or YAML."
         )
     with decoding("a camera file in UTF-8 text"):
-        data = read_bytes(path, _MOST_BYTES)
+        data = read_bytes(path, _MAX_BYTES)
         is_json = path.suffix.lower() == ".json"
         content = _parse_json(data) if is_json else _parse_text(data.decode("utf-8-sig"))
     if not isinstance(content, dict):
@@ -130,7 +130,7 @@ def _parse_json(text: str | bytes) -> Any:
 def _parse_yaml(text: str) -> Any:
     import yaml
 
-    if len(text) > _MOST_YAML_BYTES:
+    if len(text) > _MAX_YAML_BYTES:
         raise InputError("It is over 1 MB of YAML. Keep only the first message.")
 
     # The base loader builds only strings, lists and maps, so it ignores OpenCV's tags.

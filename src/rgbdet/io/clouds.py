@@ -12,11 +12,11 @@ from rgbdet.io.reading import decoding, error_context, map_npy
 
 CLOUD_SUFFIXES = (".ply", ".pcd", ".bin")
 """A .npy file may be a cloud or a depth image; `is_cloud` tells."""
-MOST_POINTS = 200_000_000
+MAX_POINTS = 200_000_000
 
 Points = tuple[np.ndarray, np.ndarray | None]
 
-_MOST_VALUES = 10_000
+_MAX_VALUES = 10_000
 _COLUMNS = (3, 4, 6, 7, 9)
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _PLY_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -54,8 +54,8 @@ def read_cloud(path: str | Path) -> Points:
 
 
 def _check_count(count: int) -> None:
-    if count > MOST_POINTS:
-        raise InputError(f"It has {count:,} points, and the limit is {MOST_POINTS:,}. Thin it or cut it up.")
+    if count > MAX_POINTS:
+        raise InputError(f"It has {count:,} points, and the limit is {MAX_POINTS:,}. Thin it or cut it up.")
 
 
 def _read_ply(path: Path) -> Points:
@@ -94,8 +94,8 @@ def _read_pcd(path: Path) -> Points:
             )
         header = MetaData.parse_header(lines)
         _check_count(header.points)
-        if sum(header.count) > _MOST_VALUES:
-            raise ValueError(f"a point has over {_MOST_VALUES:,} values")
+        if sum(header.count) > _MAX_VALUES:
+            raise ValueError(f"a point has over {_MAX_VALUES:,} values")
         if header.data == "binary_compressed":
             file.seek(0)
             return _by_name(PointCloud.from_fileobj(file).pc_data)  # type: ignore[arg-type]

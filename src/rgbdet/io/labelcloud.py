@@ -20,7 +20,7 @@ CLASSES_FILE = "_classes.json"
 DEGREES, RADIANS = "centroid_abs", "centroid_rel"
 """labelCloud's names for two formats whose files look alike."""
 
-_NOTABLE_TILT = np.radians(10)
+_TILT_WARNING = np.radians(10)
 
 
 class _Vector(msgspec.Struct):
@@ -83,7 +83,7 @@ def read_labelcloud(path: str | Path, upright_from_camera: ArrayLike | None = No
         upright_from_camera=np.eye(3) if upright_from_camera is None else upright_from_camera,
     )
     check_boxes(boxes, path)
-    if (rows[:, 7] > _NOTABLE_TILT).any():
+    if (rows[:, 7] > _TILT_WARNING).any():
         log.warning(
             "%s: a box leans by %.0f degrees, and is stood upright.", path, np.degrees(rows[:, 7].max())
         )

@@ -7,7 +7,7 @@ from io import BytesIO
 import numpy as np
 
 _HEADER_BYTES, _COMPRESSED = 128, 15
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 
 
 def matlab_variable(content: bytes, name: str) -> np.ndarray:
@@ -25,7 +25,7 @@ def matlab_variable(content: bytes, name: str) -> np.ndarray:
 
 def _unpacked(packed: bytes) -> bytes:
     stream = zlib.decompressobj()
-    plain = stream.decompress(packed, _MOST_BYTES)
+    plain = stream.decompress(packed, _MAX_BYTES)
     # MATLAB leaves some streams without an end, and so without a checksum.
     if not stream.eof and len(plain) != 8 + struct.unpack_from("<II", plain)[1]:
         raise ValueError("a variable has another size than it states")

@@ -18,7 +18,7 @@ Origin = Path | str
 """The input that a result comes from: its file or folder, or a digest of its arrays."""
 
 _LEDGER = ".written"
-_BYTES_THAT_TELL_INPUTS_APART = 1 << 20
+_FINGERPRINT_BYTES = 1 << 20
 
 
 class EditedError(InputError):
@@ -135,7 +135,7 @@ class OutputFolder:
         if not origin.is_file():
             return [place]
         with origin.open("rb") as file:
-            start = file.read(_BYTES_THAT_TELL_INPUTS_APART)
+            start = file.read(_FINGERPRINT_BYTES)
         return [place, _digest(str(origin.stat().st_size), start).decode()]
 
 

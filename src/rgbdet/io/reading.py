@@ -10,7 +10,7 @@ import numpy as np
 
 from rgbdet.errors import InputError
 
-_MOST_JSON_BYTES = 256 << 20
+_MAX_JSON_BYTES = 256 << 20
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def read_bytes(path: Path, most: int) -> bytes:
 def read_json(path: str | Path) -> Any:
     cure = "Look there for a missing or extra comma, quote or bracket, and save it as UTF-8"
     with error_context(path), decoding("valid JSON", cure):
-        return json.loads(read_bytes(Path(path), _MOST_JSON_BYTES))
+        return json.loads(read_bytes(Path(path), _MAX_JSON_BYTES))
 
 
 def map_npy(path: Path) -> np.ndarray:

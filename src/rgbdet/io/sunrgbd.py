@@ -22,13 +22,13 @@ IGNORE = "(ignored)"
 LABEL_SETS = {"v1": "SUN RGB-D v1", "v2": "SUN RGB-D v2 as extracted", "v2-complete": "SUN RGB-D v2 complete"}
 """Each set's name in options, and in reports."""
 
-_SMALLEST_SIZE = 0.001
-_FARTHEST_MM = 8000
+_MIN_SIZE = 0.001
+_MAX_DEPTH_MM = 8000
 
 
 def read_sunrgbd_depth(file: ImageFile) -> np.ndarray:
     """uint16 millimetres from a depth PNG, held at 8 m as the dataset's toolbox holds them."""
-    return np.minimum(unrotate_bits(read_depth(file)), _FARTHEST_MM)
+    return np.minimum(unrotate_bits(read_depth(file)), _MAX_DEPTH_MM)
 
 
 def camera_of(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera | None:
@@ -81,7 +81,7 @@ def true_boxes(
     boxes = Boxes.from_labels(rows, names, upright_from_camera=upright, boxes_2d=corners)
     boxes = boxes[np.isfinite(boxes.array).all(axis=1)]
     # A flat box still counts in published scores, so it is kept.
-    np.maximum(boxes.sizes, _SMALLEST_SIZE, out=boxes.sizes)
+    np.maximum(boxes.sizes, _MIN_SIZE, out=boxes.sizes)
     boxes = boxes.ignoring(boxes.ids_in([IGNORE]) == 0)
     boxes = replace(boxes, class_ids=boxes.ids_in(classes), classes=classes)
     return boxes[boxes.class_ids >= 0]

@@ -15,7 +15,7 @@ from rgbdet.viz.palette import Color
 
 HEIGHT = 20
 _FONT_SIZE = 14
-_LONGEST = 48
+_MAX_CHARACTERS = 48
 # Where a caption may move to, nearest first.
 _STEPS = np.array(
     sorted(
@@ -35,7 +35,9 @@ _SYSTEM_FONTS = (
 
 
 @lru_cache(maxsize=1024)
-def caption(text: str, background: Color, ink: Color = (0, 0, 0), longest: int = _LONGEST) -> np.ndarray:
+def caption(
+    text: str, background: Color, ink: Color = (0, 0, 0), longest: int = _MAX_CHARACTERS
+) -> np.ndarray:
     """(HEIGHT, W, 3) one line of text on a plain background."""
     text, font = fit_text(text, longest)
     image = Image.new("RGB", (round(font.getlength(text)) + 8, HEIGHT), background)

@@ -14,7 +14,7 @@ from rgbdet.viz.palette import Color, class_colors
 from rgbdet.viz.pictures import add_title, overlay
 from rgbdet.viz.views import BACKGROUND, INK, View, photo_view
 
-MOST_PANELS = 12
+MAX_PANELS = 12
 
 _COLUMNS = 3
 _WHITE, _VOTE = (255, 255, 255), (255, 214, 10)
@@ -52,7 +52,7 @@ def render_samples(frame: Frame, boxes: Boxes, samples: Sequence[Samples]) -> np
     """An RGB picture with a panel for each of the best boxes."""
     view, colors = _dimmed_photo(frame), class_colors([boxes.classes])
     solids, panels = boxes.corners(frame.upright_from_camera), []
-    for box, solid, (reference, places, weights) in zip(boxes[:MOST_PANELS], solids, samples, strict=False):
+    for box, solid, (reference, places, weights) in zip(boxes[:MAX_PANELS], solids, samples, strict=False):
         image = overlay(view, solid[None, np.array(EDGES)], [""], [colors[box.label]])
         shares = weights / max(weights.max(), 1e-9)
         inks = cv2.applyColorMap((60 + 195 * shares[:, None]).astype(np.uint8), cv2.COLORMAP_TURBO)[
@@ -73,7 +73,7 @@ def render_samples(frame: Frame, boxes: Boxes, samples: Sequence[Samples]) -> np
     columns = min(_COLUMNS, len(panels))
     panels += [np.full_like(panels[0], BACKGROUND)] * (-len(panels) % columns)
     grid = np.vstack([np.hstack(panels[first : first + columns]) for first in range(0, len(panels), columns)])
-    left_out = f" The best {MOST_PANELS} of {len(boxes)} boxes." if len(boxes) > MOST_PANELS else ""
+    left_out = f" The best {MAX_PANELS} of {len(boxes)} boxes." if len(boxes) > MAX_PANELS else ""
     return add_title(
         grid, f"DeMF. Cross: the reference point. Dots: samples, larger and redder by weight.{left_out}"
     )

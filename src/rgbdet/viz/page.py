@@ -12,11 +12,11 @@ from rgbdet.geometry.boxes import EDGES, Boxes
 from rgbdet.viz.clouds import brighten, remove_ceiling, subsample_cloud
 from rgbdet.viz.palette import class_colors
 
-MOST_POINTS = 200_000
+MAX_POINTS = 200_000
 
 
 def frame_page(frame: Frame, boxes: Boxes) -> str:
-    points, colors = subsample_cloud(frame, MOST_POINTS)
+    points, colors = subsample_cloud(frame, MAX_POINTS)
     if frame.depth is None:
         points, colors = remove_ceiling(frame, points, colors)
     return render_page(frame.name, points, brighten(colors), boxes.relevelled(frame.upright_from_camera))

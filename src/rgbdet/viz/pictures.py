@@ -13,10 +13,10 @@ from rgbdet.viz.captions import HEIGHT, caption, paste, place_captions
 from rgbdet.viz.palette import Color, class_colors
 from rgbdet.viz.views import BACKGROUND, INK, View, blank, frame_views
 
-MOST_BOXES = 100
+MAX_BOXES = 100
 """A panel shows no more than these, the best scoring."""
 
-_NEAREST = 0.02
+_NEAR_PLANE = 0.02
 _SUBPIXEL_BITS = 4
 
 
@@ -32,7 +32,7 @@ def encode_png(image: np.ndarray) -> bytes:
 def render_boxes(frame: Frame, panels: Mapping[str, Boxes]) -> np.ndarray:
     """An RGB picture with a add_title row for each panel. The rows share their views and their colours."""
     colors = class_colors(boxes.classes for boxes in panels.values())
-    shown = [boxes[np.argsort(-boxes.scores, kind="stable")[:MOST_BOXES]] for boxes in panels.values()]
+    shown = [boxes[np.argsort(-boxes.scores, kind="stable")[:MAX_BOXES]] for boxes in panels.values()]
     corners = [boxes.corners(frame.upright_from_camera) for boxes in shown]
     front, above = frame_views(frame, np.concatenate(corners).reshape(-1, 3))
 
@@ -68,7 +68,7 @@ def clip_segments(segments: np.ndarray, projection: np.ndarray, width: int, heig
     """
     ends = segments @ projection[:, :3].T + projection[:, 3]
     x, y, depth = np.moveaxis(ends, -1, 0)
-    margins = np.stack([depth - _NEAREST, x, y, (width - 1) * depth - x, (height - 1) * depth - y])
+    margins = np.stack([depth - _NEAR_PLANE, x, y, (width - 1) * depth - x, (height - 1) * depth - y])
     first, last = margins[..., 0], margins[..., 1]
     crossing = first / np.where(first == last, 1, first - last)
     enter, leave = np.where(first < 0, crossing, 0).max(axis=0), np.where(last < 0, crossing, 1).min(axis=0)

@@ -17,7 +17,7 @@ from rgbdet.evaluation.confusion import CONFIDENT_SCORE
 from rgbdet.evaluation.scores import Scores
 from rgbdet.viz.captions import fit_text, fonts
 
-MOST_CLASSES = 40
+MAX_CLASSES = 40
 """More cannot be read in one picture, so the commonest are drawn."""
 
 
@@ -89,7 +89,7 @@ def _png(figure: Figure) -> bytes:
 
 def _commonest(counts: np.ndarray) -> list[int]:
     return sorted(
-        index for index in np.argsort(-counts, kind="stable")[:MOST_CLASSES].tolist() if counts[index]
+        index for index in np.argsort(-counts, kind="stable")[:MAX_CLASSES].tolist() if counts[index]
     )
 
 

@@ -13,7 +13,7 @@ from rgbdet.geometry.merging import Objects, in_world
 from rgbdet.geometry.world import World
 from rgbdet.viz.palette import class_colors
 
-_LEAST_FREE_BYTES = 16 << 20
+_MIN_FREE_BYTES = 16 << 20
 _ORIGIN_STEP = 1000.0
 """Metres. Rerun stores float32, so map coordinates are shown from the nearest multiple of this."""
 _CUT_SHORT = "Cannot write the file of --rerun: its disk is full. Make room there, or choose another place."
@@ -39,7 +39,7 @@ class RerunView:
 
     def set_time(self, index: int, timestamp: float | None) -> None:
         # Rerun can wait for ever on a full disk, so it is not let near one.
-        if self._file is not None and shutil.disk_usage(self._file.parent).free < _LEAST_FREE_BYTES:
+        if self._file is not None and shutil.disk_usage(self._file.parent).free < _MIN_FREE_BYTES:
             raise OSError(_CUT_SHORT)
         self._now = index, timestamp
         self._stream.set_time("frame", sequence=index)

@@ -27,7 +27,7 @@ Show = Callable[[dict[str, Any]], object]
 
 _FRAMES_BETWEEN_GATHERS = 16
 # A GPU takes frames a batch at a time, so a batch must be under way while it works.
-_FRAMES_AHEAD_OF_A_GPU = 16
+_GPU_PREFETCH_FRAMES = 16
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def detect_sources(
     `summary` makes what the outcomes carry for a `Room` or a viewer.
     """
     # On a CPU the model needs most of the cores itself.
-    threads, ahead = (usable_cores(), _FRAMES_AHEAD_OF_A_GPU) if on_gpu else (max(1, usable_cores() // 4), 0)
+    threads, ahead = (usable_cores(), _GPU_PREFETCH_FRAMES) if on_gpu else (max(1, usable_cores() // 4), 0)
     frames = map_ahead(_read, sources, threads, ahead)
     for first in frames:
         if isinstance(first, Frame):

@@ -23,7 +23,7 @@ from rgbdet.viz.palette import class_colors
 
 PROJECT = "labelcloud"
 
-_MOST_POINTS = 5_000_000
+_MAX_POINTS = 5_000_000
 
 
 def check_project(out: OutputFolder) -> None:
@@ -56,7 +56,7 @@ def _project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
     """
     name, report = frame.name, frame.report()
     floor = given_settings(report, name).get("floor")
-    points, colors = subsample_cloud(frame, _MOST_POINTS)
+    points, colors = subsample_cloud(frame, _MAX_POINTS)
     optional = (f"depth/{name}.png", f"depth/{name}.ply", f"color/{name}.jpg", f"camera/{name}.json")
     files: dict[str, bytes | None] = {
         **dict.fromkeys(optional),

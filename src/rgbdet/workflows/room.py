@@ -20,14 +20,14 @@ from rgbdet.geometry.voxel_cloud import VoxelCloud
 from rgbdet.geometry.world import World
 from rgbdet.io.labels import boxes_to_json
 from rgbdet.viz.clouds import remove_ceiling, subsample_cloud
-from rgbdet.viz.page import MOST_POINTS
+from rgbdet.viz.page import MAX_POINTS
 
 log = logging.getLogger(__name__)
 
 _SUMMARY_POINTS = 6000
 _PHOTO_WIDTH = 480
-_MOST_TILT = 20
-_MOST_PATH_POINTS = 2000
+_MAX_TILT = 20
+_MAX_PATH_POINTS = 2000
 _AXES = "center, size and yaw: the world stood upright, with z up; corners: the world's own axes"
 
 
@@ -76,7 +76,7 @@ class Room:
                 )
             up = World(direction)
         self.world = up
-        self._merger, self._cloud = Merger(up.upright_from_world), VoxelCloud(MOST_POINTS)
+        self._merger, self._cloud = Merger(up.upright_from_world), VoxelCloud(MAX_POINTS)
         self._path: list[np.ndarray] = []
         self._tilted = self._without_pose = 0
 
@@ -98,7 +98,7 @@ class Room:
             self._without_pose += 1
             return
         tilt = degrees_between(pose[:3, :3] @ summary.boxes.upright_from_camera[2], self.world.up)
-        if tilt > _MOST_TILT:
+        if tilt > _MAX_TILT:
             if not self._tilted:
                 log.warning(
                     "Frames whose up is not the room's are left out; the first is %.0f degrees off. "
@@ -111,7 +111,7 @@ class Room:
         upright = self._merger.upright_from_world @ pose[:3]
         self._cloud.add(summary.points @ upright[:, :3].T + upright[:, 3], summary.colors)
         self._path.append(upright[:, 3])
-        if len(self._path) > _MOST_PATH_POINTS:
+        if len(self._path) > _MAX_PATH_POINTS:
             del self._path[1:-1:2]
 
     def objects(self) -> Objects:

@@ -34,7 +34,7 @@ from rgbdet.progress import track
 
 log = logging.getLogger(__name__)
 
-_WORTH_A_SEEK = 2 * 10**9
+_SEEK_DISTANCE_NS = 2 * 10**9
 """Nanoseconds of recording."""
 _RECENT_MESSAGES = 8
 _ROS_UNITS_PER_METRE = 1000.0
@@ -174,7 +174,7 @@ class _Cursor:
 
         if found := next(filter(fits, self._recent), None):
             return found.content
-        is_near = bool(self._recent) and 0 <= key[0] - self._recent[-1].recorded < _WORTH_A_SEEK
+        is_near = bool(self._recent) and 0 <= key[0] - self._recent[-1].recorded < _SEEK_DISTANCE_NS
         for seek in (False, True) if is_near else (True,):
             if seek:
                 self._ahead = self._bag.messages(self._topics, start=key[0])
@@ -182,6 +182,6 @@ class _Cursor:
                 self._recent.append(message)
                 if fits(message):
                     return message.content
-                if message.recorded > key[0] + _WORTH_A_SEEK:
+                if message.recorded > key[0] + _SEEK_DISTANCE_NS:
                     break
         raise InputError("The bag changed while it was being read. Run this again when recording has ended.")

@@ -12,7 +12,7 @@ from rgbdet.io.recordings.ros_messages import row_of, stamp_of
 
 _WORLDS = ("map", "world", "odom")
 _ROW = 8
-_ROWS_OF_OTHER_LINKS = 1000
+_MAX_ROWS_OF_OTHER_LINKS = 1000
 
 
 def frame_name(text: str) -> str:
@@ -40,7 +40,7 @@ class TfTree:
                 continue
             if static:
                 self._rows[child] = array("d", row)
-            elif child in self._needed or len(self._rows[child]) < _ROW * _ROWS_OF_OTHER_LINKS:
+            elif child in self._needed or len(self._rows[child]) < _ROW * _MAX_ROWS_OF_OTHER_LINKS:
                 self._rows[child].extend(row)
 
     def are_linked(self, first: str, second: str) -> bool:
@@ -87,7 +87,7 @@ class TfTree:
 
     def _link(self, child: str, times: np.ndarray) -> np.ndarray:
         samples = self._samples(child)
-        is_whole = child in self._needed or len(samples) < _ROWS_OF_OTHER_LINKS
+        is_whole = child in self._needed or len(samples) < _MAX_ROWS_OF_OTHER_LINKS
         if is_whole and self._is_fixed(child):
             return poses_from_rows(samples[:1, 1:])
         return poses_at(samples, times)
