@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rgbdet import Boxes, Frame, InputError
 from rgbdet.workflows.detect import detect_sources
 from rgbdet.workflows.export import Exporter
-from rgbdet.workflows.recording import Source
+from rgbdet.workflows.recording import FrameSource
 
 
 class Batching:
@@ -37,7 +37,7 @@ def read(name):
 @given(st.lists(st.sampled_from(["good", "good", "unreadable", "refused"]), max_size=14), st.booleans())
 def test_every_frame_has_its_own_outcome_in_order(kinds, on_gpu):
     names = [f"{kind} {index}" for index, kind in enumerate(kinds)]
-    sources = [Source(name, partial(read, name)) for name in names]
+    sources = [FrameSource(name, partial(read, name)) for name in names]
     outcomes = list(detect_sources(sources, Batching, Exporter(), on_gpu=on_gpu))
     assert [outcome.name for outcome in outcomes] == names
     for kind, outcome in zip(kinds, outcomes, strict=True):
@@ -55,7 +55,7 @@ def test_an_endless_stream_holds_only_a_few_frames(monkeypatch):
         alive.add(frame := read("good"))
         return frame
 
-    outcomes = detect_sources((Source("good", read_and_watch) for _ in count()), Batching, Exporter())
+    outcomes = detect_sources((FrameSource("good", read_and_watch) for _ in count()), Batching, Exporter())
     assert max(len(alive) for _ in islice(outcomes, 100)) < 16
 
 
@@ -63,4 +63,4 @@ def test_a_model_of_2d_boxes_is_refused(monkeypatch):
     monkeypatch.setattr(Batching, "is_2d", True)
     monkeypatch.setattr(Batching, "name", "faster-rcnn", raising=False)
     with pytest.raises(InputError, match="faster-rcnn finds only 2D"):
-        list(detect_sources([Source("good", partial(read, "good"))], Batching, Exporter()))
+        list(detect_sources([FrameSource("good", partial(read, "good"))], Batching, Exporter()))

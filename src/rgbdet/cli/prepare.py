@@ -10,7 +10,7 @@ from rgbdet.cli.options import LabelsOption, Yaw
 from rgbdet.cli.terminal import print_result, printable, table
 
 if TYPE_CHECKING:
-    from rgbdet.workflows.prepare import Prepared
+    from rgbdet.workflows.prepare import PrepareResult
 
 
 def prepare(
@@ -52,7 +52,7 @@ def prepare(
     print_result("\n".join(map(printable, lines)))
 
 
-def _counts(done: "Prepared") -> list[str]:
+def _counts(done: "PrepareResult") -> list[str]:
     from rgbdet.data.datasets.splits import SPLITS, frames_of_split
 
     dataset, report = done.dataset, done.report

@@ -16,7 +16,7 @@ from rgbdet.progress import track
 from rgbdet.threads import map_ahead, usable_cores
 from rgbdet.workflows.export import Exporter
 from rgbdet.workflows.mapping import follow, open_viewer
-from rgbdet.workflows.recording import Recording, Source
+from rgbdet.workflows.recording import FrameSource, Recording
 from rgbdet.workflows.room import FrameSummary, Room
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _GPU_PREFETCH_FRAMES = 16
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FrameResult:
     """What became of one frame. One that was detected but not saved has both a record and an error."""
 
     name: str
@@ -74,7 +74,7 @@ def detect_recording(
             finally:
                 exporter.save_room(room, recording.name, recording.path)
 
-    def merge(numbered: tuple[int, Outcome]) -> Outcome:
+    def merge(numbered: tuple[int, FrameResult]) -> FrameResult:
         index, outcome = numbered
         if outcome.summary is not None:
             follow(index, outcome.summary, room, viewer)
@@ -99,14 +99,14 @@ def detect_recording(
 
 
 def detect_sources(
-    sources: Iterable[Source],
+    sources: Iterable[FrameSource],
     load_detector: Callable[[], "Detector"],
     exporter: Exporter,
     *,
     min_score: float | None = None,
     on_gpu: bool = False,
     summary: Callable[[Frame, Boxes], FrameSummary] | None = None,
-) -> Generator[Outcome, None, None]:
+) -> Generator[FrameResult, None, None]:
     """An outcome for each source, in order. The detector is not loaded until a frame has been read well.
 
     `summary` makes what the outcomes carry for a `Room` or a viewer.
@@ -122,22 +122,22 @@ def detect_sources(
             yield first
 
 
-def _read(source: Source) -> Frame | Outcome:
+def _read(source: FrameSource) -> Frame | FrameResult:
     try:
         frame = source.read()
         # Frames are lazy. Their notes need the floor, which is so found before the model's turn.
         frame.notes  # noqa: B018
     except (InputError, OSError) as error:
-        return Outcome(source.name, error=str(error))
+        return FrameResult(source.name, error=str(error))
     return frame
 
 
 def _detect(
-    detector: "Detector", items: Iterator[Frame | Outcome], min_score: float | None
-) -> Iterator[tuple[Frame, Boxes] | Outcome]:
+    detector: "Detector", items: Iterator[Frame | FrameResult], min_score: float | None
+) -> Iterator[tuple[Frame, Boxes] | FrameResult]:
     if detector.is_2d:
         raise InputError(f"{detector.name} finds only 2D boxes. Choose a 3D model from `rgbdet models`.")
-    waiting: deque[Frame | Outcome] = deque()
+    waiting: deque[Frame | FrameResult] = deque()
 
     def feed() -> Iterator[Frame]:
         for item in items:
@@ -148,10 +148,10 @@ def _detect(
     while True:
         try:
             for boxes in detector.stream(feed(), min_score=min_score):
-                while isinstance(item := waiting.popleft(), Outcome):
+                while isinstance(item := waiting.popleft(), FrameResult):
                     yield item
                 yield item, boxes
-            yield from cast("deque[Outcome]", waiting)
+            yield from cast("deque[FrameResult]", waiting)
             return
         except InputError:
             if not waiting:
@@ -162,19 +162,19 @@ def _detect(
             try:
                 yield (item, detector(item, min_score=min_score)) if isinstance(item, Frame) else item
             except InputError as error:
-                yield Outcome(item.name, error=str(error))
+                yield FrameResult(item.name, error=str(error))
 
 
 def _export(
     exporter: Exporter,
     summary: Callable[[Frame, Boxes], FrameSummary] | None,
-    detection: tuple[Frame, Boxes] | Outcome,
-) -> Outcome:
-    if isinstance(detection, Outcome):
+    detection: tuple[Frame, Boxes] | FrameResult,
+) -> FrameResult:
+    if isinstance(detection, FrameResult):
         return detection
     frame, boxes = detection
     record = exporter.record(frame, boxes)
-    outcome = Outcome(frame.name, record, None, summary(frame, boxes) if summary else None)
+    outcome = FrameResult(frame.name, record, None, summary(frame, boxes) if summary else None)
     try:
         exporter.save(frame, boxes, record)
     except EditedError as error:
@@ -182,7 +182,7 @@ def _export(
     return outcome
 
 
-def _gather(shard: "DistributedContext", own: Iterator[Outcome], total: int) -> Iterator[Outcome]:
+def _gather(shard: "DistributedContext", own: Iterator[FrameResult], total: int) -> Iterator[FrameResult]:
     """Every process's outcomes for its share of `total` frames, in order, a few at a time."""
     step = _FRAMES_BETWEEN_GATHERS if shard.world_size > 1 else 1
     for _ in range(0, total, step * shard.world_size):

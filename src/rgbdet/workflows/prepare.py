@@ -24,7 +24,7 @@ _PICTURES_OF_EACH_KIND = 4
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PrepareResult:
     dataset: Dataset
     """Every frame, as read back from the new folder."""
     origin: str
@@ -40,7 +40,7 @@ def prepare(
     labels: str | None = None,
     yaw: Yaw | None = None,
     workers: int | None = None,
-) -> Prepared:
+) -> PrepareResult:
     """Writes `source` to `out`, or the part of it that an earlier run did not. No frame is ever replaced."""
     out = Path(out)
     _earlier_run(out)
@@ -58,7 +58,7 @@ def prepare(
         report = check_labels(dataset)
         write_text(out / FAULTS, "".join(f"{fault.place} {fault.problem}\n" for fault in report.faults))
         _draw_some(dataset, report, out / PICTURES)
-    return Prepared(dataset, original.description, converted, report)
+    return PrepareResult(dataset, original.description, converted, report)
 
 
 def _lock(out: Path) -> AbstractContextManager[object]:

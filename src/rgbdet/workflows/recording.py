@@ -40,7 +40,7 @@ _PART_SEPARATOR = "__"  # Not a slash, because a frame's name is also a file's n
 
 
 @dataclass(frozen=True)
-class Source:
+class FrameSource:
     """A frame that has not been read yet."""
 
     name: str
@@ -87,7 +87,7 @@ class Recording:
         self.path, self.name, self.inputs = path, path.resolve().name, [path]
         self.skipped: dict[str, str] = {}
         self.left_out: dict[Path, str] = {}
-        self._files: list[Source] = []
+        self._files: list[FrameSource] = []
         self._parts: list[Recording] = []
         self._indices = range(0)
         self._options: dict[str, Any] = {"depth_unit": depth_unit, "rotate": rotate}
@@ -152,13 +152,13 @@ class Recording:
                 or f"{len(self.skipped)} of {len(self)} frames were skipped, for the reasons above."
             )
 
-    def sources(self, positions: Sequence[int] | None = None) -> Iterator[Source]:
+    def sources(self, positions: Sequence[int] | None = None) -> Iterator[FrameSource]:
         """The frames, or those at these rising positions, for other threads to read."""
         positions = range(len(self)) if positions is None else positions
         if (contents := self._contents) is not None:
             indices = [self._indices[each] for each in positions]
             for index, decode in zip(indices, contents.decoders(indices, True), strict=True):
-                yield Source(contents.names[index], partial(self._frame, contents, index, decode))
+                yield FrameSource(contents.names[index], partial(self._frame, contents, index, decode))
             return
         start = len(self._files)
         yield from (self._files[each] for each in positions[: bisect_left(positions, start)])
@@ -166,7 +166,7 @@ class Recording:
             own = positions[bisect_left(positions, start) : bisect_left(positions, start + len(part))]
             for source in part.sources([each - start for each in own]):
                 name = f"{part.path.name}{_PART_SEPARATOR}{source.name}"
-                yield Source(name, partial(_read_as, name, source))
+                yield FrameSource(name, partial(_read_as, name, source))
             start += len(part)
 
     def _open_recording(self, contents: RecordingIndex, every: int) -> None:
@@ -210,7 +210,7 @@ class Recording:
             self.inputs += filter(None, (frame.depth, photo))
             if index % every == 0:
                 read = partial(Frame.read, frame.depth, photo, camera or frame.camera, **self._options)
-                self._files.append(Source(frame.name, read))
+                self._files.append(FrameSource(frame.name, read))
         for part in parts:
             open_part(part)
         return {*self.inputs, *(file for inside in parts.values() for file in inside)}
@@ -229,7 +229,7 @@ class Recording:
                 **self._options,
             )
         except InputError as error:
-            self._files.append(Source(path.name, partial(_raise, error)))
+            self._files.append(FrameSource(path.name, partial(_raise, error)))
             return
         if part.world is not None:
             log.info("%s has poses. Give it by itself to merge its frames into a room.", path)
@@ -308,7 +308,7 @@ def _holds_bags(path: Path) -> bool:
     return any(file.name.lower().endswith(BAG_SUFFIXES + BAG_PARTS) for file in files)
 
 
-def _read_as(name: str, source: Source) -> Frame:
+def _read_as(name: str, source: FrameSource) -> Frame:
     frame = source.read()
     frame.name = name
     return frame

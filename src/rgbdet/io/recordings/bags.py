@@ -19,8 +19,8 @@ from rgbdet.io.recordings.bag_topics import camera_beside, choose_images, is_reg
 from rgbdet.io.recordings.index import (
     BAG_PARTS,
     UNPAIRED,
+    DecodedFrame,
     Decoder,
-    Images,
     RecordingIndex,
     Topics,
     no_poses,
@@ -78,11 +78,11 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> RecordingIndex
         world or "no frame",
     )
 
-    def decode(index: int, messages: list[Any]) -> Images:
+    def decode(index: int, messages: list[Any]) -> DecodedFrame:
         depth, photo = depth_of(messages[0]), color_of(messages[1]) if messages[1:] else None
         per_metre = float(f"{1 / units[index]:.6g}") if units[index] > 0 else _ROS_UNITS_PER_METRE
         notes = (UNPAIRED,) * (has_photos and photo is None)
-        return Images(depth, photo, with_units(camera, per_metre), notes=notes)
+        return DecodedFrame(depth, photo, with_units(camera, per_metre), notes=notes)
 
     def decoders(indices: Sequence[int], _photos: bool) -> Iterator[Decoder]:
         with error_context(path), open_bag_file(path) as bag:

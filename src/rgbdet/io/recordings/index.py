@@ -26,7 +26,7 @@ class Topics(NamedTuple):
     world_frame: str | None = None
 
 
-class Images(NamedTuple):
+class DecodedFrame(NamedTuple):
     depth: np.ndarray
     """As stored, but with 0 where the sensor had no confidence."""
     color: np.ndarray | None
@@ -35,7 +35,7 @@ class Images(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-Decoder = Callable[[], Images]
+Decoder = Callable[[], DecodedFrame]
 
 
 @dataclass(frozen=True, eq=False)

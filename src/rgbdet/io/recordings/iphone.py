@@ -26,7 +26,7 @@ from rgbdet.io.depth import read_depth
 from rgbdet.io.folders import FrameFiles
 from rgbdet.io.images import read_image
 from rgbdet.io.reading import decoding, error_context, missing_extra, read_json
-from rgbdet.io.recordings.index import Decoder, Images, RecordingIndex, no_poses, with_units
+from rgbdet.io.recordings.index import DecodedFrame, Decoder, RecordingIndex, no_poses, with_units
 from rgbdet.io.recordings.sequences import index_frames
 
 _UP = np.array([0.0, 1, 0])
@@ -48,7 +48,7 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
         with _open_video(video) as capture:
             size = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
 
-    def decode(index: int, photo: np.ndarray | None, notes: tuple[str, ...] = ()) -> Images:
+    def decode(index: int, photo: np.ndarray | None, notes: tuple[str, ...] = ()) -> DecodedFrame:
         file, intrinsics = depths[index][1], table[index, 8:]
         depth = read_depth(file)
         if (confidence := folder / "confidence" / f"{file.stem}.png").exists():
@@ -60,7 +60,7 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
         if not camera.width and abs(2 * camera.cx - size[0]) < 0.2 * size[0]:
             camera = replace(camera, width=size[0], height=size[1])
         photo = None if photo is None else cv2.cvtColor(photo, cv2.COLOR_BGR2RGB)
-        return Images(depth, photo, with_units(camera, 1000), notes=notes)
+        return DecodedFrame(depth, photo, with_units(camera, 1000), notes=notes)
 
     def decoders(indices: Sequence[int], photos: bool) -> Iterator[Decoder]:
         if not (photos and video.exists()):
@@ -132,7 +132,7 @@ def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
             width = depth_size[0] if depth_size else round((len(values) * size[0] / size[1]) ** 0.5)
             return values.reshape(depth_size[1] if depth_size else -1, width)
 
-    def decode(index: int, with_photo: bool) -> Images:
+    def decode(index: int, with_photo: bool) -> DecodedFrame:
         file, photo, confidence = (
             root / name.format(numbers[index]) for name in (depth_name, photo_name, "rgbd/{}.conf")
         )
@@ -141,7 +141,9 @@ def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
             depth = _confident(depth, unpack(confidence, "u1"))
         has_own = given is None and np.isfinite(intrinsics[index]).all()
         camera = Camera(*size, *intrinsics[index].tolist()) if has_own else common
-        return Images(depth, read_photo(photo.open())[0] if with_photo and photo.is_file() else None, camera)
+        return DecodedFrame(
+            depth, read_photo(photo.open())[0] if with_photo and photo.is_file() else None, camera
+        )
 
     # The front camera does not track, and its recordings repeat one pose, which says nothing of gravity.
     if len(rows) and (rows == (0, 0, 0, 1, 0, 0, 0)).all():

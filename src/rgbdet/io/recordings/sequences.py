@@ -21,8 +21,8 @@ from rgbdet.io.folders import FrameFiles, find_common_camera, find_poses
 from rgbdet.io.reading import decoding, error_context, read_json
 from rgbdet.io.recordings.index import (
     UNPAIRED,
+    DecodedFrame,
     Decoder,
-    Images,
     RecordingIndex,
     no_poses,
     pair_in_time,
@@ -141,7 +141,7 @@ def index_frames(
     """
     read_cached = lru_cache(2)(read_camera)
 
-    def decode(files: FrameFiles) -> Images:
+    def decode(files: FrameFiles) -> DecodedFrame:
         if camera is not None:
             return _read_images(files, camera if isinstance(camera, Camera) else camera(files), unpaired)
         if files.camera is None:
@@ -155,12 +155,12 @@ def index_frames(
     return RecordingIndex([frame.name for frame in frames], decoders, poses, why_no_pose, files=images)
 
 
-def _read_images(files: FrameFiles, camera: Camera, unpaired: tuple[str, ...]) -> Images:
+def _read_images(files: FrameFiles, camera: Camera, unpaired: tuple[str, ...]) -> DecodedFrame:
     depth = read_depth(files.depth)
     if files.color is None:
-        return Images(depth, None, camera, notes=unpaired)
+        return DecodedFrame(depth, None, camera, notes=unpaired)
     photo, rotate = read_photo(files.color, (depth.shape[1], depth.shape[0]))
-    return Images(depth, photo, camera, rotate)
+    return DecodedFrame(depth, photo, camera, rotate)
 
 
 def _read_pose(file: Path | None) -> np.ndarray:
