@@ -63,7 +63,7 @@ def camera_from_fields(content: Mapping[str, Any]) -> Camera:
     if table := _realsense_modes(content):
         return table
     groups: dict[str, Fields] = {"": {}, "depth": {}, "color": {}, "depth_to_color": {}, "color_to_depth": {}}
-    for keys, value in _leaves(content, ()):
+    for keys, value in _flatten(content, ()):
         group, name = _classify(keys)
         groups[group].setdefault(name, []).append(value)
     plain, depth, color = (_intrinsics(groups[role], groups[""]) for role in ("", "depth", "color"))
@@ -116,7 +116,7 @@ def numbers_in(value: Any, name: str) -> np.ndarray:
     return numbers
 
 
-def _leaves(content: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _flatten(content: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in content.items():
         if not isinstance(value, Mapping):
             yield (*keys, *key.split(".")), value
@@ -125,7 +125,7 @@ def _leaves(content: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[tuple
             is_square = isinstance(data, list) and len(data) == 9
             yield (*keys, key), [data[:3], data[3:6], data[6:]] if is_square else data
         elif len(keys) < 4 and len(value) < 100:
-            yield from _leaves(value, (*keys, key))
+            yield from _flatten(value, (*keys, key))
 
 
 @lru_cache(maxsize=1024)

@@ -83,7 +83,9 @@ def list_frames(folder: Path) -> list[FrameFiles]:
         depths += [file for file in group if file.stem not in stems]
     photos = _in_folder(entries, _PHOTO_FOLDERS, PHOTO_SUFFIXES)
     cameras = _in_folder(entries, _CAMERA_FOLDERS, _CAMERA_SUFFIXES)
-    return _pair(depths, photos, _photos_among(beside, depths), cameras, _ending(beside, _CAMERA_SUFFIXES))
+    return _pair(
+        depths, photos, _photos_among(beside, depths), cameras, _with_suffix(beside, _CAMERA_SUFFIXES)
+    )
 
 
 def natural_order(name: str) -> str:
@@ -94,7 +96,7 @@ def natural_order(name: str) -> str:
 def find_poses(folder: Path, frames: list[FrameFiles]) -> list[Path | None]:
     """Each frame's pose file, such as `1.pose.txt` or `pose/1.txt`."""
     entries = _listing(folder)
-    beside = [each for each in _ending(entries, (".txt",)) if _POSE.search(each.stem.lower())]
+    beside = [each for each in _with_suffix(entries, (".txt",)) if _POSE.search(each.stem.lower())]
     files = _in_folder(entries, ("pose", "poses"), (".txt",)) or beside
     by_key = {file._replace(stem=_POSE.sub(" ", file.stem.lower())).key: file.path for file in files}
     return [by_key.get(_File(folder, frame.name, "").key) for frame in frames]
@@ -102,7 +104,7 @@ def find_poses(folder: Path, frames: list[FrameFiles]) -> list[Path | None]:
 
 def find_common_camera(folder: Path) -> Path | None:
     """The camera file that lies in the folder itself, for all its frames."""
-    texts = _ending(_listing(folder), _CAMERA_SUFFIXES)
+    texts = _with_suffix(_listing(folder), _CAMERA_SUFFIXES)
     names = ((each, each.stem.lower()) for each in texts)
     return _best_camera([each for each, name in names if _CAMERA.search(name) and "trajectory" not in name])
 
@@ -126,7 +128,7 @@ class _File(NamedTuple):
         return " ".join(re.findall(r"[^\W_]+", _ROLE.sub(" ", self.stem.lower())))
 
 
-class _Partners:
+class _FileMatcher:
     """Finds the files that go with a depth file: of the very same name, or else of the same key."""
 
     def __init__(self, files: list[_File]) -> None:
@@ -152,7 +154,7 @@ def _pair(
     common = _best_camera(
         [each for each in cameras if each.key not in keys and _CAMERA.search(each.stem.lower())]
     )
-    photo_of, photo_beside, camera_of, text_of = map(_Partners, (photos, photos_beside, cameras, texts))
+    photo_of, photo_beside, camera_of, text_of = map(_FileMatcher, (photos, photos_beside, cameras, texts))
     image_keys = {depth.key for depth in depths if depth.suffix.lower() not in CLOUD_SUFFIXES}
     lone_photo = _lone_photo(depths, photos or photos_beside)
     frames: dict[str, FrameFiles] = {}
@@ -181,7 +183,7 @@ def _pair(
 
 def _lone_photo(depths: list[_File], photos: list[_File]) -> list[_File]:
     """Returns the only photo if there is only one depth image: they go together, whatever their names."""
-    clouds = _ending(depths, CLOUD_SUFFIXES)
+    clouds = _with_suffix(depths, CLOUD_SUFFIXES)
     if len(photos) != 1 or len(depths) - len(clouds) != 1 or photos[0].key in {each.key for each in clouds}:
         return []
     # A PNG of 16-bit grey is more likely another frame's depth.
@@ -212,17 +214,17 @@ def _depths_among(entries: list[_File], *, is_alone: bool) -> list[list[_File]]:
 
     Files that could be something else count only if `is_alone`, meaning that there is no depth folder.
     """
-    raws = {entry.stem for entry in _ending(entries, (RAW_SUFFIX,))}
+    raws = {entry.stem for entry in _with_suffix(entries, (RAW_SUFFIX,))}
     # In a RealSense snapshot, the PNG of a .raw's name is a coloured picture of it.
     images = [
         each
-        for each in _ending(entries, DEPTH_SUFFIXES)
+        for each in _with_suffix(entries, DEPTH_SUFFIXES)
         if each.suffix.lower() != ".png" or each.stem not in raws
     ]
     named = [image for image in images if _DEPTH.search(image.stem.lower())]
     if named or not is_alone:
-        return [named, _ending(entries, SELF_DESCRIBING_CLOUDS)]
-    arrays = _ending(
+        return [named, _with_suffix(entries, SELF_DESCRIBING_CLOUDS)]
+    arrays = _with_suffix(
         [each for each in entries if not _CAMERA.search(each.stem.lower())], (".npy", ".exr", *CLOUD_SUFFIXES)
     )
     # With no word to tell them apart, whatever could be depth is, and a JPEG of the same name is its photo.
@@ -233,7 +235,7 @@ def _photos_among(entries: list[_File], depths: list[_File]) -> list[_File]:
     taken = set(depths)
     return [
         each
-        for each in _ending(entries, PHOTO_SUFFIXES)
+        for each in _with_suffix(entries, PHOTO_SUFFIXES)
         if each not in taken and not _DEPTH.search(each.stem.lower())
     ]
 
@@ -253,7 +255,7 @@ def _listing(folder: Path) -> list[_File]:
     return [_File(folder, *os.path.splitext(name)) for name in names]  # noqa: PTH122
 
 
-def _ending(entries: list[_File], suffixes: tuple[str, ...]) -> list[_File]:
+def _with_suffix(entries: list[_File], suffixes: tuple[str, ...]) -> list[_File]:
     return [entry for entry in entries if entry.suffix.lower() in suffixes]
 
 
@@ -261,4 +263,4 @@ def _in_folder(entries: list[_File], names: tuple[str, ...], suffixes: tuple[str
     """The files in the first of these folders that there is."""
     folders = (entry.path for name in names for entry in entries if entry.stem.lower() == name)
     folder = next(filter(Path.is_dir, folders), None)
-    return [] if folder is None else _ending(_listing(folder), suffixes)
+    return [] if folder is None else _with_suffix(_listing(folder), suffixes)

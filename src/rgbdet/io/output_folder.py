@@ -59,7 +59,7 @@ class OutputFolder:
                 f"Cannot write in {self.root}: {error.strerror}. Choose another --out."
             ) from None
 
-    def is_ours(self, name: str) -> bool:
+    def is_replaceable(self, name: str) -> bool:
         """Whether this file is as we wrote it, or absent."""
         path = self.root / name
         return not path.exists() or (path.is_file() and self._lists({_digest(name, path.read_bytes())}))
@@ -67,14 +67,14 @@ class OutputFolder:
     def check(self, name: str, origin: Origin | None = None) -> None:
         """Raises if this file must be kept. `origin` is the input that its replacement comes from."""
         path = self.root / name
-        if not self.is_ours(name):
+        if not self.is_replaceable(name):
             raise EditedError(
                 f"{path} was edited or is not rgbdet's, so it and the files that go with it are kept. "
                 "To replace them, delete them; or choose another --out."
             )
         if origin and path.exists():
             own = _digest(name, path.read_bytes())
-            if not self._lists({_digest(mark, own) for mark in self._marks(origin)}):
+            if not self._lists({_digest(mark, own) for mark in self._fingerprints(origin)}):
                 raise OtherInputError(
                     f"{path} was made from another input than {origin}, whose results would be lost. "
                     "Give each input its own --out, or delete the old results."
@@ -87,7 +87,9 @@ class OutputFolder:
         """
         new = {name: content for name, content in files.items() if content is not None}
         digests = [_digest(*item) for item in new.items()]
-        digests += [_digest(mark, own) for mark in (self._marks(origin) if origin else ()) for own in digests]
+        digests += [
+            _digest(mark, own) for mark in (self._fingerprints(origin) if origin else ()) for own in digests
+        ]
         write_files(
             {self.root / name: content for name, content in new.items()},
             guard=self._replacing(files, origin, digests),
@@ -95,7 +97,7 @@ class OutputFolder:
 
     def remove(self, names: Iterable[str]) -> None:
         """Removes those of these files that are our own and untouched."""
-        self.write(dict.fromkeys(filter(self.is_ours, names)))
+        self.write(dict.fromkeys(filter(self.is_replaceable, names)))
 
     @contextmanager
     def _replacing(
@@ -124,7 +126,7 @@ class OutputFolder:
                 self._read_to[path] = start + max(text.rfind(b"\n"), 0)
         return not self._listed.isdisjoint(digests)
 
-    def _marks(self, origin: Origin) -> list[str]:
+    def _fingerprints(self, origin: Origin) -> list[str]:
         """An input is the same if it is in the same place, or is the same file in another."""
         if isinstance(origin, str):
             return [origin]

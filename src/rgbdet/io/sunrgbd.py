@@ -48,7 +48,7 @@ def read_calibration(path: Path) -> Camera:
     return camera
 
 
-def sized_for(camera: Camera, image: np.ndarray) -> Camera:
+def with_image_size(camera: Camera, image: np.ndarray) -> Camera:
     """No calibration states its image's size or its depth's unit."""
     return replace(camera, width=image.shape[1], height=image.shape[0], depth_units_per_metre=1000)
 
@@ -66,7 +66,7 @@ def corners_2d(left_top_width_height: ArrayLike) -> list[float]:
     return [left, top, left + width, top + height]
 
 
-def true_boxes(
+def ground_truth_boxes(
     rows: ArrayLike,
     names: Sequence[str],
     corners: ArrayLike | None = None,
@@ -105,4 +105,4 @@ def read_label_text(path: Path) -> Boxes:
         names.append(name)
         corners.append(corners_2d(values[:4]))
         rows.append(box_row(values[4:7], values[7:10], values[10:]))
-    return true_boxes(rows, names, corners)
+    return ground_truth_boxes(rows, names, corners)

@@ -12,7 +12,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
 from rgbdet.io.matlab import matlab_variable
 from rgbdet.io.reading import decoding, error_context
-from rgbdet.io.sunrgbd import CLASSES, box_row, camera_of, corners_2d, true_boxes
+from rgbdet.io.sunrgbd import CLASSES, box_row, camera_of, corners_2d, ground_truth_boxes
 
 SENSORS = ("kv1", "kv2", "realsense", "xtion")
 
@@ -89,7 +89,7 @@ def _entry(frame: np.void, frame_2d: np.void, labels: str) -> Entry:
     corners += [[np.nan] * 4] * (kept - len(corners))
 
     numbers = [row or [np.nan] * 7 for row in rows[:kept]]
-    boxes = true_boxes(numbers, names[:kept], corners, upright_from_camera=camera.upright_from_camera)
+    boxes = ground_truth_boxes(numbers, names[:kept], corners, upright_from_camera=camera.upright_from_camera)
     return Entry(depth, photo, camera, boxes, left_out=sum(name in CLASSES for name in names) - len(boxes))
 
 

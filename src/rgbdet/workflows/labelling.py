@@ -43,7 +43,7 @@ def frame_files(out: OutputFolder, frame: Frame, boxes: Boxes) -> dict[str, byte
         # That is how a frame is left out of training, which must not learn from unchecked proposals.
         raise EditedError(f"{labels} was deleted, and stays so. For new proposals, delete {cloud} too.")
     # labelCloud saves this file at every start, with the classes that the user has added.
-    if out.is_ours(classes := f"{PROJECT}/labels/{labelcloud.CLASSES_FILE}"):
+    if out.is_replaceable(classes := f"{PROJECT}/labels/{labelcloud.CLASSES_FILE}"):
         out.write({classes: encode_text(labelcloud.format_labelcloud_classes(class_colors([boxes.classes])))})
     return {f"{PROJECT}/{path}": content for path, content in _project_files(frame, boxes).items()}
 

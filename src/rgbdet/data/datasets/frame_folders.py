@@ -12,7 +12,7 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
 from rgbdet.io.reading import decoding, error_context
-from rgbdet.io.sunrgbd import read_calibration, true_boxes
+from rgbdet.io.sunrgbd import ground_truth_boxes, read_calibration
 from rgbdet.io.sunrgbd_metadata import Entry
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def _boxes(path: Path, camera: Camera) -> Boxes:
         # A name may end in a remark, as in "chair:occluded".
         names = [entry["name"].partition(":")[0].rstrip("_ ") for entry in objects]
         rows = [_row(entry["polygon"][0]) for entry in objects]
-        return true_boxes(rows, names, upright_from_camera=camera.upright_from_camera)
+        return ground_truth_boxes(rows, names, upright_from_camera=camera.upright_from_camera)
 
 
 def _row(polygon: dict) -> list[float]:

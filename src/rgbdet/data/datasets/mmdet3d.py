@@ -14,7 +14,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.io.mmdet3d_infos import Info, read_infos
-from rgbdet.io.sunrgbd import CLASSES, IGNORE, LABEL_SETS, read_label_text, true_boxes
+from rgbdet.io.sunrgbd import CLASSES, IGNORE, LABEL_SETS, ground_truth_boxes, read_label_text
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class MMDet3DInfos(UprightClouds):
         name = self.names[index]
         info = self._infos[name]
         rows = info.rows * (1, 1, 1, 1, 1, 1, self._signs[name])
-        return true_boxes(rows, info.labels, info.corners, classes=self.classes)
+        return ground_truth_boxes(rows, info.labels, info.corners, classes=self.classes)
 
     def _proven_yaw(self, frames: dict[str, Info]) -> str | None:
         """The direction that agrees with a box whose yaw is known. The points are no evidence."""

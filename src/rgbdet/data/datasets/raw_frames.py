@@ -13,7 +13,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.io.archives import Location
 from rgbdet.io.color import read_photo
 from rgbdet.io.reading import error_context
-from rgbdet.io.sunrgbd import CLASSES, read_sunrgbd_depth, sized_for
+from rgbdet.io.sunrgbd import CLASSES, read_sunrgbd_depth, with_image_size
 from rgbdet.io.sunrgbd_metadata import Entry
 
 
@@ -45,7 +45,7 @@ class RawFrames(Layout):
 
     def _depth(self, entry: Entry) -> tuple[np.ndarray, Camera]:
         depth = read_sunrgbd_depth((self._files / entry.depth).open())
-        return depth, sized_for(entry.camera, depth)
+        return depth, with_image_size(entry.camera, depth)
 
     def _photo(self, entry: Entry) -> tuple[bytes, np.ndarray]:
         file = (self._files / entry.photo).open()

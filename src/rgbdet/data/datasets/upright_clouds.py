@@ -15,7 +15,7 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.ply_writer import encode_ply
 from rgbdet.io.reading import decoding, error_context
-from rgbdet.io.sunrgbd import CLASSES, read_calibration, sized_for
+from rgbdet.io.sunrgbd import CLASSES, read_calibration, with_image_size
 
 TRAINVAL = "sunrgbd_trainval"
 _NIGHT_STAND_OF_FRAME_1 = {"v1": (2.43182, 4.84091, -0.75), "v2": (2.583086, 4.811675, -0.786667)}
@@ -92,7 +92,7 @@ class UprightClouds(Layout):
         if camera is None or not path.is_file():
             return None, None
         photo = read_photo(path)[0]
-        return photo, sized_for(camera, photo)
+        return photo, with_image_size(camera, photo)
 
 
 def labels_of_frame_1(centers: np.ndarray) -> str | None:

@@ -11,7 +11,7 @@ from rgbdet.data.datasets.upright_clouds import TRAINVAL, UprightClouds, labels_
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.reading import decoding, error_context
-from rgbdet.io.sunrgbd import CLASSES, LABEL_SETS, read_label_text, true_boxes
+from rgbdet.io.sunrgbd import CLASSES, LABEL_SETS, ground_truth_boxes, read_label_text
 
 _CLOUD, _BOXES = "_pc.npz", "_bbox.npy"
 _FOLDER_NAME = re.compile(r"(.*?)(?<![a-z])(train|val)")
@@ -42,7 +42,9 @@ class VoteNetFolders(UprightClouds):
         name = self.names[index]
         rows = self._rows(name)
         # The file has half sizes and a clockwise angle.
-        boxes = true_boxes(rows[:, :7] * (1, 1, 1, 2, 2, 2, -1), [CLASSES[int(id_)] for id_ in rows[:, 7]])
+        boxes = ground_truth_boxes(
+            rows[:, :7] * (1, 1, 1, 2, 2, 2, -1), [CLASSES[int(id_)] for id_ in rows[:, 7]]
+        )
         # Only the label text has the 2D boxes.
         if self._label_text and (path := self._label_text / f"{name}.txt").is_file():
             text = read_label_text(path)

@@ -44,20 +44,18 @@ def choose_images(bag: BagFile, wanted: Topics) -> dict[str, Any]:
     # One stream is often recorded both raw and compressed.
     streams = [topic for topic in images if not (_TRANSPORT.search(topic) and _base(topic) in images)]
     depths = [each for each in streams if holds_depth(images[each]) and not _NOT_DEPTH.search(each)]
-    depths = _preferring(depths, lambda topic: "depth" in topic.lower())
+    depths = _prefer(depths, lambda topic: "depth" in topic.lower())
     if len(set(map(_device, depths))) == 1:
-        depths = _preferring(depths, _REGISTERED.search)
+        depths = _prefer(depths, _REGISTERED.search)
     if not (depths := settle("--depth-topic", wanted.depth, depths)):
         raise InputError(f"No topic looks like depth. Choose one with --depth-topic: {listing([*images])}.")
 
     colors = [each for each in streams if holds_color(images[each]) and each != depths[0]]
     colors = [each for each in colors if "depth" not in each.removeprefix(_device(depths[0])).lower()]
     # A RealSense D415 or D405 can also give its left infrared imager in colour.
-    colors = _preferring(colors, lambda topic: not _NOT_DEPTH.search(topic))
-    colors = _preferring(colors, lambda topic: topic.startswith(_device(depths[0])))
-    colors = _preferring(
-        colors, lambda topic: images[topic].header.frame_id == images[depths[0]].header.frame_id
-    )
+    colors = _prefer(colors, lambda topic: not _NOT_DEPTH.search(topic))
+    colors = _prefer(colors, lambda topic: topic.startswith(_device(depths[0])))
+    colors = _prefer(colors, lambda topic: images[topic].header.frame_id == images[depths[0]].header.frame_id)
     colors = [] if (wanted.color or "").lower() == "none" else settle("--color-topic", wanted.color, colors)
     return {topic: images[topic] for topic in depths + colors}
 
@@ -91,5 +89,5 @@ def _device(depth_topic: str) -> str:
     return found[1] if found else depth_topic
 
 
-def _preferring(topics: list[str], test: Callable[[str], object]) -> list[str]:
+def _prefer(topics: list[str], test: Callable[[str], object]) -> list[str]:
     return list(filter(test, topics)) or topics

@@ -55,7 +55,7 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> RecordingIndex
         tree = TfTree(frames)
         streams, fault = _index(bag, topics, tree)
         times = np.array(streams[0].taken)
-        camera, has_photos = _rig(bag, topics, frames, tree, times, given)
+        camera, has_photos = _camera_rig(bag, topics, frames, tree, times, given)
         realsense, recorded = stream_of(topics[0]), np.array(streams[0].recorded)
         units = depth_units(bag, realsense, recorded) if realsense else np.zeros(len(times))
     streams = streams[: 1 + has_photos]
@@ -106,7 +106,7 @@ def _index(bag: BagFile, topics: list[str], tree: TfTree) -> tuple[list[_Stream]
         for message in track(bag.messages(read), "Indexing", bag.count(read)):
             if stream := streams.get(message.topic):
                 stream.recorded.append(message.recorded)
-                stream.taken.append(_taken(message))
+                stream.taken.append(_capture_time(message))
             else:
                 tree.add(message.content, static=message.topic.endswith("static"))
     except InputError as error:
@@ -116,12 +116,12 @@ def _index(bag: BagFile, topics: list[str], tree: TfTree) -> tuple[list[_Stream]
     return list(streams.values()), fault
 
 
-def _taken(message: Message) -> float:
+def _capture_time(message: Message) -> float:
     """Some publishers leave the header's time at zero."""
     return stamp_of(message.content) or message.recorded * 1e-9
 
 
-def _rig(
+def _camera_rig(
     bag: BagFile, topics: list[str], frames: list[str], tree: TfTree, times: np.ndarray, given: Camera | None
 ) -> tuple[Camera, bool]:
     """The depth camera, with the colour camera if that differs, and whether the photos can be placed."""
@@ -170,7 +170,7 @@ class _Cursor:
 
     def _find(self, key: tuple[int, str, float]) -> Any:
         def fits(message: Message) -> bool:
-            return (message.recorded, message.topic, _taken(message)) == key
+            return (message.recorded, message.topic, _capture_time(message)) == key
 
         if found := next(filter(fits, self._recent), None):
             return found.content

@@ -53,7 +53,7 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
         depth = read_depth(file)
         if (confidence := folder / "confidence" / f"{file.stem}.png").exists():
             with error_context(confidence):
-                depth = _confident(depth, np.asarray(read_image(confidence)))
+                depth = _mask_low_confidence(depth, np.asarray(read_image(confidence)))
         has_own = np.isfinite(intrinsics).all()
         camera = given or (as_camera(intrinsics) if has_own else read_camera(folder / "camera_matrix.csv"))
         camera = as_iphone_camera(camera)
@@ -138,7 +138,7 @@ def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
         )
         depth = read_depth(file.path) if is_export else unpack(file, "<f4")
         if confidence.is_file():
-            depth = _confident(depth, unpack(confidence, "u1"))
+            depth = _mask_low_confidence(depth, unpack(confidence, "u1"))
         has_own = given is None and np.isfinite(intrinsics[index]).all()
         camera = Camera(*size, *intrinsics[index].tolist()) if has_own else common
         return DecodedFrame(
@@ -177,7 +177,7 @@ def open_scanner_app(frames: list[FrameFiles], given: Camera | None) -> Recordin
     return replace(contents, up=_UP)
 
 
-def _confident(depth: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+def _mask_low_confidence(depth: np.ndarray, confidence: np.ndarray) -> np.ndarray:
     """Without the readings of ARKit's lowest confidence, which it made up from their surroundings."""
     if confidence.shape != depth.shape:
         raise InputError("The confidence and the depth differ in size. Export the recording again.")

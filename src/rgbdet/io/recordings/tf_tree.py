@@ -35,7 +35,7 @@ class TfTree:
             parent = frame_name(link.header.frame_id)
             if child not in self._parents:
                 self._parents[child] = parent
-                self._needed = {name for frame in self._frames for name in self._lineage(frame)}
+                self._needed = {name for frame in self._frames for name in self._ancestors(frame)}
             if parent != self._parents[child]:
                 continue
             if static:
@@ -44,11 +44,11 @@ class TfTree:
                 self._rows[child].extend(row)
 
     def are_linked(self, first: str, second: str) -> bool:
-        return self._lineage(first)[-1] == self._lineage(second)[-1]
+        return self._ancestors(first)[-1] == self._ancestors(second)[-1]
 
     def world_of(self, frame: str, given: str | None) -> str | None:
         """The frame to take poses in; None if nothing says how the camera moves."""
-        lineage = self._lineage(frame)
+        lineage = self._ancestors(frame)
         if given is not None:
             if not self.are_linked(frame, world := frame_name(given)):
                 linked = sorted(name for name in {*self._parents, *lineage} if self.are_linked(frame, name))
@@ -64,7 +64,7 @@ class TfTree:
 
     def poses(self, target: str, source: str, times: np.ndarray) -> np.ndarray:
         """(N, 4, 4) from `source` to `target`, which are linked; NaN at times that a link does not cover."""
-        upwards, downwards = self._lineage(source), self._lineage(target)
+        upwards, downwards = self._ancestors(source), self._ancestors(target)
         poses = np.tile(np.eye(4), (len(times), 1, 1))
         for child in (name for name in upwards if name not in downwards):
             poses = self._link(child, times) @ poses
@@ -72,7 +72,7 @@ class TfTree:
             poses = np.linalg.inv(self._link(child, times)) @ poses
         return poses
 
-    def _lineage(self, frame: str) -> list[str]:
+    def _ancestors(self, frame: str) -> list[str]:
         names = [frame]
         while (parent := self._parents.get(names[-1])) is not None and parent not in names:
             names.append(parent)
