@@ -16,13 +16,14 @@ ZED_MODES = {
     "LEFT_CAM_SVGA": (960, 600),
 }
 """The image size of each section. Depth is in the left camera's view."""
-_KEYS = ("fx", "fy", "cx", "cy")
 
 
 def zed_camera(sections: Mapping[str, Any]) -> Camera:
     """Returns the left camera with all its modes. It has no lens, because the SDK's images are rectified."""
+    modes = []
     with decoding("a ZED's calibration"):
-        found = ((size, sections[name]) for name, size in ZED_MODES.items() if name in sections)
-        lowered = ((size, {key.lower(): value for key, value in fields.items()}) for size, fields in found)
-        modes = tuple(Camera(*size, *(float(fields[key]) for key in _KEYS)) for size, fields in lowered)
-    return replace(modes[0], modes=modes)
+        for name in filter(sections.__contains__, ZED_MODES):
+            fields = {key.lower(): value for key, value in sections[name].items()}
+            fx, fy, cx, cy = (float(fields[key]) for key in ("fx", "fy", "cx", "cy"))
+            modes.append(Camera(*ZED_MODES[name], fx, fy, cx, cy))
+    return replace(modes[0], modes=tuple(modes))

@@ -34,7 +34,7 @@ class BagFile:
         from rosbags.typesys import Stores, get_typestore
 
         self._reader, self._is_ros1 = reader, is_ros1
-        self._types = get_typestore(Stores.EMPTY) if is_ros1 else _ros2_types()
+        self._types: Any = get_typestore(Stores.EMPTY) if is_ros1 else _ros2_types()
         self.topics: dict[str, str] = {
             each.topic: each.msgtype.rpartition("/")[2] for each in reader.connections if each.msgcount
         }
