@@ -296,7 +296,11 @@ class Bench:
         if self.options.walk is None:
             return
         recording, truth = Recording(self.options.walk), read_labels(self.options.walk / "truth.json")
-        frames = list(recording)
+        entries = json.loads((self.options.walk / "truth.json").read_text())["boxes"]
+        truth = truth[
+            np.array([not box.get("ignore") and box["label"] in self.bundled.classes for box in entries])
+        ]
+        frames, classes = list(recording), sorted(set(truth.labels))
         every_box = self.bundled(frames, min_score=0)
         print(f"\n{'mAP@0.25 / 0.5':<26}{'single frames':>15}{'merged':>15}{'boxes listed':>14}")
         for min_score, shown in ((0, "every box, once a class"), (None, "the default score")):
@@ -312,7 +316,7 @@ class Bench:
                 rows, class_ids = np.nonzero(scores)
                 merged = replace(merged[rows], class_ids=class_ids, scores=scores[rows, class_ids])
             pairs = ((singles, truths), ([in_room(merged, np.eye(4))], [truth]))
-            summaries = [score_boxes(*pair, truth.labels).summary() for pair in pairs]
+            summaries = [score_boxes(*pair, classes).summary() for pair in pairs]
             figures = "".join(f"{each['mAP@0.25']:8.1f} /{each['mAP@0.5']:5.1f}" for each in summaries)
             print(f"{shown:<26}{figures}{len(merged):14}")
 
