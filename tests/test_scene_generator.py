@@ -13,6 +13,7 @@ from rgbdet import Frame, Recording, box_iou
 from rgbdet.data.datasets import open_dataset
 from tools.scenes.__main__ import main
 from tools.scenes.catalogue import CLASSES, TABLE, Catalogue, held_out, read_table
+from tools.scenes.layouts import KINDS, kind_in_turn
 from tools.scenes.procedural import BUILDERS
 from tools.scenes.room import overlaps
 
@@ -144,6 +145,11 @@ def test_a_library_model_has_its_true_size_and_faces_x(inputs):
     mesh = catalogue.mesh(next(each for each in catalogue.models if each.id == "Test#1"))
     assert mesh.size == pytest.approx([0.5, 0.45, 0.9])  # the pillow was half of the stated height
     assert mesh.corners[mesh.corners[..., 2] > 0.8][:, 0] == pytest.approx(-0.25)
+
+
+def test_200_validation_frames_have_every_kind_of_room_near_its_share():
+    kinds = [kind_in_turn(number) for number in range(34)]
+    assert all(abs(kinds.count(name) - 34 * kind.share) < 1.3 for name, kind in KINDS.items())
 
 
 def test_overlaps_agrees_with_the_librarys_iou():

@@ -12,7 +12,7 @@ from .cameras import random_camera
 from .catalogue import CLASSES, Catalogue
 from .finishes import Style
 from .frames import Frame, render
-from .layouts import random_room
+from .layouts import kind_in_turn, random_room
 from .scene import Scene
 from .textures import Textures
 
@@ -33,7 +33,8 @@ class SceneSource:
         return Scene(random_room(self.catalogue, split, Style(rng, self.textures), kind))
 
     def frames(self, split: str, number: int, size: tuple[int, int]) -> Iterator[Frame]:
-        scene = self.scene(split, number)
+        # Validation has so few rooms that random kinds could leave one out.
+        scene = self.scene(split, number, kind_in_turn(number) if split == "val" else None)
         for _ in range(VIEWS_PER_ROOM):
             yield render(scene, random_camera(scene, size), scene.room.rng)
 

@@ -194,6 +194,13 @@ KINDS = {
 }
 
 
+def kind_in_turn(number: int) -> str:
+    """The kind of the room with this number, such that any run of rooms has each kind near its share."""
+    golden_ratio = (1 + 5**0.5) / 2
+    limits = np.cumsum([each.share for each in KINDS.values()])
+    return list(KINDS)[np.searchsorted(limits, number * golden_ratio % 1)]
+
+
 def random_room(catalogue: Catalogue, split: str, style: Style, name: str | None = None) -> Room:
     """A furnished room of the models that `split` may use. `name` is a key of KINDS, or else it is random."""
     rng = style.rng
