@@ -154,7 +154,8 @@ def test_the_result_is_a_dataset_with_the_same_validation_labels(source, labelle
         *NAMES["everyday"],
         "object",
     ]
-    assert len(open_dataset(labelled, "train").boxes(0)) == 11
+    boxes = open_dataset(labelled, "train").boxes(0)
+    assert (len(boxes), len(boxes.ignored)) == (8, 3)
     assert (labelled / "labels/held-out.json").samefile(source / "labels/held-out.json")
 
 
