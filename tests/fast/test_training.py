@@ -3,7 +3,7 @@ import torch
 from msgspec.structs import replace
 from torch.testing import assert_close
 
-from rgbdet.cluster import DistributedContext, launch_fabric
+from rgbdet.cluster import DistributedContext
 from rgbdet.data.training_frames import SampleKey
 from rgbdet.fast import graphs
 from rgbdet.training.batching import AccumulationSchedule
@@ -16,10 +16,7 @@ DRAWN = [SampleKey(3, 0), SampleKey(5, 0)]
 
 def stepper_for(name, device, passes=1, **changes):
     recipe = replace(load_recipe(name, ["resources.precision=float32"]), **changes)
-    fabric = launch_fabric(str(device))
-    return Stepper(
-        narrow(name), recipe, AccumulationSchedule(10, passes, 2, DistributedContext.of(fabric)), fabric
-    )
+    return Stepper(narrow(name), recipe, AccumulationSchedule(10, passes, 2, DistributedContext(device)))
 
 
 def assert_trains_as_without_graphs(name, device, monkeypatch):

@@ -76,11 +76,9 @@ def _within_memory(run: Callable[[Batch], Detections], model: System, batch: Bat
 
 def _concatenate(*parts: Any) -> Tensor | None:
     """Joins (B, M, ...) tensors along B. A sparse model's differ in M, and are padded with zeros."""
-    return (
-        None
-        if parts[0] is None
-        else pad_sequence([frame for part in parts for frame in part], batch_first=True)
-    )
+    if parts[0] is None:
+        return None
+    return pad_sequence([frame for part in parts for frame in part], batch_first=True)
 
 
 class Inference:
@@ -124,11 +122,8 @@ class Inference:
         # A fused ReLU may turn an overflow into zeros. Those layers read photos, whose range is fixed,
         # so the first photo shows whether the weights leave enough headroom.
         checks_headroom = not self._has_headroom and (self.copy.image is None or batch.images.numel() > 0)
-        layers = (
-            [x for x in self.copy.modules() if isinstance(x, ReluConvolution | Linear)]
-            if checks_headroom
-            else []
-        )
+        modules = self.copy.modules() if checks_headroom else []
+        layers = [x for x in modules if isinstance(x, ReluConvolution | Linear)]
         peaks: list[Tensor] = []
         with _watching(layers, lambda output: peaks.append(output.abs().max())):
             found, is_finite = self._runners[torch.float16](batch)
@@ -146,9 +141,8 @@ def _has_fast_half(device: torch.device) -> bool:
     if major != 7:
         return major > 7
     # Of this generation the GTX 16, T400 to T1200 and MX cards have none, and no property says so.
-    return _matmul_seconds(device, torch.float32) > _MIN_HALF_SPEED_UP * _matmul_seconds(
-        device, torch.float16
-    )
+    single, half = (_matmul_seconds(device, dtype) for dtype in (torch.float32, torch.float16))
+    return single > _MIN_HALF_SPEED_UP * half
 
 
 def _matmul_seconds(device: torch.device, dtype: torch.dtype, side: int = 2048) -> float:

@@ -9,6 +9,8 @@ from math import ceil
 from time import monotonic
 from typing import TYPE_CHECKING
 
+import torch
+
 from rgbdet.checkpoints.native import save_model
 from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.cluster import DistributedContext, Poll
@@ -50,7 +52,7 @@ def fit(
         model = starting_model(recipe, training, source, system)
     model.freeze(recipe.freeze)
     trained = model.trainable()
-    stepper = Stepper(trained, recipe, AccumulationSchedule.make(recipe, len(training), shard), fabric)
+    stepper = Stepper(trained, recipe, AccumulationSchedule.make(recipe, len(training), shard))
     photos = "required" if trained.needs_photo else "optional" if trained.image else "unused"
     frames = TrainingFrames(
         training,
@@ -70,14 +72,14 @@ def fit(
     datasets = {"training": training, "validation": validation, "mixed": mixed_in}
     with run.claim(recipe, datasets, start) if shard.is_first else nullcontext():
         fabric.barrier()
-        standing = run.restore(model, stepper.optimizer)
+        state = run.restore(model, stepper.optimizer)
         # Nothing may replace the state until every process has read it.
         fabric.barrier()
-        standing.step = ceil(standing.step * standing.batch_size / stepper.plan.batch_size)
-        standing.batch_size = stepper.plan.batch_size
-        _describe(stepper, len(training), standing)
+        state.step = ceil(state.step * state.batch_size / stepper.plan.batch_size)
+        state.batch_size = stepper.plan.batch_size
+        _describe(stepper, len(training), state)
         try:
-            _run_steps(model.to(shard.device), stepper, frames, validation, run, standing)
+            _run_steps(model.to(shard.device), stepper, frames, validation, run, state)
         except NotFiniteError as error:
             names = ", ".join(map(frames.name, error.frames))
             raise InputError(
@@ -85,7 +87,7 @@ def fit(
                 "That step was not applied. Check their labels or lower learning_rate, "
                 f"then start a new run{f' --from {run.last}' if run.last.exists() else ''}."
             ) from None
-    return standing
+    return state
 
 
 def _run_steps(
@@ -94,7 +96,7 @@ def _run_steps(
     frames: TrainingFrames,
     validation: Dataset,
     run: RunFolder,
-    standing: TrainState,
+    state: TrainState,
 ) -> None:
     recipe, plan, shard = stepper.recipe, stepper.plan, stepper.plan.shard
     count = min(recipe.validations, ceil(plan.steps * plan.batch_size / len(frames.dataset)))
@@ -104,25 +106,25 @@ def _run_steps(
     def save() -> None:
         nonlocal saved_at
         if shard.is_first:
-            run.save(model, stepper.optimizer, standing)
+            run.save(model, stepper.optimizer, state)
         saved_at = monotonic()
 
-    if not standing.step:
+    if not state.step:
         save()
     with (
         _interruption() as asked_to_stop,
-        monitor(run.tensorboard, standing.step, plan.steps, is_shown=shard.is_first) as shown,
-        load_micro_batches(frames, plan, standing.step, recipe.resources.workers) as micro_batches,
+        monitor(run.tensorboard, state.step, plan.steps, is_shown=shard.is_first) as shown,
+        load_micro_batches(frames, plan, state.step, recipe.resources.workers) as micro_batches,
     ):
-        for step in range(standing.step, plan.steps):
+        for step in range(state.step, plan.steps):
             shown.stepped(step + 1, stepper.step(step, micro_batches), stepper.rate(step))
-            standing.step = step + 1
-            if is_validated := standing.step in validation_steps:
+            state.step = step + 1
+            if is_validated := state.step in validation_steps:
                 stepper.check_last_step()
                 summary = validate(model, validation, recipe.validation_frames, shard)
-                shown.validated(standing.step, headline(summary))
-                if (score := sum(headline(summary).values())) >= standing.best_score:
-                    standing.best_score, standing.best_summary = score, summary
+                shown.validated(state.step, headline(summary))
+                if (score := sum(headline(summary).values())) >= state.best_score:
+                    state.best_score, state.best_summary = score, summary
                     if shard.is_first:
                         save_model(model, run.best)
             # Saving checks the last step, which all processes must do together, so one clock decides.
@@ -135,29 +137,21 @@ def _run_steps(
                 if shard.is_first:
                     save_model(model, run.last)
                 save()
-            if must_stop and standing.step < plan.steps:
-                logger.warning("Stopped and saved at step %d. Repeat the command to resume.", standing.step)
+            if must_stop and state.step < plan.steps:
+                logger.warning("Stopped and saved at step %d. Repeat the command to resume.", state.step)
                 raise KeyboardInterrupt
 
 
-def _describe(stepper: Stepper, frame_count: int, standing: TrainState) -> None:
-    plan = stepper.plan
-    if standing.step >= plan.steps:
+def _describe(stepper: Stepper, frame_count: int, state: TrainState) -> None:
+    plan, shard = stepper.plan, stepper.plan.shard
+    if state.step >= plan.steps:
         logger.info("This run is already finished.")
         return
-    logger.info(
-        "%s %d steps of %d frames (%d processes x %d micro-batches x %d), over %d frames, on %s in %s.",
-        f"Resuming at step {standing.step} of" if standing.step else "Training for",
-        *(
-            plan.steps,
-            plan.batch_size,
-            plan.shard.world_size,
-            plan.micro_batches,
-            plan.micro_batch_size,
-            frame_count,
-        ),
-        *(plan.shard.device, "bf16" if stepper.is_mixed else "float32"),
-    )
+    verb = f"Resuming at step {state.step} of" if state.step else "Training for"
+    split = f"{shard.world_size} processes x {plan.micro_batches} micro-batches x {plan.micro_batch_size}"
+    where = f"{shard.device} in {'float32' if stepper.dtype == torch.float32 else 'bf16'}"
+    steps = f"{plan.steps} steps of {plan.batch_size} frames ({split})"
+    logger.info("%s %s, over %d frames, on %s.", verb, steps, frame_count, where)
 
 
 @contextmanager

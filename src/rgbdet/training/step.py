@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,9 +18,6 @@ from rgbdet.training.batching import AccumulationSchedule
 from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.micro_batch import Terms, micro_batch_step
 from rgbdet.training.recipe import Recipe
-
-if TYPE_CHECKING:
-    from lightning_fabric import Fabric
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +38,8 @@ class _PendingCheck(NamedTuple):
 class Stepper:
     """Holds the optimiser, and runs the model's learnt layers in mixed precision."""
 
-    def __init__(self, model: System, recipe: Recipe, plan: AccumulationSchedule, fabric: "Fabric") -> None:
-        self.model, self.recipe, self.plan, self.fabric = model.to(fabric.device), recipe, plan, fabric
+    def __init__(self, model: System, recipe: Recipe, plan: AccumulationSchedule) -> None:
+        self.model, self.recipe, self.plan = model.to(plan.shard.device), recipe, plan
         self.cache: FeatureCache | None = None
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in model.named_parameters():
@@ -62,8 +59,8 @@ class Stepper:
             fused=True,
         )
         precision = recipe.resources.precision
-        self.is_mixed = precision == "bf16" or (precision == "auto" and _has_fast_bf16(fabric.device))
-        self.dtype = torch.bfloat16 if self.is_mixed else torch.float32
+        is_mixed = precision == "bf16" or (precision == "auto" and _has_fast_bf16(plan.shard.device))
+        self.dtype = torch.bfloat16 if is_mixed else torch.float32
         self._trained = [parameter for parameters in groups.values() for parameter in parameters]
         self._gradients = _flatten_gradients(self._trained)
         self._pending: _PendingCheck | None = None
@@ -73,7 +70,7 @@ class Stepper:
 
     def autocast(self) -> torch.autocast:
         """The autocast of the run's precision."""
-        return autocast_to(self.dtype, self.fabric.device)
+        return autocast_to(self.dtype, self.plan.shard.device)
 
     def rate(self, step: int) -> float:
         """The learning rate at a step, before any of the recipe's `rate_factors`."""
@@ -136,12 +133,8 @@ class Stepper:
 
     def _frames_at_fault(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:
         """The frames of the micro-batches whose loss is not finite; all, if only the gradient is not."""
-        micro_batches = self.plan.shard.gather(
-            [(bool(values.isfinite().all()), keys) for values, keys in results]
-        )
-        bad = [keys for is_finite, keys in micro_batches if not is_finite] or [
-            keys for _, keys in micro_batches
-        ]
+        checks = self.plan.shard.gather([(bool(values.isfinite().all()), keys) for values, keys in results])
+        bad = [keys for is_finite, keys in checks if not is_finite] or [keys for _, keys in checks]
         return sorted({each.frame for keys in bad for each in keys})
 
 

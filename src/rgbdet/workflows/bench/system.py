@@ -10,7 +10,7 @@ from itertools import count, repeat
 import torch
 
 from rgbdet.checkpoints.load import read_model
-from rgbdet.cluster import DistributedContext, is_out_of_memory, launch_fabric
+from rgbdet.cluster import DistributedContext, is_out_of_memory
 from rgbdet.data.training_frames import SampleKey
 from rgbdet.detector import Detector
 from rgbdet.fast.folding import autocast_to
@@ -124,13 +124,9 @@ class SystemBench:
         return replace(timing, from_arrays_ms=1000 * from_arrays, stages=stages)
 
     def _training(self, blank: Timing) -> Timing:
-        fabric, recipe = launch_fabric(str(self.device)), replace(self.recipe, batch_size=blank.batch)
-        stepper = Stepper(
-            self.model,
-            recipe,
-            AccumulationSchedule.make(recipe, blank.batch, DistributedContext.of(fabric)),
-            fabric,
-        )
+        recipe = replace(self.recipe, batch_size=blank.batch)
+        plan = AccumulationSchedule.make(recipe, blank.batch, DistributedContext(self.device))
+        stepper = Stepper(self.model, recipe, plan)
         settings, size = self.model.settings, stepper.plan.micro_batch_size
         # The maps of DeMF's encoder are too large to keep for a whole dataset.
         is_kept = isinstance(settings, GuidedSettings) or not settings.stores_backbone
