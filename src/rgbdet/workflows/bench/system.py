@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count, repeat
 
 import torch
+from msgspec import structs
 
 from rgbdet.checkpoints.load import read_model
 from rgbdet.cluster import DistributedContext, is_out_of_memory
@@ -124,7 +125,7 @@ class SystemBench:
         return replace(timing, from_arrays_ms=1000 * from_arrays, stages=stages)
 
     def _training(self, blank: Timing) -> Timing:
-        recipe = replace(self.recipe, batch_size=blank.batch)
+        recipe = structs.replace(self.recipe, batch_size=blank.batch)
         plan = AccumulationSchedule.make(recipe, blank.batch, DistributedContext(self.device))
         stepper = Stepper(self.model, recipe, plan)
         settings, size = self.model.settings, stepper.plan.micro_batch_size
