@@ -55,6 +55,7 @@ def _report_thread_error(failure: threading.ExceptHookArgs) -> None:
 
 
 def main() -> None:
+    """Runs the command. An `InputError` or `OSError` becomes one message and exit status 2."""
     # Searching PyTorch's modules for garbage, during import and at exit, is much of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

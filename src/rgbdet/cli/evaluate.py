@@ -99,7 +99,7 @@ def evaluate(
 
 
 def _dataset_and_models(paths: list[str], models: list[str]) -> tuple[str, list[str]]:
-    """A shell turns `--model runs/*` into one option and plain arguments, before or after the dataset."""
+    """Tells the dataset from the models, as a shell expands `--model runs/*` into plain arguments."""
     if len(paths) > 1 and not models:
         raise InputError(
             f"{paths[1]} follows the dataset {paths[0]}. Give one dataset, and --model before models."

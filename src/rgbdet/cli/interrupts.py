@@ -12,7 +12,7 @@ from types import FrameType
 
 @contextmanager
 def quiet_interrupts() -> Iterator[None]:
-    """Either signal unwinds the block as `KeyboardInterrupt`, and the exit status is 128 and its number."""
+    """Turns SIGINT and SIGTERM into `KeyboardInterrupt`, then exits with 128 plus the signal's number."""
     statuses: list[int] = []
 
     def stop(number: int, frame: FrameType | None) -> None:

@@ -1,4 +1,4 @@
-"""The JSON of a frame, a room or an evaluation as tables to read."""
+"""Formats the JSON records of frames, rooms and evaluations as text tables."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from rgbdet.cli.terminal import printable, table
 
 
 def frame_table(record: dict[str, Any]) -> str:
+    """Formats a frame's line of `detect --json`: a title, a row for each box, and the notes."""
     boxes = record["boxes"]
     lines = [f"{printable(record['frame'])}: {len(boxes) or 'no'} box{'' if len(boxes) == 1 else 'es'}"]
     if record["points"]:
@@ -19,6 +20,7 @@ def frame_table(record: dict[str, Any]) -> str:
 
 
 def room_table(record: dict[str, Any]) -> str:
+    """Formats `Room.record`: a title, a row for each object, and the notes."""
     boxes, up = record["boxes"], ", ".join(f"{value:.3g}" for value in record["up"]["direction"])
     title = (
         f"The room: {len(boxes) or 'no'} object{'' if len(boxes) == 1 else 's'} from {record['frames']} "
@@ -46,6 +48,7 @@ def _rows(record: dict[str, Any], heading: str, names: list[str]) -> list[str]:
 
 
 def score_tables(summary: dict[str, Any]) -> list[str]:
+    """Formats `Evaluation.summary` as lines: each model's scores by class, then every trial's means."""
     trials, label_set = summary["trials"], summary["label_set"] or "the dataset's own"
     frames = f"{summary['frames']} frame{'' if summary['frames'] == 1 else 's'}"
     lines = [f"{summary['dataset']}: {frames}. Labels: {label_set}."]

@@ -1,4 +1,4 @@
-"""Results on standard output and messages on standard error, with users' text kept as text."""
+"""Prints results on standard output and messages on standard error, with control characters escaped."""
 
 import logging
 import os
@@ -11,16 +11,17 @@ from rgbdet.errors import writing
 
 
 class MessageHandler(logging.Handler):
-    """Shows the library's messages. That they cannot be shown is no reason to stop the work."""
+    """Prints the library's log messages. A failure to print them does not stop the work."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Prints one message, in yellow if it is a warning."""
         style = "yellow" if record.levelno == logging.WARNING else None
         with suppress(OSError):
             _print(sys.stderr, printable(self.format(record)), style)
 
 
 def print_result(text: str) -> bool:
-    """Prints a result. Gives False once, when the pipe turns out to be closed, and drops what follows."""
+    """Prints on standard output. Returns False when it finds the pipe closed, and discards later text."""
     try:
         with writing("standard output"):
             _print(sys.stdout, text)
@@ -45,12 +46,12 @@ def _print(stream: TextIO, text: str, style: str | None = None) -> None:
 
 
 def printable(text: str) -> str:
-    """Keeps control characters in a name from reaching the terminal."""
+    """Escapes control characters, so that a file's or a class's name cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
-    """Names to the left and figures to the right, never wrapped or cut to fit."""
+    """Formats rows as lines, with the first column aligned left and the rest right. Nothing is wrapped."""
     from rich.cells import cell_len
 
     cells = [

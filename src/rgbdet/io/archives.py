@@ -11,6 +11,7 @@ from zipfile import ZipFile
 from rgbdet.io.reading import decoding, error_context, read_bytes
 
 _MAX_BYTES = 2**30
+"""Far above any one image or MATLAB file of a dataset. It bounds what a damaged archive can unpack to."""
 _opening = Lock()
 
 
@@ -30,10 +31,11 @@ class Location:
         return Location(self.path, f"{self.member}/{name}".lstrip("/"))
 
     def is_file(self) -> bool:
+        """Whether the file or the archive's member exists."""
         return self.path.is_file() if self.member is None else self.member in _archive(self.path).NameToInfo
 
     def open(self) -> BytesIO:
-        """The whole file in memory, under a name that messages can use."""
+        """Reads the whole file into a buffer, whose `name` is this location for error messages."""
         with error_context(str(self)), decoding("a whole file", f"Download or copy {self.path.name} again"):
             if self.member is None:
                 file = BytesIO(read_bytes(self.path, _MAX_BYTES))
@@ -46,7 +48,7 @@ class Location:
 
 
 def members(path: Path) -> list[str]:
-    """The names in a zip archive, less the copies that macOS adds."""
+    """Returns the names in a zip archive, without the `__MACOSX` copies that macOS adds."""
     return [name for name in _archive(path).namelist() if not name.startswith("__MACOSX/")]
 
 

@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Atomic writes: a file is either replaced whole or left untouched."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ from rgbdet.errors import writing
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """A hidden path with the same suffix to write to, which replaces `path` if the block succeeds."""
+    """Yields a hidden path with the same suffix to write to. It replaces `path` if the block succeeds."""
     with _partial(path) as partial:
         yield partial
         with writing(path):
@@ -20,9 +20,13 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_files(files: Mapping[Path, bytes], guard: AbstractContextManager[object] | None = None) -> None:
-    """None is replaced until all are on the disk, so a full one cannot leave new files among old ones.
+    """Writes several files, and replaces none until all are on the disk.
 
-    They then take their places in the order given, inside `guard`.
+    A full disk therefore cannot leave new files mixed with old ones.
+
+    Args:
+        files: the content for each path. They are moved into place in this order.
+        guard: a context, such as a lock, that is held while they are moved.
     """
     with ExitStack() as stack:
         partials = {path: stack.enter_context(_partial(path)) for path in files}
@@ -37,14 +41,17 @@ def write_files(files: Mapping[Path, bytes], guard: AbstractContextManager[objec
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Writes one file atomically, and makes its folder if need be."""
     write_files({path: content})
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes one UTF-8 file atomically, and makes its folder if need be."""
     write_bytes(path, encode_text(text))
 
 
 def encode_text(text: str) -> bytes:
+    """Encodes as UTF-8, and escapes what cannot be encoded."""
     # A file's name need not be Unicode.
     return text.encode(errors="backslashreplace")
 

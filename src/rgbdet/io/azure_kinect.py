@@ -1,4 +1,4 @@
-"""The factory calibration of an Azure Kinect, which holds both cameras and not the mode they were used in."""
+"""The factory calibration of an Azure Kinect. It holds both cameras, but not the mode that was used."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,6 +29,7 @@ _COLOR_MODES = (
 
 
 def azure_kinect_camera(content: Mapping[str, Any]) -> Camera:
+    """Returns the depth camera of the parsed JSON, with the colour camera and all modes of both."""
     with decoding("an Azure Kinect's calibration"):
         cameras = content["CalibrationInformation"]["Cameras"]
         depth, color = ({c["Location"].endswith(end): c for c in cameras}[True] for end in ("D0", "PV0"))

@@ -15,7 +15,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def encode_csv(boxes: Boxes, frame: str, target_from_camera: ArrayLike | None = None) -> bytes:
-    """A row a box: the upright box, then its pose in the camera's frame and in the target frame if given."""
+    """Returns a CSV file with a row for each box: its upright parameters, then its poses.
+
+    Args:
+        boxes: the frame's boxes, in metres and radians.
+        frame: the name for the first column.
+        target_from_camera: a (4, 4) transform. It adds each box's pose in that frame to the camera's.
+    """
     poses = {"camera": boxes.poses()}
     if target_from_camera is not None:
         poses["target"] = boxes.poses(target_from_camera)
@@ -41,5 +47,5 @@ def _positions_and_quaternions(poses: np.ndarray) -> np.ndarray:
 
 
 def _as_text(cell: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
+    """Prefixes an apostrophe where a spreadsheet would run the cell as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell

@@ -1,4 +1,4 @@
-"""A camera from named values, under the names that vendors, libraries and people give them."""
+"""Builds a camera from named values, in the spellings that vendors, libraries and people use."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -56,6 +56,14 @@ Fields = dict[str, list[Any]]
 
 
 def camera_from_fields(content: Mapping[str, Any]) -> Camera:
+    """Builds a camera from a parsed camera file.
+
+    Args:
+        content: names and values, nested or flat. Names with `depth` or `color` describe that camera.
+
+    Returns:
+        The depth camera in pixels, with any lens, colour camera, depth unit and tilt that are stated.
+    """
     if "CalibrationInformation" in content:
         return azure_kinect_camera(content)
     if not ZED_MODES.keys().isdisjoint(content):
@@ -93,13 +101,13 @@ def transform_from_fields(content: Mapping[str, Any]) -> np.ndarray | None:
 
 
 def as_iphone_camera(camera: Camera) -> Camera:
-    """Two iPhone apps give the intrinsics of the photo without its size, which is ARKit's 1920 x 1440."""
+    """Sets ARKit's photo size, 1920 x 1440, if no size is stated and the principal point fits it."""
     fits = not camera.width and abs(camera.cx - 960) < 60 and abs(camera.cy - 720) < 60
     return replace(camera, width=1920, height=1440) if fits else camera
 
 
 def numbers_in(value: Any, name: str) -> np.ndarray:
-    """The flat, finite numbers of a number, a list, a list of rows or their text."""
+    """Returns a number, list, list of rows or their text as a flat array. `name` is for the error message."""
     words = value
     if isinstance(value, str):
         words = parse_numbers(value) or ([value] if value.strip("[]() ") else [])
@@ -130,7 +138,7 @@ def _flatten(content: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[tupl
 
 @lru_cache(maxsize=1024)
 def _classify(keys: tuple[str, ...]) -> tuple[str, str]:
-    """Which camera, or which transform between two, a value belongs to, and our name for it."""
+    """Returns the camera or transform that a key belongs to, and the key's name in `_SPELLINGS`."""
     words = [
         [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*", key)] for key in keys
     ]
@@ -164,7 +172,7 @@ def _get(fields: Fields, name: str, *counts: int) -> np.ndarray | None:
 
 
 def _number(fields: Fields, name: str) -> float:
-    """0 if it is not there."""
+    """Returns the field's one number, or 0 if it is missing."""
     value = _get(fields, name, 1)
     return 0.0 if value is None else float(value[0])
 
@@ -218,7 +226,10 @@ def _lens(fields: Fields) -> Lens | None:
 
 
 def _transform(fields: Fields) -> np.ndarray | None:
-    """A bare list of nine goes by columns, as RealSense gives it; a flat 4 x 4 shows its order by zeros."""
+    """Returns a (4, 4) transform in metres, or None.
+
+    A flat rotation is column-major, as RealSense writes it. A flat 4 x 4 shows its order by its zeros.
+    """
     if (whole := _get(fields, "transform", 16)) is not None:
         matrix = whole.reshape(4, 4)
         matrix = matrix.T if matrix[3, :3].any() else matrix
@@ -262,7 +273,7 @@ def _tilt(fields: Fields) -> np.ndarray | None:
 
 
 def _realsense_modes(content: Mapping[str, Any]) -> Camera | None:
-    """The calibration table that RealSense Viewer saves, which has the depth camera at many resolutions."""
+    """Reads RealSense Viewer's calibration table, which has the depth camera at many resolutions."""
     prefixes = [key.removesuffix("fx") for key in content if re.fullmatch(r"rectified\.\d+\.fx", key)]
     names = ("width", "height", "fx", "fy", "ppx", "ppy")
     fields = {key: [value] for key, value in content.items() if prefixes}

@@ -1,4 +1,4 @@
-"""Camera files: the project's own, and the way in to everyone else's."""
+"""Reads camera files of every known kind, and writes the project's own."""
 
 import json
 import re
@@ -21,14 +21,23 @@ from rgbdet.io.reading import check_version, decoding, error_context, map_npy, r
 FORMAT_VERSION = 1
 NO_CAMERA = "A depth image needs its camera. Give --camera FILE or --camera fx,fy,cx,cy."
 _MAX_BYTES = 32 * 2**20
+"""Record3D's metadata, the largest camera file, has a pose for each frame and stays under this."""
 _MAX_YAML_BYTES = 2**20
+"""PyYAML takes seconds for a megabyte."""
 _UNREAD_SUFFIXES = (".xml", ".npz", ".mat", ".pkl", ".bin")
 _SECTION = re.compile(r"^[ \t]*\[([A-Za-z][\w. -]*)\][ \t]*$", re.MULTILINE)
 _PLAIN_KEYS = ("width", "height", "fx", "fy", "cx", "cy")
 
 
 def read_camera(source: str | Path) -> Camera:
-    """The camera in a file of any known kind, or in the text `fx,fy,cx,cy`."""
+    """Reads a camera.
+
+    Args:
+        source: a file of any kind that docs/own-data.md lists, or the text `fx,fy,cx,cy` in pixels.
+
+    Returns:
+        The camera. Its width and height are 0 if the source does not state them.
+    """
     if isinstance(source, str) and len(typed := parse_numbers(source)) > 1:
         with error_context(f"--camera {source}"):
             return replace(as_camera(typed), source=f"--camera {source}")
@@ -38,11 +47,12 @@ def read_camera(source: str | Path) -> Camera:
 
 
 def write_camera(path: str | Path, camera: Camera) -> None:
+    """Writes the project's own camera file, atomically."""
     write_bytes(Path(path), encode_camera(camera))
 
 
 def encode_camera(camera: Camera) -> bytes:
-    """The contents of the project's own camera file."""
+    """Returns the content of the project's own camera file, which is JSON."""
     record = {"version": FORMAT_VERSION, **_intrinsics(camera)}
     if camera.depth_units_per_metre is not None:
         record["depth_units_per_metre"] = float(camera.depth_units_per_metre)

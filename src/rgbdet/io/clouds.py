@@ -13,10 +13,12 @@ from rgbdet.io.reading import decoding, error_context, map_npy
 CLOUD_SUFFIXES = (".ply", ".pcd", ".bin")
 """A .npy file may be a cloud or a depth image; `is_cloud` tells."""
 MAX_POINTS = 200_000_000
+"""Their positions alone take 2.4 GB in float32. Larger clouds are refused from the header."""
 
 Points = tuple[np.ndarray, np.ndarray | None]
 
 _MAX_VALUES = 10_000
+"""Per point. PCL's largest descriptors have about 2,000, so a header with more is damaged."""
 _COLUMNS = (3, 4, 6, 7, 9)
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _PLY_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -32,6 +34,7 @@ _PLY_TYPES = {
 
 
 def is_cloud(path: Path) -> bool:
+    """Whether a file is a point cloud. For a .npy file, the array's shape tells it from a depth image."""
     if path.suffix.lower() != ".npy":
         return path.suffix.lower() in CLOUD_SUFFIXES
     with error_context(path):
@@ -44,7 +47,7 @@ def is_cloud(path: Path) -> bool:
 
 
 def read_cloud(path: str | Path) -> Points:
-    """(N, 3) positions and (N, 3) colours or None, as stored; `Frame.from_points` finds their units."""
+    """Returns (N, 3) positions and (N, 3) RGB or None, as stored. `Frame.from_points` finds their units."""
     path = Path(path)
     readers = {".ply": _read_ply, ".pcd": _read_pcd, ".npy": _read_npy, ".bin": _read_bin}
     with error_context(path):
@@ -180,7 +183,7 @@ def _read_bin(path: Path) -> Points:
 
 
 def _is_xyz_rgb(rows: np.ndarray) -> bool:
-    """Whether the numbers bear the layout out. A size that divides evenly proves nothing."""
+    """Whether (N, 6) rows look like positions and colours. The file's size alone proves nothing."""
     with np.errstate(invalid="ignore"):
         rows = rows[np.isfinite(rows).all(axis=1)].astype(np.float64)
     if not len(rows):

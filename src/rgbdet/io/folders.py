@@ -94,7 +94,7 @@ def natural_order(name: str) -> str:
 
 
 def find_poses(folder: Path, frames: list[FrameFiles]) -> list[Path | None]:
-    """Each frame's pose file, such as `1.pose.txt` or `pose/1.txt`."""
+    """Returns each frame's pose file, such as `1.pose.txt` or `pose/1.txt`, or None where it has none."""
     entries = _listing(folder)
     beside = [each for each in _with_suffix(entries, (".txt",)) if _POSE.search(each.stem.lower())]
     files = _in_folder(entries, ("pose", "poses"), (".txt",)) or beside
@@ -103,14 +103,14 @@ def find_poses(folder: Path, frames: list[FrameFiles]) -> list[Path | None]:
 
 
 def find_common_camera(folder: Path) -> Path | None:
-    """The camera file that lies in the folder itself, for all its frames."""
+    """Returns the one camera file that lies in the folder itself, or None."""
     texts = _with_suffix(_listing(folder), _CAMERA_SUFFIXES)
     names = ((each, each.stem.lower()) for each in texts)
     return _best_camera([each for each, name in names if _CAMERA.search(name) and "trajectory" not in name])
 
 
 class _File(NamedTuple):
-    """Lighter than a Path, of which a large dataset would need tens of thousands more."""
+    """A file's folder, stem and suffix. Making a `Path` for each would slow down large datasets."""
 
     folder: Path
     stem: str
@@ -122,14 +122,14 @@ class _File(NamedTuple):
 
     @property
     def key(self) -> str:
-        """What the files of one frame have in common."""
+        """The name without words such as `depth` and `color`. The files of one frame share it."""
         if self.stem.isdigit():
             return self.stem
         return " ".join(re.findall(r"[^\W_]+", _ROLE.sub(" ", self.stem.lower())))
 
 
 class _FileMatcher:
-    """Finds the files that go with a depth file: of the very same name, or else of the same key."""
+    """Finds the files that go with a depth file: those of the same stem, or else of the same key."""
 
     def __init__(self, files: list[_File]) -> None:
         self._by_stem, self._by_key = defaultdict(list), defaultdict(list)
@@ -241,7 +241,7 @@ def _photos_among(entries: list[_File], depths: list[_File]) -> list[_File]:
 
 
 def _best_camera(candidates: list[_File]) -> Path | None:
-    """The only one, the project's own, or the depth camera's. Anything else would be a guess."""
+    """Returns the only candidate, or `camera.json`, or the depth camera's. Otherwise None."""
     if len(candidates) > 1:
         own = [each for each in candidates if (each.stem + each.suffix).lower() == "camera.json"]
         candidates = own or [each for each in candidates if "depth" in each.stem.lower()]
@@ -249,7 +249,7 @@ def _best_camera(candidates: list[_File]) -> Path | None:
 
 
 def _listing(folder: Path) -> list[_File]:
-    """In natural order, without hidden files."""
+    """Lists a folder in natural order, without hidden files."""
     names = [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208
     names.sort(key=natural_order)
     return [_File(folder, *os.path.splitext(name)) for name in names]  # noqa: PTH122
@@ -260,7 +260,7 @@ def _with_suffix(entries: list[_File], suffixes: tuple[str, ...]) -> list[_File]
 
 
 def _in_folder(entries: list[_File], names: tuple[str, ...], suffixes: tuple[str, ...]) -> list[_File]:
-    """The files in the first of these folders that there is."""
+    """Lists the files with these suffixes in the first of the named subfolders that exists."""
     folders = (entry.path for name in names for entry in entries if entry.stem.lower() == name)
     folder = next(filter(Path.is_dir, folders), None)
     return [] if folder is None else _with_suffix(_listing(folder), suffixes)

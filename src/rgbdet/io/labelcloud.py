@@ -21,6 +21,7 @@ DEGREES, RADIANS = "centroid_abs", "centroid_rel"
 """labelCloud's names for two formats whose files look alike."""
 
 _TILT_WARNING = np.radians(10)
+"""Labellers leave boxes tilted by a few degrees. Beyond this, levelling one is worth a warning."""
 
 
 class _Vector(msgspec.Struct):
@@ -46,7 +47,7 @@ class _Object(msgspec.Struct, omit_defaults=True):
 class _Labels(msgspec.Struct):
     objects: list[_Object]
     format: str | None = None
-    """Ours alone. labelCloud drops it when it saves, so it never outlives the angles that it describes."""
+    """Only rgbdet writes this. labelCloud drops it on saving, so it cannot become stale."""
 
 
 class _Class(msgspec.Struct):
@@ -59,9 +60,14 @@ class _Settings(msgspec.Struct):
 
 
 def read_labelcloud(path: str | Path, upright_from_camera: ArrayLike | None = None) -> Boxes:
-    """The boxes of a file in either centroid format or the vertices format.
+    """Reads a label file in either centroid format or in the vertices format.
 
-    The cloud must have z up. `upright_from_camera` says how it was levelled, if it was made from a frame.
+    Args:
+        path: the JSON file. Its cloud must have z up.
+        upright_from_camera: the (3, 3) rotation that levelled the cloud, if it was made from a frame.
+
+    Returns:
+        Upright boxes, in metres and radians.
     """
     path = Path(path)
     # labelCloud leaves this copy behind when it turns a cloud.
@@ -91,18 +97,18 @@ def read_labelcloud(path: str | Path, upright_from_camera: ArrayLike | None = No
 
 
 def labelcloud_classes(folder: Path) -> tuple[str, ...] | None:
-    """The class names that a folder of label files lists, if it does."""
+    """Returns the class names in a label folder's `CLASSES_FILE`, or None."""
     classes = _settings(folder).classes
     return None if classes is None else tuple(class_name(entry.name) for entry in classes)
 
 
 def labelcloud_format(folder: Path) -> str | None:
-    """The format that labelCloud is set to read and save in a folder of label files."""
+    """Returns the label format that a label folder's `CLASSES_FILE` sets, or None."""
     return _settings(folder).format
 
 
 def format_labelcloud(boxes: Boxes, cloud: str) -> str:
-    """The label file for `pointclouds/{cloud}`, a cloud in the boxes' upright frame."""
+    """Returns the label file's text for `pointclouds/{cloud}`, a cloud in the boxes' upright frame."""
     rows = np.c_[boxes.centers, boxes.sizes, np.degrees(boxes.yaws) % 360].round(DECIMALS).tolist()
     objects = [
         _Object(label, _Vector(*row[:3]), _Dimensions(*row[3:6]), _Vector(0, 0, row[6]))
@@ -114,7 +120,7 @@ def format_labelcloud(boxes: Boxes, cloud: str) -> str:
 
 
 def format_labelcloud_classes(colors: Mapping[str, tuple[int, int, int]]) -> str:
-    """The text of `CLASSES_FILE`, from each class's RGB colour."""
+    """Returns the text of `CLASSES_FILE`, from each class's RGB colour."""
     classes = [
         {"name": name, "id": index, "color": f"#{bytes(color).hex()}"}
         for index, (name, color) in enumerate(colors.items())

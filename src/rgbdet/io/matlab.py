@@ -8,10 +8,15 @@ import numpy as np
 
 _HEADER_BYTES, _COMPRESSED = 128, 15
 _MAX_BYTES = 2**30
+"""Bounds what a damaged variable can unpack to."""
 
 
 def matlab_variable(content: bytes, name: str) -> np.ndarray:
-    """SciPy parses while it unpacks, and damage can crash it, so the checksums are tested here first."""
+    """Returns the named variable of a .mat file's content.
+
+    SciPy parses while it decompresses, and damage can crash it. So the file is decompressed here first, which
+    tests its checksums.
+    """
     from scipy.io import loadmat
 
     parts, start = [content[:_HEADER_BYTES]], _HEADER_BYTES

@@ -1,4 +1,4 @@
-"""A folder of results, in which nothing is replaced but our own untouched output for the same input."""
+"""A folder of results. A file there is replaced only if it is unedited and comes from the same input."""
 
 import os
 import platform
@@ -19,10 +19,11 @@ Origin = Path | str
 
 _LEDGER = ".written"
 _FINGERPRINT_BYTES = 1 << 20
+"""With its size, this much of a file's start tells it from another input, without reading a whole bag."""
 
 
 class EditedError(InputError):
-    """Somebody has worked on a file, so it is kept. A job can go on to its other files."""
+    """A file was edited or is not rgbdet's, so it is kept. A job can go on to its other files."""
 
 
 class OtherInputError(InputError):
@@ -35,9 +36,9 @@ def holds_results(folder: Path) -> bool:
 
 
 class OutputFolder:
-    """Keeps a hidden ledger with a digest of each file that it writes. Any other file is somebody's work.
+    """Writes results, and records each file's digest in a hidden ledger to recognise it later.
 
-    Threads and processes may share the folder. Each machine appends to its own ledger, as appending is not
+    Threads and processes may share the folder. Each machine has its own ledger, because appending is not
     atomic on network disks.
     """
 
@@ -60,12 +61,17 @@ class OutputFolder:
             ) from None
 
     def is_replaceable(self, name: str) -> bool:
-        """Whether this file is as we wrote it, or absent."""
+        """Whether the file at this relative path is absent, or unchanged since rgbdet wrote it."""
         path = self.root / name
         return not path.exists() or (path.is_file() and self._lists({_digest(name, path.read_bytes())}))
 
     def check(self, name: str, origin: Origin | None = None) -> None:
-        """Raises if this file must be kept. `origin` is the input that its replacement comes from."""
+        """Raises if the file at the relative path `name` must be kept.
+
+        Raises:
+            EditedError: if it was edited, or was not written by rgbdet.
+            OtherInputError: if it holds the results for another input than `origin`.
+        """
         path = self.root / name
         if not self.is_replaceable(name):
             raise EditedError(
@@ -81,9 +87,11 @@ class OutputFolder:
                 )
 
     def write(self, files: Mapping[str, bytes | None], origin: Origin | None = None) -> None:
-        """Writes files by their relative paths: all of them, or none if any must be kept.
+        """Writes all these files, or none if `check` refuses any.
 
-        None in place of the content removes what an earlier run left there.
+        Args:
+            files: the content for each relative path. None removes what an earlier run left there.
+            origin: the input that they come from.
         """
         new = {name: content for name, content in files.items() if content is not None}
         digests = [_digest(*item) for item in new.items()]
@@ -96,7 +104,7 @@ class OutputFolder:
         )
 
     def remove(self, names: Iterable[str]) -> None:
-        """Removes those of these files that are our own and untouched."""
+        """Removes those of these relative paths that are replaceable."""
         self.write(dict.fromkeys(filter(self.is_replaceable, names)))
 
     @contextmanager
@@ -116,7 +124,7 @@ class OutputFolder:
                     (self.root / name).unlink(missing_ok=True)
 
     def _lists(self, digests: set[bytes]) -> bool:
-        """Whether a ledger has one of these. They are read only when needed, and only what is new in them."""
+        """Whether a ledger has one of these digests. Only the ledgers' new lines are read."""
         if self._listed.isdisjoint(digests):
             for path in self.root.glob(f"{_LEDGER}-*"):
                 with path.open("rb") as ledger:
@@ -127,7 +135,7 @@ class OutputFolder:
         return not self._listed.isdisjoint(digests)
 
     def _fingerprints(self, origin: Origin) -> list[str]:
-        """An input is the same if it is in the same place, or is the same file in another."""
+        """Returns strings that identify an input: its path, and its content in case it is moved."""
         if isinstance(origin, str):
             return [origin]
         place = str(origin.resolve())
@@ -142,7 +150,7 @@ class OutputFolder:
 
 
 def _digest(name: str, content: bytes = b"") -> bytes:
-    """With the name, since copying one frame's labels over another's is a correction too."""
+    """Hashes the name too, since copying one frame's labels over another's is also an edit."""
     digest = sha256(ascii(name).encode())
     digest.update(content)
     return digest.hexdigest()[:32].encode()

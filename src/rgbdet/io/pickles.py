@@ -41,6 +41,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def read_plain_pickle(path: Path) -> Any:
+    """Unpickles lists, dicts, numbers, text and arrays. Anything else raises `InputError`."""
     with path.open("rb") as file:
         try:
             return _PlainUnpickler(file).load()

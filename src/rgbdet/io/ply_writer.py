@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from rgbdet.geometry.boxes import EDGES, Boxes
 
 _BAR_WIDTH = 0.015
+"""Metres. Thick enough to see in a view of a whole room."""
 _FLOAT_RANGE = 1000.0
 """Metres. Within this, float32 is exact to 0.03 mm. Map coordinates lie beyond it, and need doubles."""
 _CUBE = Boxes.from_labels([0, 0, 0, 1, 1, 1, 0], ["cube"]).upright_corners()[0]
@@ -16,7 +17,13 @@ _TRIANGLES = _QUADS[:, [(0, 1, 2), (0, 2, 3)]].reshape(-1, 3)
 
 
 def encode_ply(points: np.ndarray, colors: np.ndarray | None, triangles: np.ndarray | None = None) -> bytes:
-    """(N, 3) points with their byte colours, and (M, 3) indices into them if they make a mesh."""
+    """Returns a binary PLY file.
+
+    Args:
+        points: (N, 3) positions in metres.
+        colors: (N, 3) RGB bytes, or None.
+        triangles: (M, 3) indices into `points`, if they make a mesh.
+    """
     header = ["ply", "format binary_little_endian 1.0", "comment metres", f"element vertex {len(points)}"]
     kind, dtype = ("double", "<f8") if np.abs(points).max(initial=0) > _FLOAT_RANGE else ("float", "<f4")
     header += [f"property {kind} {axis}" for axis in "xyz"]
@@ -35,9 +42,14 @@ def encode_ply(points: np.ndarray, colors: np.ndarray | None, triangles: np.ndar
 def encode_box_mesh(
     boxes: Boxes, colors: Mapping[str, tuple[int, int, int]], target_from_camera: ArrayLike | None = None
 ) -> bytes:
-    """Each box's edges as thin bars in its class's colour, in the frame of `Boxes.poses`.
+    """Returns a PLY mesh with each box's edges as thin bars.
 
-    Bars, because many viewers ignore a PLY's `edge` element and a solid box would hide its object.
+    Many viewers ignore a PLY's `edge` element, and a solid box would hide its object.
+
+    Args:
+        boxes: in their upright frame.
+        colors: RGB for each class name.
+        target_from_camera: a (4, 4) transform to the mesh's frame. By default that is the input's own.
     """
     ends = _CUBE[np.array(EDGES)] * boxes.sizes[:, None, None]
     middles, extents = ends.mean(axis=2, keepdims=True), np.ptp(ends, axis=2, keepdims=True) + _BAR_WIDTH

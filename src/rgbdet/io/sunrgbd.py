@@ -23,16 +23,18 @@ LABEL_SETS = {"v1": "SUN RGB-D v1", "v2": "SUN RGB-D v2 as extracted", "v2-compl
 """Each set's name in options, and in reports."""
 
 _MIN_SIZE = 0.001
+"""Metres. A few published boxes are flat, and IoU needs a volume."""
 _MAX_DEPTH_MM = 8000
+"""The dataset's toolbox clamps depth here, and published models were trained on that."""
 
 
 def read_sunrgbd_depth(file: ImageFile) -> np.ndarray:
-    """uint16 millimetres from a depth PNG, held at 8 m as the dataset's toolbox holds them."""
+    """Returns a depth PNG as (H, W) uint16 millimetres, clamped at 8 m like the dataset's toolbox."""
     return np.minimum(unrotate_bits(read_depth(file)), _MAX_DEPTH_MM)
 
 
 def camera_of(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera | None:
-    """From `K`, which counts pixels from 1, and `Rtilt`. None if they are not a camera's."""
+    """Returns the camera of the (3, 3) `K`, which counts pixels from 1, and `Rtilt`; None if invalid."""
     (fx, skew, cx), (shear, fy, cy), last = intrinsics.tolist()
     is_pinhole = min(fx, fy) > 1 and np.abs([skew / fx, shear / fy, *last[:2], last[2] - 1]).max() < 1e-3
     if not (is_pinhole and np.abs(tilt @ tilt.T - np.eye(3)).max() < 0.02 and np.linalg.det(tilt) > 0):
@@ -41,7 +43,7 @@ def camera_of(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera | None:
 
 
 def read_calibration(path: Path) -> Camera:
-    """A file of `sunrgbd_trainval/calib`, or a frame folder's `intrinsics.txt`."""
+    """Reads a file of `sunrgbd_trainval/calib`, or a frame folder's `intrinsics.txt`, with its tilt."""
     camera = read_camera(path)
     if camera.upright_from_camera is None:
         raise InputError(f"{path} comes without the camera's tilt. Unpack or extract that frame again.")
@@ -49,12 +51,12 @@ def read_calibration(path: Path) -> Camera:
 
 
 def with_image_size(camera: Camera, image: np.ndarray) -> Camera:
-    """No calibration states its image's size or its depth's unit."""
+    """Adds the image's size and the unit of millimetres, which no calibration file states."""
     return replace(camera, width=image.shape[1], height=image.shape[0], depth_units_per_metre=1000)
 
 
 def box_row(centroid: ArrayLike, coeffs: ArrayLike, orientation: ArrayLike) -> list[float]:
-    """Centre, size and yaw. `coeffs` are half sizes, and the object faces along the second of them."""
+    """Returns centre, size and yaw. `coeffs` are half sizes, and the object faces along the second."""
     x, y, z = np.ravel(centroid).tolist()
     across, along, up = np.abs(np.ravel(coeffs), dtype=np.float64).tolist()
     facing_x, facing_y = np.ravel(orientation).tolist()[:2]
@@ -62,6 +64,7 @@ def box_row(centroid: ArrayLike, coeffs: ArrayLike, orientation: ArrayLike) -> l
 
 
 def corners_2d(left_top_width_height: ArrayLike) -> list[float]:
+    """Converts a 2D box to left, top, right and bottom."""
     left, top, width, height = np.ravel(left_top_width_height).tolist()[:4]
     return [left, top, left + width, top + height]
 
@@ -74,7 +77,15 @@ def ground_truth_boxes(
     classes: tuple[str, ...] = CLASSES,
     upright_from_camera: ArrayLike | None = None,
 ) -> Boxes:
-    """Those of `classes` among boxes whose 2D `corners` count pixels from 1. By default in a cloud's axes."""
+    """Returns the finite boxes of these `classes`, with those named `IGNORE` as regions to ignore.
+
+    Args:
+        rows: (N, 7) centre, size and yaw, in metres and radians.
+        names: N class names.
+        corners: (N, 4) left, top, right and bottom, in pixels counted from 1.
+        classes: the classes to keep, in the order of their ids.
+        upright_from_camera: (3, 3). By default the identity, as for a cloud.
+    """
     if corners is not None:
         corners = np.sort(np.reshape(corners, (-1, 2, 2)) - 1.0, axis=1)
     upright = np.eye(3) if upright_from_camera is None else upright_from_camera
@@ -88,7 +99,7 @@ def ground_truth_boxes(
 
 
 def read_label_text(path: Path) -> Boxes:
-    """A file of `sunrgbd_trainval/label` or `label_v1`."""
+    """Reads a file of `sunrgbd_trainval/label` or `label_v1`."""
     names, rows, corners = [], [], []
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
         if not line.strip():

@@ -33,11 +33,18 @@ class Entry:
 
     @property
     def folder(self) -> str:
+        """The frame's folder, such as `kv1/NYUdata/NYU0001`."""
         return self.depth.rsplit("/", 2)[0]
 
 
 def read_entries(file_3d: Location, file_2d: Location | None, labels: str) -> list[Entry]:
-    """The frames in order of their ids. Version 1 has no `file_2d`, as its 2D boxes are in `file_3d`."""
+    """Returns the frames in the order of their ids.
+
+    Args:
+        file_3d: the file with `SUNRGBDMeta`.
+        file_2d: the file with `SUNRGBDMeta2DBB`; None for version 1, whose 2D boxes are in `file_3d`.
+        labels: a key of `LABEL_SETS`.
+    """
     frames = _variable(file_3d, "SUNRGBDMeta")
     frames_2d = frames if file_2d is None else _variable(file_2d, "SUNRGBDMeta2DBB")
     if len(frames) != len(frames_2d):

@@ -14,8 +14,10 @@ from PIL import Image, ImageDraw, ImageFont
 from rgbdet.viz.palette import Color
 
 HEIGHT = 20
+"""A caption's height in pixels."""
 _FONT_SIZE = 14
 _MAX_CHARACTERS = 48
+"""A longer caption would cover much of a picture, so it is shortened."""
 # Where a caption may move to, nearest first.
 _STEPS = np.array(
     sorted(
@@ -38,7 +40,7 @@ _SYSTEM_FONTS = (
 def caption(
     text: str, background: Color, ink: Color = (0, 0, 0), longest: int = _MAX_CHARACTERS
 ) -> np.ndarray:
-    """(HEIGHT, W, 3) one line of text on a plain background."""
+    """Renders one line of at most `longest` characters as a (HEIGHT, W, 3) RGB image."""
     text, font = fit_text(text, longest)
     image = Image.new("RGB", (round(font.getlength(text)) + 8, HEIGHT), background)
     ImageDraw.Draw(image).text((4, HEIGHT - 5), text, fill=ink, font=font, anchor="ls")
@@ -46,7 +48,7 @@ def caption(
 
 
 def fit_text(text: str, longest: int) -> tuple[str, ImageFont.FreeTypeFont]:
-    """The text on one line, shortened in its middle if need be, and a font that has all its characters."""
+    """Returns the text on one line of at most `longest` characters, and a font that has them all."""
     text = " ".join(text.split())
     if len(text) > longest:
         text = f"{text[: longest - 11]}…{text[-10:]}"
@@ -58,14 +60,20 @@ def fit_text(text: str, longest: int) -> tuple[str, ImageFont.FreeTypeFont]:
 
 
 def paste(image: np.ndarray, patch: np.ndarray, left: int, top: int) -> None:
+    """Copies `patch` into `image` with its corner at this pixel, and crops what does not fit."""
     area = image[top : top + patch.shape[0], left : left + patch.shape[1]]
     area[:] = patch[: area.shape[0], : area.shape[1]]
 
 
 def place_captions(image: np.ndarray, captions: Sequence[tuple[str, Color, np.ndarray]]) -> None:
-    """Puts each (text, colour, (N, 2) pixels on its object) at the first of those pixels that has room.
+    """Draws captions on an RGB image so that none covers another.
 
-    Failing that it goes to the nearest free place, with a line to its object. With none, it is left out.
+    A caption goes at the first of its anchors that has room. Otherwise it goes to the nearest free place,
+    with a line to its object, or is left out if there is none.
+
+    Args:
+        image: (H, W, 3), changed in place.
+        captions: each one's text, colour and (N, 2) anchor pixels, the most important first.
     """
     height, width = image.shape[:2]
     taken = np.empty((0, 4), int)
@@ -91,6 +99,7 @@ def place_captions(image: np.ndarray, captions: Sequence[tuple[str, Color, np.nd
 
 
 def fonts() -> Iterator[ImageFont.FreeTypeFont]:
+    """Yields DejaVu Sans, then the installed fonts for other scripts."""
     yield _usual_font()
     yield from _system_fonts()
 

@@ -1,4 +1,4 @@
-"""A frame's points, made fit to look at."""
+"""Prepares a frame's points for display."""
 
 import cv2
 import numpy as np
@@ -12,7 +12,7 @@ _BY_HEIGHT = ((50, 70, 100) + np.sqrt(np.linspace(0, 1, 256))[:, None] * (175, 1
 
 
 def subsample_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """At most `count` upright points and their colours, which show height if the frame has none."""
+    """Returns up to `count` (N, 3) upright points and RGB bytes, which show height if the frame has none."""
     rng = np.random.default_rng(frame.point_count)
     if frame.point_count <= count:
         points, colors = frame.points, frame.point_colors
@@ -26,15 +26,16 @@ def subsample_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def remove_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Drops the (N, 3) upright points that would hide the furniture from above, and their colours."""
     low = _heights(frame, points) < 1
     return points.compress(low, axis=0), colors.compress(low, axis=0)
 
 
 def brighten(colors: np.ndarray) -> np.ndarray:
-    """Lifts dark colours clear of the background."""
+    """Brightens (N, 3) RGB bytes, so that dark points stand out from the background."""
     return cv2.LUT(colors.reshape(1, -1), _LIGHTER).reshape(-1, 3) if len(colors) else colors
 
 
 def _heights(frame: Frame, points: np.ndarray) -> np.ndarray:
-    """From 0 at the floor to 1 at the ceiling."""
+    """Returns (N,) heights, from 0 at the floor to 1 at the ceiling."""
     return (points[:, 2] - (frame.floor if len(points) else 0)) / _CEILING

@@ -15,6 +15,7 @@ from rgbdet.viz.pictures import add_title, overlay
 from rgbdet.viz.views import BACKGROUND, INK, View, photo_view
 
 MAX_PANELS = 12
+"""Four rows of three are about as much as one picture can show legibly."""
 
 _COLUMNS = 3
 _WHITE, _VOTE = (255, 255, 255), (255, 214, 10)
@@ -31,6 +32,8 @@ class Samples(NamedTuple):
 
 
 class VotesInBox(NamedTuple):
+    """A 2D box, and the votes that TSFF's constraint copied into it."""
+
     corners: np.ndarray
     """Left, top, right and bottom, as fractions of the photo."""
     label: str
@@ -40,6 +43,8 @@ class VotesInBox(NamedTuple):
 
 
 class Votes(NamedTuple):
+    """A frame's N seeds and their votes."""
+
     seeds: np.ndarray
     votes: np.ndarray
     """(N, 3) upright, as the seeds are."""
@@ -49,7 +54,13 @@ class Votes(NamedTuple):
 
 
 def render_samples(frame: Frame, boxes: Boxes, samples: Sequence[Samples]) -> np.ndarray:
-    """An RGB picture with a panel for each of the best boxes."""
+    """Returns an RGB picture with a panel for each of the best boxes, showing where DeMF sampled.
+
+    Args:
+        frame: one with a photo.
+        boxes: best first.
+        samples: one for each box.
+    """
     view, colors = _dimmed_photo(frame), class_colors([boxes.classes])
     solids, panels = boxes.corners(frame.upright_from_camera), []
     for box, solid, (reference, places, weights) in zip(boxes[:MAX_PANELS], solids, samples, strict=False):
@@ -80,7 +91,7 @@ def render_samples(frame: Frame, boxes: Boxes, samples: Sequence[Samples]) -> np
 
 
 def render_votes(frame: Frame, votes: Votes) -> np.ndarray:
-    """The votes before and after the constraint; with none, the seeds and their votes."""
+    """Returns an RGB picture of the votes before and after the constraint, or else of seeds and votes."""
     view = _dimmed_photo(frame)
     left, right = view.image.copy(), view.image.copy()
     size, count = np.array(left.shape[1::-1]), len(votes.votes)
@@ -121,7 +132,7 @@ def _pixels(fractions: np.ndarray, image: np.ndarray) -> np.ndarray:
 
 
 def _dots(image: np.ndarray, pixels: np.ndarray, color: Color, radius: float = 2) -> None:
-    """Those that are not finite, from behind the camera, are left out."""
+    """Draws dots at (N, 2) pixels. Those behind the camera are NaN, and are skipped."""
     for centre in pixels[np.isfinite(pixels).all(-1)].clip(-1e4, 1e4).round().astype(int).tolist():
         cv2.circle(image, centre, round(radius) + 1, BACKGROUND, cv2.FILLED, cv2.LINE_AA)
         cv2.circle(image, centre, round(radius), color, cv2.FILLED, cv2.LINE_AA)

@@ -13,9 +13,11 @@ from rgbdet.viz.clouds import brighten, remove_ceiling, subsample_cloud
 from rgbdet.viz.palette import class_colors
 
 MAX_POINTS = 200_000
+"""This keeps the page to about 4 MB."""
 
 
 def frame_page(frame: Frame, boxes: Boxes) -> str:
+    """Returns the HTML page for one frame and its boxes."""
     points, colors = subsample_cloud(frame, MAX_POINTS)
     if frame.depth is None:
         points, colors = remove_ceiling(frame, points, colors)
@@ -30,9 +32,15 @@ def render_page(
     ids: Sequence[int] = (),
     path: np.ndarray | None = None,
 ) -> str:
-    """The page for (N, 3) points in the boxes' upright frame, and their (N, 3) byte colours.
+    """Returns the HTML page for a cloud and its boxes.
 
-    A room's page has an id for each box, and the (M, 3) positions along the camera's path.
+    Args:
+        title: shown as text.
+        points: (N, 3) metres, in the boxes' upright frame.
+        colors: (N, 3) RGB bytes.
+        boxes: what to draw.
+        ids: each box's id, for a room.
+        path: (M, 3) positions of the camera, for a room.
     """
     palette = class_colors([boxes.classes])
     # A map's origin can be too far away for single precision.

@@ -21,7 +21,7 @@ _DISTINCT: tuple[Color, ...] = (
 
 
 def class_colors(class_lists: Iterable[Sequence[str]]) -> dict[str, Color]:
-    """RGB by class name. The longest list leads, so a model's classes keep their colours in every picture."""
+    """Returns RGB by class name. The longest list is coloured first, so a model's colours never change."""
     names = dict.fromkeys(name for names in sorted(class_lists, key=len, reverse=True) for name in names)
     return {name: _color(index) for index, name in enumerate(names)}
 

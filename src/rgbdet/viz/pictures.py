@@ -14,23 +14,32 @@ from rgbdet.viz.palette import Color, class_colors
 from rgbdet.viz.views import BACKGROUND, INK, View, blank, frame_views
 
 MAX_BOXES = 100
-"""A panel shows no more than these, the best scoring."""
+"""A panel shows only this many of the best boxes, since more would hide the picture."""
 
 _NEAR_PLANE = 0.02
+"""Metres. Edges are clipped here, as they would project to infinity at the camera."""
 _SUBPIXEL_BITS = 4
+"""OpenCV takes line ends in fixed point, with this many fractional bits."""
 
 
 def draw_boxes(frame: Frame, panels: Mapping[str, Boxes], path: str | Path) -> None:
-    """Saves `render_boxes` as a PNG."""
+    """Saves a PNG of boxes over the frame's photo or points, beside a view from above.
+
+    Args:
+        frame: the frame that the boxes belong to.
+        panels: the boxes for each row of the picture, by its title.
+        path: the file to write.
+    """
     write_bytes(Path(path), encode_png(render_boxes(frame, panels)))
 
 
 def encode_png(image: np.ndarray) -> bytes:
+    """Returns a PNG file of (H, W, 3) RGB bytes."""
     return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 def render_boxes(frame: Frame, panels: Mapping[str, Boxes]) -> np.ndarray:
-    """An RGB picture with a add_title row for each panel. The rows share their views and their colours."""
+    """Returns the picture of `draw_boxes` as (H, W, 3) RGB bytes. Its rows share views and colours."""
     colors = class_colors(boxes.classes for boxes in panels.values())
     shown = [boxes[np.argsort(-boxes.scores, kind="stable")[:MAX_BOXES]] for boxes in panels.values()]
     corners = [boxes.corners(frame.upright_from_camera) for boxes in shown]
@@ -56,15 +65,24 @@ def render_boxes(frame: Frame, panels: Mapping[str, Boxes]) -> np.ndarray:
 
 
 def add_title(image: np.ndarray, title: str) -> np.ndarray:
+    """Returns an RGB image with a line of text added above it."""
     header = blank(image.shape[1], HEIGHT + 8)
     paste(header, caption(title, BACKGROUND, INK, longest=140), 4, 4)
     return np.vstack([header, image])
 
 
 def clip_segments(segments: np.ndarray, projection: np.ndarray, width: int, height: int) -> np.ndarray:
-    """(..., 2, 2) pixels of the parts of (..., 2, 3) segments that are in view, or NaN where none is.
+    """Projects line segments, and clips them to the image.
 
-    They are cut before the division by depth, which would mirror an end that is behind the camera.
+    They are clipped before the division by depth, which would mirror an end that is behind the camera.
+
+    Args:
+        segments: (..., 2, 3) ends, in metres.
+        projection: (3, 4), from there to pixels.
+        width, height: the image's size.
+
+    Returns:
+        (..., 2, 2) pixels, or NaN for a segment that is out of view.
     """
     ends = segments @ projection[:, :3].T + projection[:, 3]
     x, y, depth = np.moveaxis(ends, -1, 0)
@@ -79,12 +97,20 @@ def clip_segments(segments: np.ndarray, projection: np.ndarray, width: int, heig
 
 
 def _footprints(corners: np.ndarray) -> np.ndarray:
-    """(N, 5, 2, 3) each box's outline on the floor, and a stroke from its middle to its front."""
+    """Returns (N, 5, 2, 3) segments: each box's outline on the floor, and a stroke to its front."""
     heading = np.stack([corners[:, :4].mean(axis=1), corners[:, [0, 3]].mean(axis=1)], axis=1)
     return np.concatenate([corners[:, EDGES[:4]], heading[:, None]], axis=1)
 
 
 def overlay(view: View, segments: np.ndarray, texts: list[str], colors: list[Color]) -> np.ndarray:
+    """Returns a copy of the view's image with N captioned outlines drawn on it.
+
+    Args:
+        view: the background and its projection.
+        segments: (N, S, 2, 3) each outline's segments in the upright frame, the best outline first.
+        texts: N captions. An empty one is not drawn.
+        colors: N colours.
+    """
     image = view.image.copy()
     lines = clip_segments(segments, view.projection, image.shape[1], image.shape[0])
     captions = []

@@ -22,7 +22,7 @@ MAX_CLASSES = 40
 
 
 def plot_precision_recall(models: Mapping[str, Scores]) -> bytes:
-    """A PNG with a panel for each class with true boxes, a colour a model and a line style a threshold."""
+    """Returns a PNG with a panel for each class, a colour for each model and a line for each IoU."""
     first = next(iter(models.values()))
     counts = {name: count for name, count in first.true_counts.items() if count}
     names = [list(counts)[index] for index in _commonest(np.array(list(counts.values())))]
@@ -50,7 +50,13 @@ def plot_precision_recall(models: Mapping[str, Scores]) -> bytes:
 
 
 def plot_confusion(counts: np.ndarray, classes: Sequence[str], model: str) -> bytes:
-    """A PNG of `confusion_matrix`, shaded by share of the row. Classes with no counts are left out."""
+    """Returns a PNG of a confusion matrix, shaded by the share of each row.
+
+    Args:
+        counts: (C + 1, C + 1) from `confusion_matrix`. Classes with no counts are left out.
+        classes: the C names.
+        model: the title.
+    """
     shown = _commonest((counts.sum(0) + counts.sum(1))[:-1])
     shares = counts / counts.sum(1, keepdims=True).clip(min=1)
     counts, shares = (matrix[np.ix_([*shown, -1], [*shown, -1])] for matrix in (counts, shares))
@@ -73,7 +79,7 @@ def plot_confusion(counts: np.ndarray, classes: Sequence[str], model: str) -> by
 
 @contextmanager
 def _figure(width: float, height: float) -> Iterator[Figure]:
-    """A figure that needs no display. Names with dollar signs stay text in it."""
+    """Yields a figure of this size in inches. It needs no display, and does not parse `$` as maths."""
     for font in fonts():
         fontManager.addfont(str(font.path))
     style = {"text.parse_math": False, "font.family": [font.getname()[0] for font in fonts()]}

@@ -14,13 +14,20 @@ from rgbdet.geometry.world import World
 from rgbdet.viz.palette import class_colors
 
 _MIN_FREE_BYTES = 16 << 20
+"""Room for several frames, so that the run stops before the disk is full."""
 _ORIGIN_STEP = 1000.0
 """Metres. Rerun stores float32, so map coordinates are shown from the nearest multiple of this."""
 _CUT_SHORT = "Cannot write the file of --rerun: its disk is full. Make room there, or choose another place."
 
 
 class RerunView:
-    """Writes to an .rrd file, or without one starts the viewer."""
+    """Logs frames and rooms to Rerun.
+
+    Args:
+        name: the recording's name in the viewer.
+        world: the poses' world, or None without poses.
+        file: the .rrd file to write. Without one, the viewer is started.
+    """
 
     def __init__(self, name: str, world: World | None, file: Path | None = None) -> None:
         self._stream, self._file = rr.RecordingStream("rgbdet"), file
@@ -38,6 +45,7 @@ class RerunView:
         self._stream.log("room", rr.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
 
     def set_time(self, index: int, timestamp: float | None) -> None:
+        """Sets the frame number, and the time in seconds, of what is shown next."""
         # Rerun can wait for ever on a full disk, so it is not let near one.
         if self._file is not None and shutil.disk_usage(self._file.parent).free < _MIN_FREE_BYTES:
             raise OSError(_CUT_SHORT)
@@ -48,6 +56,7 @@ class RerunView:
             self._stream.set_time("time", duration=timestamp - self._start)
 
     def show_photo(self, photo: np.ndarray | None) -> None:
+        """Shows (H, W, 3) RGB bytes, if there are any."""
         if photo is not None:
             self._stream.log("photo", rr.Image(photo).compress(jpeg_quality=80))
 
@@ -59,7 +68,15 @@ class RerunView:
         camera: Camera | None,
         pose: np.ndarray | None,
     ) -> None:
-        """Points in the camera's frame, and boxes in the frame's upright one."""
+        """Shows one frame.
+
+        Args:
+            points: (N, 3) metres, in the camera's frame.
+            colors: (N, 3) RGB bytes.
+            boxes: in the frame's upright frame.
+            camera: drawn as a frustum, if given.
+            pose: (4, 4) from the camera to the world, or None to show the frame by itself.
+        """
         rotation, position = boxes.upright_from_camera, np.zeros(3)
         if pose is not None:
             rotation, position = (
@@ -82,25 +99,28 @@ class RerunView:
             self._stream.log("room/frame/camera", rr.Transform3D(translation=position, mat3x3=rotation), lens)
 
     def show_objects(self, objects: Objects) -> None:
+        """Shows a room's objects with their ids."""
         names = [
             f"#{number} {label}" for number, label in zip(objects.ids, objects.boxes.labels, strict=True)
         ]
         self._stream.log("room/objects", self._outlines(objects.boxes, names, 0.012, labelled=True))
 
     def show_cloud(self, points: np.ndarray, colors: np.ndarray, path: np.ndarray) -> None:
+        """Shows a room's (N, 3) points and colours, and the camera's (M, 3) path, all upright."""
         # Rerun keeps a time for each thread, and the last cloud comes from another than the frames.
         self.set_time(*self._now)
         self._stream.log("room/cloud", rr.Points3D(self._shown(points), colors=colors))
         self._stream.log("room/path", rr.LineStrips3D([self._shown(path)], colors=(255, 255, 255)))
 
     def flush(self) -> None:
-        """Waits until all is in the file. Nothing else in Rerun raises if it cannot be written."""
+        """Waits until the file is written. This is the only call in which Rerun reports a failed write."""
         try:
             self._stream.flush()
         except RuntimeError:
             raise OSError(_CUT_SHORT) from None
 
     def close(self) -> None:
+        """Closes the file, or disconnects from the viewer."""
         self._stream.disconnect()
 
     def _shown(self, points: np.ndarray) -> np.ndarray:

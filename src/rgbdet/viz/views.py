@@ -17,17 +17,22 @@ SIDE = 480
 
 _GRID = (48, 51, 58)
 _POINTS_ALONE = 120_000
+"""Enough to fill a rendering that stands in for the photo."""
 _POINTS_BESIDE_A_PHOTO = 50_000
+"""Enough for the view from above, and quicker to draw."""
 
 
 @dataclass(frozen=True)
 class View:
+    """A background image, (H, W, 3) RGB, and its projection."""
+
     image: np.ndarray
     projection: np.ndarray
     """3 x 4, from the upright frame to the image's pixels."""
 
 
 def blank(width: int, height: int) -> np.ndarray:
+    """Returns a (height, width, 3) image of the background colour."""
     # NumPy is slow at filling with a colour.
     return cv2.rectangle(
         np.empty((height, width, 3), np.uint8), (0, 0), (width, height), BACKGROUND, cv2.FILLED
@@ -35,7 +40,7 @@ def blank(width: int, height: int) -> np.ndarray:
 
 
 def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
-    """The frame as its camera saw it, and from above with room for these (N, 3) upright corners."""
+    """Returns the view from the front, and one from above that includes these (N, 3) upright corners."""
     points, colors = subsample_cloud(frame, _POINTS_ALONE if frame.color is None else _POINTS_BESIDE_A_PHOTO)
     colors = brighten(colors)
     low_points, low_colors = remove_ceiling(frame, points, colors)
@@ -50,6 +55,7 @@ def frame_views(frame: Frame, corners: np.ndarray) -> tuple[View, View]:
 
 
 def photo_view(color: np.ndarray, projection: np.ndarray) -> View:
+    """Resizes an RGB photo and its (3, 4) projection to the views' height."""
     height, width = color.shape[:2]
     size = (int(np.clip(width * SIDE / height, SIDE // 4, SIDE * 4)), SIDE)
     image = cv2.resize(color, size, interpolation=cv2.INTER_AREA if height > 2 * SIDE else cv2.INTER_LINEAR)
@@ -57,6 +63,7 @@ def photo_view(color: np.ndarray, projection: np.ndarray) -> View:
 
 
 def _rendering(points: np.ndarray, colors: np.ndarray, eye: np.ndarray) -> View:
+    """Renders (N, 3) points from the position `eye`, with the lens that just takes them in."""
     size = np.array([SIDE * 4 // 3, SIDE])
     sample = points[::16] - eye
     forward = _directions(_directions(sample).sum(axis=0) + np.array([0, 1e-3, 0]))
@@ -104,7 +111,7 @@ def _from_above(points: np.ndarray, colors: np.ndarray, corners: np.ndarray, *, 
 def _splat(
     image: np.ndarray, x: np.ndarray, y: np.ndarray, distances: np.ndarray, colors: np.ndarray, dot: int
 ) -> np.ndarray:
-    """Paints N points as squares `dot` wide, the nearest on top, and gives each pixel's point, or else N."""
+    """Paints N points as squares of `dot` pixels, nearest on top. Returns each pixel's point, or N."""
     height, width = image.shape[:2]
     inside = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height))
     order = inside.take(np.argsort(-distances.take(inside)))
@@ -119,7 +126,7 @@ def _splat(
 
 
 def _extent(places: np.ndarray) -> np.ndarray:
-    """(2, 2) the lowest and highest of (N, 2) places, less stray ones."""
+    """Returns the (2, 2) lower and upper bounds of (N, 2) places, ignoring outliers."""
     return np.quantile(places, [0.005, 0.995], axis=0) if len(places) else np.array([[-1.0, -1], [1, 1]])
 
 

@@ -26,13 +26,14 @@ if TYPE_CHECKING:
 Show = Callable[[dict[str, Any]], object]
 
 _FRAMES_BETWEEN_GATHERS = 16
+"""Each gather makes the processes wait for each other, so they do several frames between two."""
 # A GPU takes frames a batch at a time, so a batch must be under way while it works.
 _GPU_PREFETCH_FRAMES = 16
 
 
 @dataclass(frozen=True)
 class FrameResult:
-    """What became of one frame. One that was detected but not saved has both a record and an error."""
+    """One frame's record or error. A frame that was detected but not saved has both."""
 
     name: str
     record: dict[str, Any] | None = None
@@ -51,7 +52,21 @@ def detect_recording(
     min_score: float | None = None,
     rerun: str | None = None,
 ) -> None:
-    """All that `rgbdet detect` does. The shard's first process shows every frame's record, in order."""
+    """Runs `rgbdet detect`: detects in every frame, saves the results, and merges frames with poses.
+
+    Args:
+        recording: the frames.
+        load_detector: called once, when the first frame has been read.
+        exporter: makes the records and saves the files.
+        shard: this process among those that share the frames. Only the first shows anything.
+        show_frame: called with each frame's record, in order.
+        show_room: called with the room's record at the end, if there are poses.
+        min_score: from 0 to 1. By default the model's.
+        rerun: `view`, or the path of an .rrd file.
+
+    Raises:
+        InputError: at the end, if any frame was skipped.
+    """
     total, room = len(recording), None if recording.world is None else Room(recording.world)
     exporter.check(recording, with_room=room is not None)
     own = detect_sources(
@@ -107,9 +122,15 @@ def detect_sources(
     on_gpu: bool = False,
     summary: Callable[[Frame, Boxes], FrameSummary] | None = None,
 ) -> Generator[FrameResult, None, None]:
-    """An outcome for each source, in order. The detector is not loaded until a frame has been read well.
+    """Reads, detects and saves each frame, and yields the results in order.
 
-    `summary` makes what the outcomes carry for a `Room` or a viewer.
+    Args:
+        sources: the frames to read.
+        load_detector: called once, when the first frame has been read.
+        exporter: makes the records and saves the files.
+        min_score: from 0 to 1. By default the model's.
+        on_gpu: whether to use every core for reading, and to read a batch ahead.
+        summary: makes each result's `summary`, for a `Room` or a viewer.
     """
     # On a CPU the model needs most of the cores itself.
     threads, ahead = (usable_cores(), _GPU_PREFETCH_FRAMES) if on_gpu else (max(1, usable_cores() // 4), 0)
@@ -183,7 +204,7 @@ def _export(
 
 
 def _gather(shard: "DistributedContext", own: Iterator[FrameResult], total: int) -> Iterator[FrameResult]:
-    """Every process's outcomes for its share of `total` frames, in order, a few at a time."""
+    """Yields all processes' results for `total` frames in order, given this process's `own`."""
     step = _FRAMES_BETWEEN_GATHERS if shard.world_size > 1 else 1
     for _ in range(0, total, step * shard.world_size):
         yield from shard.gather(list(islice(own, step)))

@@ -40,10 +40,14 @@ _ROOM_SUFFIXES = (".json", ".html", ".csv", ".boxes.ply")
 
 
 class Exporter:
-    """Makes each frame's record, and with `out` saves its files in `formats`.
+    """Makes each frame's record, and saves its files.
 
-    `poses` adds each box's pose in the camera's frame. `target_from_camera` adds its corners and pose in
-    another frame, such as a robot's.
+    Args:
+        out: the folder to save in. Without one, nothing is saved.
+        formats: some of `FORMATS`, or `all`.
+        poses: adds each box's (4, 4) pose in the camera's frame.
+        target_from_camera: a (4, 4) transform in metres. It adds each box's corners and pose in another
+            frame, such as a robot's.
     """
 
     def __init__(
@@ -83,7 +87,7 @@ class Exporter:
             self.folder.check(_ROOM + suffix, recording.path)
 
     def record(self, frame: Frame, boxes: Boxes) -> dict[str, Any]:
-        """The frame's line of `detect --json`."""
+        """Returns the frame's line of `detect --json`, as a dict."""
         target = self.target_from_camera
         return boxes_to_json(
             boxes, frame.name, details=frame.report(), poses=self.poses, target_from_camera=target

@@ -24,9 +24,11 @@ from rgbdet.viz.palette import class_colors
 PROJECT = "labelcloud"
 
 _MAX_POINTS = 5_000_000
+"""Every pixel of a depth image is kept, and a large scan is thinned for labelCloud to draw."""
 
 
 def check_project(out: OutputFolder) -> None:
+    """Raises `InputError` if the project in `out` is set to another label format than is written."""
     stated = labelcloud.labelcloud_format(out.root / PROJECT / "labels")
     if stated not in (None, labelcloud.DEGREES):
         raise InputError(
@@ -36,7 +38,10 @@ def check_project(out: OutputFolder) -> None:
 
 
 def frame_files(out: OutputFolder, frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
-    """What adding a frame to the project in `out` writes, by paths in `out`."""
+    """Returns the files that add a frame to the project, by their paths in `out`.
+
+    It also writes the list of classes, unless labelCloud has saved that since.
+    """
     labels = out.root / PROJECT / f"labels/{frame.name}.json"
     cloud = out.root / PROJECT / f"pointclouds/{frame.name}.ply"
     if cloud.exists() and not labels.exists():

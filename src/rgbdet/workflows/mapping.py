@@ -1,4 +1,4 @@
-"""Following detections as they come: into a room, and on to Rerun."""
+"""Passes each frame's detections on to the room and to Rerun."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -28,6 +28,7 @@ def check_viewer(target: str | None) -> None:
 
 @contextmanager
 def open_viewer(target: str, recording: Recording, room: Room | None) -> Iterator["RerunView"]:
+    """Opens Rerun on `target`, which is `view` or an .rrd file. The room's cloud is shown at the end."""
     from rgbdet.viz.rerun_view import RerunView
 
     with nullcontext() if target == "view" else atomic_path(Path(target)) as file:
@@ -43,6 +44,7 @@ def open_viewer(target: str, recording: Recording, room: Room | None) -> Iterato
 
 
 def follow(index: int, summary: FrameSummary, room: Room | None, viewer: "RerunView | None") -> None:
+    """Merges frame number `index` into the room and shows it in the viewer. Either may be None."""
     if room is not None:
         room.add_summary(summary)
     if viewer is None:

@@ -25,6 +25,8 @@ _PICTURES_OF_EACH_KIND = 4
 
 @dataclass(frozen=True)
 class PrepareResult:
+    """What `prepare` made. `origin` describes the source's layout, and `report` has the labels' faults."""
+
     dataset: Dataset
     """Every frame, as read back from the new folder."""
     origin: str
@@ -41,7 +43,15 @@ def prepare(
     yaw: Yaw | None = None,
     workers: int | None = None,
 ) -> PrepareResult:
-    """Writes `source` to `out`, or the part of it that an earlier run did not. No frame is ever replaced."""
+    """Converts a dataset to the project's layout, or finishes an earlier run. No frame is ever replaced.
+
+    Args:
+        source: a dataset in any layout that is read.
+        out: a new or empty folder, or one that this has partly filled.
+        labels: which of SUN RGB-D's label sets to take.
+        yaw: which way the source's angles run, if its files do not say.
+        workers: the number of threads. By default one a core.
+    """
     out = Path(out)
     _earlier_run(out)
     original = open_layout(source, yaw=yaw, labels=labels)
@@ -127,13 +137,13 @@ def _convert(dataset: Layout, out: Path, workers: int | None) -> int:
 
 
 def _write_new(path: Path, content: bytes) -> None:
-    """A file that is there already may hold somebody's corrections."""
+    """Writes a file unless it exists, since it may then hold somebody's corrections."""
     if not path.exists():
         write_bytes(path, content)
 
 
 def _draw_some(dataset: Dataset, report: LabelReport, folder: Path) -> None:
-    """A few frames from across the dataset, and a few whose labels have faults."""
+    """Draws a few frames from across the dataset, and a few whose labels have faults."""
     with_boxes = [name for name, labels in report.labels.items() if labels] or dataset.names
     with_faults = list(dict.fromkeys(fault.frame for fault in report.faults))
     for name in dict.fromkeys([*_spread(with_boxes), *_spread(with_faults)]):

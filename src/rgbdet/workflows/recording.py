@@ -1,4 +1,4 @@
-"""The frames of anything that `detect` reads, one at a time."""
+"""Reads the frames of any input of `detect`, one at a time."""
 
 import logging
 from bisect import bisect_left
@@ -36,6 +36,7 @@ from rgbdet.io.recordings.index import BAG_PARTS, Decoder, RecordingIndex, Topic
 log = logging.getLogger(__name__)
 
 _SURVEYED_FRAMES = 24
+"""The world's up and floor are estimated from this many: varied views, yet quick to decode."""
 _PART_SEPARATOR = "__"  # Not a slash, because a frame's name is also a file's name.
 
 
@@ -138,7 +139,7 @@ class Recording:
                 yield frame
 
     def skip(self, name: str, error: Exception) -> None:
-        """Notes that a frame failed. If it is the only one, this raises the error."""
+        """Records and logs that a frame failed. If it is the only frame, this raises the error."""
         if len(self) == 1:
             raise error
         self.skipped[name] = str(error)
@@ -153,7 +154,7 @@ class Recording:
             )
 
     def sources(self, positions: Sequence[int] | None = None) -> Iterator[FrameSource]:
-        """The frames, or those at these rising positions, for other threads to read."""
+        """Yields every frame, or those at these rising positions, unread. Any thread may read them."""
         positions = range(len(self)) if positions is None else positions
         if (contents := self._contents) is not None:
             indices = [self._indices[each] for each in positions]
@@ -260,7 +261,7 @@ class Recording:
         return frame
 
     def _find_world(self, contents: RecordingIndex) -> World | None:
-        """From frames all along the recording, whichever are taken, so that `every` does not move it."""
+        """Estimates up and the floor from frames along the whole recording, whatever `every` is."""
         posed, count = np.flatnonzero(self._has_pose), len(contents.names)
         if not len(posed):
             # What is wrong with every frame is better said once.
@@ -291,7 +292,7 @@ class Recording:
         return world
 
     def _sample(self, contents: RecordingIndex, among: np.ndarray) -> Iterator[Frame]:
-        """A few frames, evenly spread. If none can be read, it raises the reason."""
+        """Yields a few evenly spaced frames of the indices `among`. Raises if none can be read."""
         places = np.linspace(0, len(among) - 1, _SURVEYED_FRAMES).round().astype(int)
         indices, faults = np.unique(among[places]).tolist(), []
         for index, decode in zip(indices, contents.decoders(indices, False), strict=True):

@@ -14,7 +14,13 @@ from rgbdet.workflows.evaluate import Evaluation
 
 
 def write_report(evaluation: Evaluation, out: OutputFolder, pictures: int = 20) -> None:
-    """Saves the scores, their plots, and the true boxes beside each model's in evenly spaced frames."""
+    """Saves the scores and their plots, and pictures of the true boxes beside each model's.
+
+    Args:
+        evaluation: the scores and boxes.
+        out: the folder to save in.
+        pictures: how many evenly spaced frames to draw.
+    """
     dataset, firsts = evaluation.dataset, [trial for trial in evaluation.trials if not trial.seed]
     plots = {"precision-recall.png": plot_precision_recall({trial.model: trial.scores for trial in firsts})}
     for number, trial in enumerate(firsts, 1):

@@ -25,19 +25,23 @@ from rgbdet.viz.page import MAX_POINTS
 log = logging.getLogger(__name__)
 
 _SUMMARY_POINTS = 6000
+"""Overlapping frames fill in the room's cloud, so each adds only this many."""
 _PHOTO_WIDTH = 480
+"""Pixels. A thumbnail is enough for the viewer, and keeps its file small."""
 _MAX_TILT = 20
+"""Degrees between a frame's up and the room's. Estimates differ by a few, so more means a wrong pose."""
 _MAX_PATH_POINTS = 2000
+"""The path is thinned by half when it gets longer, to bound the memory."""
 _AXES = "center, size and yaw: the world stood upright, with z up; corners: the world's own axes"
 
 
 @dataclass(frozen=True, eq=False)
 class FrameSummary:
-    """A frame's boxes with the little of it that a room or a viewer needs, to pass between processes."""
+    """A frame's boxes, with the few points that a room or a viewer needs. It is cheap to pickle."""
 
     boxes: Boxes
     points: np.ndarray
-    """In the camera's frame, without the ceiling, which would hide the rest."""
+    """(N, 3) metres in the camera's frame, without the ceiling, which would hide the rest."""
     colors: np.ndarray
     camera: Camera | None
     pose: np.ndarray | None
@@ -47,6 +51,7 @@ class FrameSummary:
 
     @classmethod
     def of(cls, frame: Frame, boxes: Boxes, *, with_photo: bool = False) -> "FrameSummary":
+        """Summarises a frame and its boxes. `with_photo` adds a thumbnail for a viewer."""
         points, colors = remove_ceiling(frame, *subsample_cloud(frame, _SUMMARY_POINTS))
         sight = photo = None
         if frame.pose is not None and frame.depth is not None and frame.camera is not None:
@@ -66,7 +71,7 @@ class Room:
     """
 
     is_unfinished = False
-    """Set by whoever stops adding frames before their end."""
+    """Set this if the run stops early. The objects then carry a note that says so."""
 
     def __init__(self, up: World | ArrayLike | None) -> None:
         if not isinstance(up, World):
@@ -82,7 +87,7 @@ class Room:
 
     @property
     def frames(self) -> int:
-        """How many have been merged."""
+        """The number of frames that have been merged."""
         return self._merger.frames
 
     def add(self, frame: Frame, boxes: Boxes) -> None:
@@ -94,6 +99,7 @@ class Room:
         self.add_summary(FrameSummary.of(frame, boxes))
 
     def add_summary(self, summary: FrameSummary) -> None:
+        """Like `add`, for a frame that was summarised in another thread or process."""
         if (pose := summary.pose) is None or summary.sight is None:
             self._without_pose += 1
             return
@@ -115,7 +121,7 @@ class Room:
             del self._path[1:-1:2]
 
     def objects(self) -> Objects:
-        """The list as it stands. An object keeps its id as more frames are added."""
+        """Returns the objects so far, in the upright world. Each keeps its id as frames are added."""
         objects, notes = self._merger.objects(), []
         if self.world.doubt:
             notes.append(f"The estimate of up is doubtful: {self.world.doubt}. Give --up x,y,z.")
@@ -128,7 +134,7 @@ class Room:
         return replace(objects, boxes=replace(objects.boxes, notes=tuple(notes)))
 
     def cloud(self) -> tuple[np.ndarray, np.ndarray]:
-        """Points in the objects' upright frame, and their colours."""
+        """Returns (N, 3) points in metres in the objects' upright frame, and their (N, 3) RGB bytes."""
         return self._cloud.arrays()
 
     def path(self) -> np.ndarray:
@@ -136,7 +142,12 @@ class Room:
         return np.array(self._path).reshape(-1, 3)
 
     def record(self, name: str = "room", *, poses: bool = False) -> dict[str, Any]:
-        """The list as JSON, in the form of a frame's whose own axes are the world's."""
+        """Returns the objects in the form of a frame's JSON, with the world in place of the camera.
+
+        Args:
+            name: the value of `frame`.
+            poses: adds each box's (4, 4) pose in the world.
+        """
         objects, world = self.objects(), self.world
         direction = (world.up.round(6) + 0.0).tolist()
         details = {

@@ -21,6 +21,8 @@ _UNSUPPORTED = re.compile("not supported|Unsupported|Profile is not ros2|^'(json
 
 
 class Message(NamedTuple):
+    """A deserialised message with its topic."""
+
     topic: str
     recorded: int
     """When the recorder received it, in nanoseconds."""
@@ -41,9 +43,11 @@ class BagFile:
         """The message type of each that has any."""
 
     def count(self, topics: Collection[str]) -> int:
+        """Returns the number of messages on these topics."""
         return sum(each.msgcount for each in self._reader.connections if each.topic in topics)
 
     def messages(self, topics: Collection[str], start: int | None = None) -> Iterator[Message]:
+        """Yields these topics' messages in the order of recording, from `start` in nanoseconds."""
         from rosbags.typesys import get_types_from_msg
 
         connections = [each for each in self._reader.connections if each.topic in topics]
@@ -76,13 +80,13 @@ class BagFile:
         return self._types.deserialize_ros1(data, _REALSENSE_IMAGE).image
 
     def first(self, topic: str) -> Any:
-        """The content of the topic's first message, or None."""
+        """Returns the content of the topic's first message, or None."""
         return next((message.content for message in self.messages([topic])), None)
 
 
 @cache
 def _ros2_types() -> Any:
-    """Making these takes longer than reading many frames."""
+    """Cached, because building the types takes longer than reading many frames."""
     from rosbags.typesys import Stores, get_typestore
 
     return get_typestore(Stores.ROS2_HUMBLE)
@@ -90,6 +94,7 @@ def _ros2_types() -> Any:
 
 @contextmanager
 def open_bag_file(path: Path) -> Iterator[BagFile]:
+    """Opens a .bag, .db3 or .mcap file, or a ROS 2 bag's folder. Failures become `InputError`."""
     try:
         from rosbags import rosbag1, rosbag2
     except ImportError as error:

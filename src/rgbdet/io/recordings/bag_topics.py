@@ -1,4 +1,4 @@
-"""Which of a bag's topics are the depth, the photo and their cameras."""
+"""Chooses a bag's depth and colour topics, and finds their cameras."""
 
 import re
 from collections.abc import Callable
@@ -19,7 +19,11 @@ _NOT_DEPTH = re.compile(r"(?i)(?<![a-z])(ir|infra(red)?|confidence|disparity|the
 
 
 def choose_images(bag: BagFile, wanted: Topics) -> dict[str, Any]:
-    """The depth topic and, if there is one, the colour topic, each with its first message."""
+    """Returns the depth topic and then any colour topic, each with its first message.
+
+    Raises:
+        InputError: if no topic or several fit, and `wanted` does not settle it.
+    """
     kinds = ("Image", "CompressedImage")
     images = {topic: bag.first(topic) for topic, kind in sorted(bag.topics.items()) if kind in kinds}
     images = {topic: first for topic, first in images.items() if first is not None}
@@ -61,7 +65,7 @@ def choose_images(bag: BagFile, wanted: Topics) -> dict[str, Any]:
 
 
 def is_registered(depth_topic: str) -> bool:
-    """Whether its name says that it has been moved into the colour camera's view."""
+    """Whether the topic's name says that the depth is aligned to the colour camera."""
     return _REGISTERED.search(depth_topic) is not None
 
 
@@ -84,10 +88,11 @@ def _base(topic: str) -> str:
 
 
 def _device(depth_topic: str) -> str:
-    """The namespace above its last part that is named after depth."""
+    """Returns the camera's namespace: the part of the topic before the last name with `depth` in it."""
     found = re.match(r"(?i)(.*/)[^/]*depth", _base(depth_topic))
     return found[1] if found else depth_topic
 
 
 def _prefer(topics: list[str], test: Callable[[str], object]) -> list[str]:
+    """Returns the topics that pass the test, or all of them if none does."""
     return list(filter(test, topics)) or topics

@@ -35,13 +35,14 @@ from rgbdet.progress import track
 log = logging.getLogger(__name__)
 
 _SEEK_DISTANCE_NS = 2 * 10**9
-"""Nanoseconds of recording."""
+"""Seeking decompresses a chunk again, so for a message nearer than this it is quicker to read on."""
 _RECENT_MESSAGES = 8
+"""Messages kept in memory, since a photo may be recorded a few messages before its depth image."""
 _ROS_UNITS_PER_METRE = 1000.0
 
 
 class _Stream(NamedTuple):
-    """The times of one topic's images."""
+    """One image topic, with the recorder's times in nanoseconds and the headers' in seconds."""
 
     topic: str
     recorded: "array[int]"
@@ -49,6 +50,13 @@ class _Stream(NamedTuple):
 
 
 def open_bag(path: Path, given: Camera | None, wanted: Topics) -> RecordingIndex:
+    """Indexes a bag's frames and poses in one pass.
+
+    Args:
+        path: a bag's file or folder.
+        given: a camera that replaces the bag's own.
+        wanted: the topics and the world frame that the user chose.
+    """
     with open_bag_file(path) as bag:
         firsts = choose_images(bag, wanted)
         topics, frames = list(firsts), [frame_name(first.header.frame_id) for first in firsts.values()]
@@ -97,6 +105,7 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> RecordingIndex
 
 
 def _index(bag: BagFile, topics: list[str], tree: TfTree) -> tuple[list[_Stream], str | None]:
+    """Reads the images' times, and /tf into `tree`. Also returns the error, if damage ended that early."""
     streams = {topic: _Stream(topic, array("q"), array("d")) for topic in topics}
     links = [topic for topic, kind in bag.topics.items() if kind.lower() == "tfmessage"]
     # Several robots in one bag each have a tree in their own namespace, with the same names in it.
@@ -117,14 +126,14 @@ def _index(bag: BagFile, topics: list[str], tree: TfTree) -> tuple[list[_Stream]
 
 
 def _capture_time(message: Message) -> float:
-    """Some publishers leave the header's time at zero."""
+    """Returns the header's time in seconds, or the recorder's if the publisher left it at zero."""
     return stamp_of(message.content) or message.recorded * 1e-9
 
 
 def _camera_rig(
     bag: BagFile, topics: list[str], frames: list[str], tree: TfTree, times: np.ndarray, given: Camera | None
 ) -> tuple[Camera, bool]:
-    """The depth camera, with the colour camera if that differs, and whether the photos can be placed."""
+    """Returns the depth camera, with any separate colour camera, and whether the photos can be used."""
     viewer = [stream for topic in topics if (stream := stream_of(topic))]
     is_one_view = not viewer and (len(set(frames)) == 1 or is_registered(topics[0]))
     second = camera_beside(bag, topics[1]) if topics[1:] and not (given and is_one_view) else None
@@ -156,7 +165,7 @@ def _camera_rig(
 
 
 class _Cursor:
-    """Fetches images by reading on, and seeks only when that would be long or they lie behind."""
+    """Fetches images by reading forward. It seeks only when they lie behind or far ahead."""
 
     def __init__(self, bag: BagFile, topics: list[str]) -> None:
         self._bag, self._topics = bag, topics

@@ -1,4 +1,4 @@
-"""What every reader of recordings gives."""
+"""What every reader of recordings returns, and the helpers that they share."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ _MAX_PHOTO_LAG = 0.2
 
 
 class Topics(NamedTuple):
-    """What to read from a bag. Whatever is None is found."""
+    """The topics and the world frame to read from a bag. Those that are None are found automatically."""
 
     depth: str | None = None
     color: str | None = None
@@ -27,9 +27,12 @@ class Topics(NamedTuple):
 
 
 class DecodedFrame(NamedTuple):
+    """One frame's images, with its camera and the clockwise degrees that stand it upright."""
+
     depth: np.ndarray
-    """As stored, but with 0 where the sensor had no confidence."""
+    """(H, W) in the stored unit, with 0 where the sensor had no confidence."""
     color: np.ndarray | None
+    """(H, W, 3) RGB bytes, of any size."""
     camera: Camera
     rotate: int = 0
     notes: tuple[str, ...] = ()
@@ -40,17 +43,19 @@ Decoder = Callable[[], DecodedFrame]
 
 @dataclass(frozen=True, eq=False)
 class RecordingIndex:
-    """An index of a recording, which holds no images."""
+    """A recording's N frames: their names, poses and times, and how to decode them. It holds no images."""
 
     names: Sequence[str]
     decoders: Callable[[Sequence[int], bool], Iterator[Decoder]]
-    """For rising indices, functions that any thread may call. The flag says whether photos are needed."""
+    """Yields a thread-safe decoder for each of some rising indices. The flag asks for photos."""
     poses: np.ndarray
     """(N, 4, 4) from the camera's optical frame to the world; NaN for a frame that has none."""
     why_no_pose: Callable[[int], str]
+    """Gives the reason that the frame at an index has no pose."""
     timestamps: np.ndarray | None = None
+    """(N,) seconds, if the format has them."""
     up: np.ndarray | None = None
-    """In the world, if the format guarantees it."""
+    """(3,) against gravity in the world's axes, if the format guarantees it."""
     files: Collection[Path] = ()
     """The images and pose files that are read, if the recording is a folder."""
     fault: str | None = None
@@ -73,9 +78,10 @@ def pair_in_time(photo_times: np.ndarray, depth_times: np.ndarray) -> np.ndarray
 
 
 def no_poses(count: int) -> np.ndarray:
+    """Returns (count, 4, 4) of NaN, which marks frames without a pose."""
     return np.full((count, 4, 4), np.nan)
 
 
 def with_units(camera: Camera, per_metre: float) -> Camera:
-    """The camera with its format's depth unit, unless it states its own."""
+    """Returns the camera with `per_metre` depth units a metre, unless it states its own."""
     return replace(camera, depth_units_per_metre=camera.depth_units_per_metre or per_metre)

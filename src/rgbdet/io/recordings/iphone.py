@@ -35,6 +35,7 @@ _ODOMETRY = ("timestamp", "x", "y", "z", "qx", "qy", "qz", "qw", "fx", "fy", "cx
 
 
 def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
+    """Indexes a Stray Scanner folder. `given` replaces its camera."""
     depths = sorted(
         (int(file.stem), file)
         for file in (folder / "depth").iterdir()
@@ -178,20 +179,20 @@ def open_scanner_app(frames: list[FrameFiles], given: Camera | None) -> Recordin
 
 
 def _mask_low_confidence(depth: np.ndarray, confidence: np.ndarray) -> np.ndarray:
-    """Without the readings of ARKit's lowest confidence, which it made up from their surroundings."""
+    """Zeroes the readings of ARKit's lowest confidence, which it inferred from their surroundings."""
     if confidence.shape != depth.shape:
         raise InputError("The confidence and the depth differ in size. Export the recording again.")
     return np.where(confidence > 0, depth, 0)
 
 
 def _per_frame(values: Any, numbers: list[int], width: int) -> np.ndarray:
-    """The rows for these frames, with NaN past the list's end."""
+    """Returns the (N, width) rows for these frame numbers, with NaN past the list's end."""
     rows = np.array([*(values or ())], dtype=np.float64).reshape(-1, width)
     return np.r_[rows, np.full((1, width), np.nan)][np.minimum(np.array(numbers, dtype=int), len(rows))]
 
 
 def _read_odometry(file: Path, numbers: list[int]) -> np.ndarray:
-    """The columns `_ODOMETRY` for these frames, with NaN for what is not there."""
+    """Returns a row of `_ODOMETRY` for each frame number, with NaN for missing values."""
     table = np.full((len(numbers), len(_ODOMETRY)), np.nan)
     places = {number: index for index, number in enumerate(numbers)}
     with error_context(file), decoding("Stray Scanner's odometry"):

@@ -1,4 +1,4 @@
-"""ROS's image, camera and transform messages as arrays. They come from rosbags, or from rclpy."""
+"""Converts ROS's image, camera and transform messages, from rosbags or rclpy, to arrays."""
 
 import struct
 from io import BytesIO
@@ -34,27 +34,30 @@ _PNG = b"\x89PNG"
 
 
 def encoding_of(message: Any) -> str:
-    """Of an Image, or of a CompressedImage before it was compressed."""
+    """Returns an Image's encoding in lower case, or a CompressedImage's before compression."""
     return (
         (message.encoding if hasattr(message, "encoding") else message.format.split(";")[0]).strip().lower()
     )
 
 
 def holds_depth(message: Any) -> bool:
+    """Whether an Image or CompressedImage has an encoding that depth uses."""
     return encoding_of(message) in _DEPTH_TYPES
 
 
 def holds_color(message: Any) -> bool:
+    """Whether an Image or CompressedImage is in colour. Grey images may be infrared, and do not count."""
     encoding = encoding_of(message)
     return encoding in ("jpeg", "jpg", "png") or (encoding in _COLORS and _COLORS[encoding][0] > 1)
 
 
 def stamp_of(message: Any) -> float:
+    """Returns the time in a message's header, in seconds."""
     return float(message.header.stamp.sec + message.header.stamp.nanosec * 1e-9)
 
 
 def depth_of(message: Any) -> np.ndarray:
-    """Whole numbers in the sensor's unit, or floats in metres."""
+    """Returns an image message's (H, W) depth: uint16 in the sensor's unit, or floats in metres."""
     encoding = encoding_of(message)
     if hasattr(message, "encoding"):
         if encoding not in _DEPTH_TYPES:
@@ -74,7 +77,7 @@ def depth_of(message: Any) -> np.ndarray:
 
 
 def color_of(message: Any) -> np.ndarray:
-    """RGB."""
+    """Returns an image message's (H, W, 3) RGB bytes."""
     if not hasattr(message, "encoding"):
         photo = read_photo(BytesIO(bytes(message.data)))[0]
         # Such a publisher handed RGB to OpenCV's encoder, which expects BGR.
@@ -89,7 +92,7 @@ def color_of(message: Any) -> np.ndarray:
 
 
 def camera_of(info: Any, *, rectified: bool = False) -> Camera:
-    """From a CameraInfo, for its raw images or its rectified ones."""
+    """Returns a CameraInfo's camera: from K and D, or from P with no lens if `rectified`."""
     # ROS 1 capitalises these.
     k, d, p = (np.array(getattr(info, name if hasattr(info, name) else name.upper())) for name in "kdp")
     fields = {"width": info.width, "height": info.height}
@@ -102,7 +105,7 @@ def camera_of(info: Any, *, rectified: bool = False) -> Camera:
 
 
 def row_of(transform: Any) -> tuple[float, ...]:
-    """x, y, z, qx, qy, qz, qw of a Transform."""
+    """Returns a Transform's x, y, z in metres and its quaternion qx, qy, qz, qw."""
     place, turn = transform.translation, transform.rotation
     return place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w
 

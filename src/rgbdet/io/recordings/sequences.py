@@ -39,6 +39,7 @@ _TUM_UNITS = 5000.0
 
 
 def open_tum(folder: Path, camera: Camera | None) -> RecordingIndex:
+    """Indexes a TUM RGB-D folder, pairing its photos and poses by time. `camera` replaces its own."""
     times, depths = _read_list(folder / "depth.txt")
     photo_times, photos = _read_list(folder / "rgb.txt") if (folder / "rgb.txt").exists() else (times[:0], [])
     frames = [
@@ -176,7 +177,7 @@ def _read_pose(file: Path | None) -> np.ndarray:
 
 
 def _scannet_camera(file: Path) -> Camera:
-    """The exporter can shrink the images, and leaves the intrinsics as they were for 640 x 480."""
+    """Sets the size to 640 x 480, since SensReader can shrink images without changing the intrinsics."""
     camera = read_camera(file)
     is_usual = abs(camera.cx - 320) < 20 and abs(camera.cy - 240) < 20
     return replace(camera, width=640, height=480) if is_usual else camera

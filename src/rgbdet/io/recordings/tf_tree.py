@@ -12,16 +12,23 @@ from rgbdet.io.recordings.ros_messages import row_of, stamp_of
 
 _WORLDS = ("map", "world", "odom")
 _ROW = 8
+"""A sample's numbers: the time, x, y, z and a quaternion."""
 _MAX_ROWS_OF_OTHER_LINKS = 1000
+"""Bounds the memory for wheels and joints, which are published often and seldom needed."""
 
 
 def frame_name(text: str) -> str:
-    """ROS 1 often puts a slash before it."""
+    """Returns a frame's name without the leading slash that ROS 1 often adds."""
     return text.strip().lstrip("/")
 
 
 class TfTree:
-    """Keeps the whole history of the links above `frames`, and only the start of a robot's other links."""
+    """The transforms of /tf over time.
+
+    Args:
+        frames: the frames whose poses are wanted. The links from them to the root are kept whole, and only
+            the start of the others.
+    """
 
     def __init__(self, frames: list[str]) -> None:
         self._frames = frames
@@ -30,6 +37,7 @@ class TfTree:
         self._rows: dict[str, array[float]] = defaultdict(lambda: array("d"))
 
     def add(self, message: Any, *, static: bool) -> None:
+        """Stores the transforms of a TFMessage. `static` says that it came from /tf_static."""
         for link in message.transforms:
             child, row = frame_name(link.child_frame_id), (stamp_of(link), *row_of(link.transform))
             parent = frame_name(link.header.frame_id)
@@ -44,10 +52,14 @@ class TfTree:
                 self._rows[child].extend(row)
 
     def are_linked(self, first: str, second: str) -> bool:
+        """Whether two frames are in the same tree."""
         return self._ancestors(first)[-1] == self._ancestors(second)[-1]
 
     def world_of(self, frame: str, given: str | None) -> str | None:
-        """The frame to take poses in; None if nothing says how the camera moves."""
+        """Returns the world frame for the poses of `frame`: `given`, a usual name, or the root.
+
+        It is None if nothing says how the camera moves.
+        """
         lineage = self._ancestors(frame)
         if given is not None:
             if not self.are_linked(frame, world := frame_name(given)):
@@ -63,7 +75,10 @@ class TfTree:
         return named[0] if named else lineage[-1] if moves else None
 
     def poses(self, target: str, source: str, times: np.ndarray) -> np.ndarray:
-        """(N, 4, 4) from `source` to `target`, which are linked; NaN at times that a link does not cover."""
+        """Returns (N, 4, 4) transforms from `source` to `target` at (N,) times in seconds.
+
+        The frames must be linked. A transform is NaN at a time that one of the links does not cover.
+        """
         upwards, downwards = self._ancestors(source), self._ancestors(target)
         poses = np.tile(np.eye(4), (len(times), 1, 1))
         for child in (name for name in upwards if name not in downwards):
