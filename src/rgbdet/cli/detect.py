@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def detect(
+    context: typer.Context,
     path: options.InputArgument,
     color: options.ColorOption = None,
     camera: options.CameraOption = None,
@@ -67,7 +68,6 @@ def detect(
     from rgbdet.workflows.detect import detect_recording
     from rgbdet.workflows.export import DEFAULT_FORMATS, Exporter
     from rgbdet.workflows.mapping import check_viewer
-    from rgbdet.workflows.recording import Recording
 
     if formats and out is None:
         raise InputError("--format chooses the files that --out saves. Add --out DIR.")
@@ -75,19 +75,7 @@ def detect(
     target = None if target_from_camera is None else read_transform(target_from_camera)
     exporter = Exporter(out, chosen, poses=poses, target_from_camera=target)
     check_viewer(rerun)
-    recording = Recording(
-        path,
-        every=every,
-        color=color,
-        camera=camera,
-        depth_topic=depth_topic,
-        color_topic=color_topic,
-        world_frame=world_frame,
-        depth_unit=depth_unit,
-        up=up,
-        camera_height=camera_height,
-        rotate=rotate,
-    )
+    recording = options.open_recording(context)
     if only_room and recording.world is None:
         raise InputError(f"--room needs the poses of a recording, and {path} has none that can be used.")
 

@@ -11,6 +11,7 @@ from rgbdet.cli.terminal import print_result, printable
 
 
 def explain(
+    context: typer.Context,
     path: options.InputArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Save the pictures here.")],
     color: options.ColorOption = None,
@@ -33,21 +34,8 @@ def explain(
     from rgbdet.detector import Detector
     from rgbdet.workflows.explain import explain_recording
     from rgbdet.workflows.export import Exporter
-    from rgbdet.workflows.recording import Recording
 
-    recording = Recording(
-        path,
-        every=every,
-        color=color,
-        camera=camera,
-        depth_topic=depth_topic,
-        color_topic=color_topic,
-        world_frame=world_frame,
-        depth_unit=depth_unit,
-        up=up,
-        camera_height=camera_height,
-        rotate=rotate,
-    )
+    recording = options.open_recording(context)
     exporter = Exporter(out)
     exporter.check(recording)
     detector = Detector.load(model, device=device, yaw=yaw, points_only_fallback=False)

@@ -1,13 +1,24 @@
 """Options that several commands share. Use one as a parameter's type: `device: DeviceOption = None`."""
 
+from inspect import signature
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from rgbdet.errors import InputError
 
+if TYPE_CHECKING:
+    from rgbdet.workflows.recording import Recording
+
 Yaw = Literal["cw", "ccw"]
+
+
+def open_recording(context: typer.Context) -> "Recording":
+    """Opens a command's input. The command must have a parameter for each argument of `Recording`."""
+    from rgbdet.workflows.recording import Recording
+
+    return Recording(**{name: context.params[name] for name in signature(Recording).parameters})
 
 
 def _checked_min_score(min_score: float | None) -> float | None:

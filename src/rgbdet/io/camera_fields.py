@@ -47,7 +47,15 @@ _LENSES: tuple[tuple[str, LensModel], ...] = (
 _REALSENSE_LENS_NUMBERS = dict(
     zip("012345", ("none", "modified", "inverse", "ftheta", "brown", "kannala"), strict=True)
 )
-_ARKIT_FROM_OPTICAL = np.array([1.0, -1, -1])
+ARKIT_FROM_OPTICAL = np.diag([1.0, -1, -1, 1])
+ARKIT_PHOTO_SIZE = (1920, 1440)
+"""Two iPhone apps give the intrinsics of the photo without its size."""
+_MAX_OFF_CENTRE = 0.05
+"""The share of an image's width or height within which a principal point lies around its centre."""
+_MAX_BASELINE = 1.0
+"""Metres. No device has its two cameras farther apart, so a longer translation is in millimetres."""
+_MAX_ITEMS, _MAX_NESTING = 100, 4
+"""No camera has more values or levels. Larger parts of a file, such as lists of poses, are not searched."""
 _COARSEST_DEPTH_UNIT = 0.01
 """Metres. No sensor counts in larger steps, so a `depth_scale` from here to 1 is BOP's, in millimetres."""
 
@@ -90,7 +98,7 @@ def camera_from_fields(content: Mapping[str, Any]) -> Camera:
         transform = _transform(groups[""]) if transform is None else transform
         camera = replace(camera, color_camera=second, color_from_depth=transform)
     if "cameraPoseARFrame" in content:
-        camera = as_iphone_camera(camera)
+        camera = with_size_if_centred(camera, ARKIT_PHOTO_SIZE)
     fields, units = groups[""] | groups["depth"], _depth_units(groups, is_bop="cam_K" in content)
     return replace(camera, depth_units_per_metre=units, upright_from_camera=_tilt(fields))
 
@@ -100,10 +108,11 @@ def transform_from_fields(content: Mapping[str, Any]) -> np.ndarray | None:
     return _transform({name: [value] for name, value in content.items()})
 
 
-def as_iphone_camera(camera: Camera) -> Camera:
-    """Sets ARKit's photo size, 1920 x 1440, if no size is stated and the principal point fits it."""
-    fits = not camera.width and abs(camera.cx - 960) < 60 and abs(camera.cy - 720) < 60
-    return replace(camera, width=1920, height=1440) if fits else camera
+def with_size_if_centred(camera: Camera, size: tuple[int, int]) -> Camera:
+    """Gives a camera without a size this (width, height), if its principal point is near the centre of it."""
+    off_centre = np.abs(np.subtract((camera.cx, camera.cy), np.divide(size, 2)))
+    fits = not camera.width and (off_centre < np.multiply(size, _MAX_OFF_CENTRE)).all()
+    return replace(camera, width=size[0], height=size[1]) if fits else camera
 
 
 def numbers_in(value: Any, name: str) -> np.ndarray:
@@ -111,7 +120,7 @@ def numbers_in(value: Any, name: str) -> np.ndarray:
     words = value
     if isinstance(value, str):
         words = parse_numbers(value) or ([value] if value.strip("[]() ") else [])
-    rows = words if isinstance(words, list) and len(words) <= 100 else [words]
+    rows = words if isinstance(words, list) and len(words) <= _MAX_ITEMS else [words]
     try:
         numbers = np.array(
             [float(each) for row in rows for each in (row if isinstance(row, list) else [row])]
@@ -132,7 +141,7 @@ def _flatten(content: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[tupl
             data = value["data"]
             is_square = isinstance(data, list) and len(data) == 9
             yield (*keys, key), [data[:3], data[3:6], data[6:]] if is_square else data
-        elif len(keys) < 4 and len(value) < 100:
+        elif len(keys) < _MAX_NESTING and len(value) < _MAX_ITEMS:
             yield from _flatten(value, (*keys, key))
 
 
@@ -240,8 +249,7 @@ def _transform(fields: Fields) -> np.ndarray | None:
         matrix[:3, 3] = _get(fields, "translation", 3)
     else:
         return None
-    # No device has its two cameras a metre apart.
-    if np.linalg.norm(matrix[:3, 3]) > 1:
+    if np.linalg.norm(matrix[:3, 3]) > _MAX_BASELINE:
         matrix[:3, 3] /= 1000
     return as_pose(matrix, "the transform between its cameras")
 
@@ -268,7 +276,7 @@ def _tilt(fields: Fields) -> np.ndarray | None:
         return as_rotation(stated.reshape(3, 3), "upright_from_camera")
     if (pose := _get(fields, "posearframe", 16)) is not None:
         # ARKit's world has y up.
-        return upright_from_up(as_pose(pose.reshape(4, 4), "cameraPoseARFrame")[1, :3] * _ARKIT_FROM_OPTICAL)
+        return upright_from_up((as_pose(pose.reshape(4, 4), "cameraPoseARFrame") @ ARKIT_FROM_OPTICAL)[1, :3])
     return None
 
 

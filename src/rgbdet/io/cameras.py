@@ -15,7 +15,7 @@ from rgbdet.geometry.calibration import as_camera
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.io.atomic import write_bytes
-from rgbdet.io.camera_fields import as_iphone_camera, camera_from_fields, numbers_in
+from rgbdet.io.camera_fields import ARKIT_PHOTO_SIZE, camera_from_fields, numbers_in, with_size_if_centred
 from rgbdet.io.reading import check_version, decoding, error_context, map_npy, read_bytes
 
 FORMAT_VERSION = 1
@@ -156,19 +156,19 @@ def _from_numbers(numbers: np.ndarray, path: Path) -> Camera:
     if len(numbers) == 6 and path.suffix.lower() == ".pincam":  # ARKitScenes
         return Camera(int(numbers[0]), int(numbers[1]), *numbers[2:].tolist())
     if len(numbers) == 18 and not numbers[[10, 11, 14]].any():  # SUN RGB-D's calib/: Rtilt and K by columns
-        return _sunrgbd(as_camera(numbers[9:]), numbers[:9].reshape(3, 3).T @ LEVEL_CAMERA)
+        return sunrgbd_camera(as_camera(numbers[9:]), numbers[:9].reshape(3, 3).T @ LEVEL_CAMERA)
     camera = as_camera(numbers)
     if path.name == "intrinsics.txt" and (tilts := sorted(path.parent.glob("extrinsics/[0-9]*.txt"))):
         tilt = np.array(parse_numbers(tilts[-1].read_text(encoding="utf-8-sig", errors="replace")))
         if len(tilt) == 12 and not tilt[3::4].any():  # A SUN RGB-D frame folder
-            return _sunrgbd(camera, LEVEL_CAMERA @ tilt.reshape(3, 4)[:, :3])
+            return sunrgbd_camera(camera, LEVEL_CAMERA @ tilt.reshape(3, 4)[:, :3])
     if path.name == "camera_matrix.csv":  # Stray Scanner
-        return as_iphone_camera(camera)
+        return with_size_if_centred(camera, ARKIT_PHOTO_SIZE)
     return camera
 
 
-def _sunrgbd(camera: Camera, tilt: np.ndarray) -> Camera:
-    """The dataset counts pixels from 1."""
+def sunrgbd_camera(camera: Camera, tilt: np.ndarray) -> Camera:
+    """Shifts SUN RGB-D's 1-based principal point, and adds the (3, 3) `upright_from_camera`."""
     return replace(
         camera, cx=camera.cx - 1, cy=camera.cy - 1, upright_from_camera=as_rotation(tilt, "The tilt")
     )

@@ -19,6 +19,10 @@ Points = tuple[np.ndarray, np.ndarray | None]
 
 _MAX_VALUES = 10_000
 """Per point. PCL's largest descriptors have about 2,000, so a header with more is damaged."""
+_MAX_HEADER = 10_000
+"""Lines in a header, and bytes in one of them. A file that is not a cloud is given up on there."""
+_MIN_ROWS = 10
+"""A .npy array with fewer rows is a matrix or a tiny image, and not a cloud."""
 _COLUMNS = (3, 4, 6, 7, 9)
 _COLOR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _PLY_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
@@ -42,7 +46,7 @@ def is_cloud(path: Path) -> bool:
     if array.ndim == 3:  # An image of x, y, z; whole numbers would be a picture.
         return array.shape[2] in (3, 6) and array.dtype.kind == "f"
     return bool(array.dtype.names) or (
-        array.ndim == 2 and array.shape[1] in _COLUMNS and not 0 < len(array) < 10
+        array.ndim == 2 and array.shape[1] in _COLUMNS and not 0 < len(array) < _MIN_ROWS
     )
 
 
@@ -108,8 +112,8 @@ def _read_pcd(path: Path) -> Points:
 
 
 def _header(file: BinaryIO, last_word: str) -> Iterator[str]:
-    for _ in range(10_000):
-        if line := file.readline(10_000).decode("utf-8-sig", "replace").strip():
+    for _ in range(_MAX_HEADER):
+        if line := file.readline(_MAX_HEADER).decode("utf-8-sig", "replace").strip():
             yield line
             if line.split()[0].lower() == last_word:
                 return

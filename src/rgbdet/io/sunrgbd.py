@@ -12,7 +12,7 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.geometry.units import unrotate_bits
-from rgbdet.io.cameras import read_camera
+from rgbdet.io.cameras import read_camera, sunrgbd_camera
 from rgbdet.io.depth import read_depth
 from rgbdet.io.images import ImageFile
 
@@ -39,7 +39,7 @@ def camera_of(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera | None:
     is_pinhole = min(fx, fy) > 1 and np.abs([skew / fx, shear / fy, *last[:2], last[2] - 1]).max() < 1e-3
     if not (is_pinhole and np.abs(tilt @ tilt.T - np.eye(3)).max() < 0.02 and np.linalg.det(tilt) > 0):
         return None
-    return Camera(0, 0, fx, fy, cx - 1, cy - 1, upright_from_camera=tilt @ LEVEL_CAMERA)
+    return sunrgbd_camera(Camera(0, 0, fx, fy, cx, cy), tilt @ LEVEL_CAMERA)
 
 
 def read_calibration(path: Path) -> Camera:

@@ -1,6 +1,6 @@
 """Text on pictures: in any script, and placed so that no caption covers another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
@@ -57,6 +57,11 @@ def fit_text(text: str, longest: int) -> tuple[str, ImageFont.FreeTypeFont]:
     # Code points tell two names apart, where empty rectangles would not.
     font = _usual_font()
     return "".join(c if _covers(font, c) else c.encode("unicode_escape").decode() for c in text), font
+
+
+def numbered_labels(ids: Iterable[int], labels: Sequence[str]) -> list[str]:
+    """Returns names such as `#3 chair` for a room's objects, or the plain labels if there are no ids."""
+    return [f"#{number} {label}" for number, label in zip(ids, labels, strict=False)] or list(labels)
 
 
 def paste(image: np.ndarray, patch: np.ndarray, left: int, top: int) -> None:

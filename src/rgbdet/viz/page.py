@@ -9,6 +9,7 @@ import numpy as np
 
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import EDGES, Boxes
+from rgbdet.viz.captions import numbered_labels
 from rgbdet.viz.clouds import brighten, remove_ceiling, subsample_cloud
 from rgbdet.viz.palette import class_colors
 
@@ -45,7 +46,7 @@ def render_page(
     palette = class_colors([boxes.classes])
     # A map's origin can be too far away for single precision.
     origin = points[0] if len(points) else np.zeros(3)
-    names = [f"#{number} {label}" for number, label in zip(ids, boxes.labels, strict=False)] or boxes.labels
+    names = numbered_labels(ids, boxes.labels)
     scene = {
         "title": title,
         "notes": boxes.notes,

@@ -11,6 +11,7 @@ from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.merging import Objects, in_world
 from rgbdet.geometry.world import World
+from rgbdet.viz.captions import numbered_labels
 from rgbdet.viz.palette import class_colors
 
 _MIN_FREE_BYTES = 16 << 20
@@ -79,10 +80,8 @@ class RerunView:
         """
         rotation, position = boxes.upright_from_camera, np.zeros(3)
         if pose is not None:
-            rotation, position = (
-                self._upright_from_world @ pose[:3, :3],
-                self._upright_from_world @ pose[:3, 3],
-            )
+            upright = self._upright_from_world @ pose[:3]
+            rotation, position = upright[:, :3], upright[:, 3]
             boxes = in_world(boxes, pose, self._upright_from_world)
         points = points @ rotation.T + position
         if self._origin is None or pose is None:  # Frames without poses may each lie anywhere.
@@ -100,9 +99,7 @@ class RerunView:
 
     def show_objects(self, objects: Objects) -> None:
         """Shows a room's objects with their ids."""
-        names = [
-            f"#{number} {label}" for number, label in zip(objects.ids, objects.boxes.labels, strict=True)
-        ]
+        names = numbered_labels(objects.ids, objects.boxes.labels)
         self._stream.log("room/objects", self._outlines(objects.boxes, names, 0.012, labelled=True))
 
     def show_cloud(self, points: np.ndarray, colors: np.ndarray, path: np.ndarray) -> None:

@@ -72,10 +72,8 @@ def open_bag(path: Path, given: Camera | None, wanted: Topics) -> RecordingIndex
         # The two sensors stamp by different clocks, so only the recorder's times can be compared.
         partners = pair_in_time(np.array(streams[1].recorded) * 1e-9, recorded * 1e-9)
     if (world := tree.world_of(frames[0], wanted.world_frame)) is None:
-        poses, reason = (
-            no_poses(len(times)),
-            f"/tf does not link {frames[0] or 'the camera'} to a world frame",
-        )
+        poses = no_poses(len(times))
+        reason = f"/tf does not link {frames[0] or 'the camera'} to a world frame"
         reason = "RealSense's SDK records none" if realsense else reason
     else:
         poses, reason = tree.poses(world, frames[0], times), f"/tf has none in {world} near its time"
@@ -151,6 +149,7 @@ def _camera_rig(
         to_depth, to_color = (stream_extrinsics(bag, stream) for stream in viewer)
         color_from_depth[0] = to_color @ np.linalg.inv(to_depth)
     elif tree.are_linked(*frames):
+        # The link is fixed, so any of a few times at which it is known will do.
         color_from_depth = tree.poses(frames[1], frames[0], times[:: 1 + len(times) // 10])
     known = color_from_depth[np.isfinite(color_from_depth).all(axis=(1, 2))]
     if second is None or not len(known):

@@ -19,7 +19,7 @@ from rgbdet.geometry.calibration import as_camera
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.trajectory import poses_from_rows
 from rgbdet.io.archives import Location, members
-from rgbdet.io.camera_fields import as_iphone_camera
+from rgbdet.io.camera_fields import ARKIT_FROM_OPTICAL, ARKIT_PHOTO_SIZE, with_size_if_centred
 from rgbdet.io.cameras import read_camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
@@ -30,7 +30,6 @@ from rgbdet.io.recordings.index import DecodedFrame, Decoder, RecordingIndex, no
 from rgbdet.io.recordings.sequences import index_frames
 
 _UP = np.array([0.0, 1, 0])
-_ARKIT_FROM_OPTICAL = np.diag([1.0, -1, -1, 1])
 _ODOMETRY = ("timestamp", "x", "y", "z", "qx", "qy", "qz", "qw", "fx", "fy", "cx", "cy")
 
 
@@ -57,9 +56,7 @@ def open_stray_scanner(folder: Path, given: Camera | None) -> RecordingIndex:
                 depth = _mask_low_confidence(depth, np.asarray(read_image(confidence)))
         has_own = np.isfinite(intrinsics).all()
         camera = given or (as_camera(intrinsics) if has_own else read_camera(folder / "camera_matrix.csv"))
-        camera = as_iphone_camera(camera)
-        if not camera.width and abs(2 * camera.cx - size[0]) < 0.2 * size[0]:
-            camera = replace(camera, width=size[0], height=size[1])
+        camera = with_size_if_centred(with_size_if_centred(camera, ARKIT_PHOTO_SIZE), size)
         photo = None if photo is None else cv2.cvtColor(photo, cv2.COLOR_BGR2RGB)
         return DecodedFrame(depth, photo, with_units(camera, 1000), notes=notes)
 
@@ -152,7 +149,7 @@ def open_record3d(path: Path, given: Camera | None) -> RecordingIndex:
     return RecordingIndex(
         list(map(str, numbers)),
         lambda indices, photos: (partial(decode, index, photos) for index in indices),
-        poses_from_rows(np.roll(rows, 3, axis=1)) @ _ARKIT_FROM_OPTICAL,
+        poses_from_rows(np.roll(rows, 3, axis=1)) @ ARKIT_FROM_OPTICAL,
         lambda _: "its metadata has none",
         times,
         _UP,
@@ -173,7 +170,7 @@ def open_scanner_app(frames: list[FrameFiles], given: Camera | None) -> Recordin
     for index, frame in enumerate(frames):
         with suppress(InputError), decoding("3D Scanner App's JSON"):
             pose = np.reshape(read_json(frame.camera or "")["cameraPoseARFrame"], (4, 4))
-            poses[index] = as_pose(pose, "cameraPoseARFrame") @ _ARKIT_FROM_OPTICAL
+            poses[index] = as_pose(pose, "cameraPoseARFrame") @ ARKIT_FROM_OPTICAL
     contents = index_frames(frames, given, poses, lambda _: "its JSON has no cameraPoseARFrame")
     return replace(contents, up=_UP)
 

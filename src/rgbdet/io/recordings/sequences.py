@@ -13,7 +13,7 @@ import numpy as np
 from rgbdet.errors import InputError
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.trajectory import nearest_in_time, poses_at
-from rgbdet.io.camera_fields import camera_from_fields
+from rgbdet.io.camera_fields import camera_from_fields, with_size_if_centred
 from rgbdet.io.cameras import NO_CAMERA, read_camera
 from rgbdet.io.color import read_photo
 from rgbdet.io.depth import read_depth
@@ -64,10 +64,8 @@ def open_arkitscenes(folder: Path, frames: list[FrameFiles], camera: Camera | No
     """Indexes a scene of ARKitScenes, whose files are named `VIDEO_SECONDS`."""
     from scipy.spatial.transform import Rotation
 
-    cameras, trajectory = (
-        sorted(folder.glob("lowres_wide_intrinsics/[!.]*.pincam")),
-        folder / "lowres_wide.traj",
-    )
+    cameras = sorted(folder.glob("lowres_wide_intrinsics/[!.]*.pincam"))
+    trajectory = folder / "lowres_wide.traj"
     with decoding("a scene whose files are named after their times"):
         times = np.array([float(frame.name.rpartition("_")[2]) for frame in frames])
         camera_times = np.array([float(file.stem.rpartition("_")[2]) for file in cameras])
@@ -106,7 +104,8 @@ def open_posed_folder(folder: Path, frames: list[FrameFiles], camera: Camera | N
         if camera is None and frames[0].camera is None:
             camera = _assume(_SEVEN_SCENES_CAMERA)
     elif frames[0].camera is not None and frames[0].camera.name == "intrinsic_depth.txt":
-        camera = camera or _scannet_camera(frames[0].camera)
+        # SensReader can shrink ScanNet's images, and leaves the intrinsics as they were for 640 x 480.
+        camera = camera or with_size_if_centred(read_camera(frames[0].camera), (640, 480))
 
     poses = no_poses(len(frames))
     for index, file in enumerate(files):
@@ -174,13 +173,6 @@ def _read_pose(file: Path | None) -> np.ndarray:
         if file.is_file() and re.search(rb"(?i)inf|nan", file.read_bytes()):
             raise InputError(f"{file.name} is not finite, which means that tracking was lost") from None
         raise
-
-
-def _scannet_camera(file: Path) -> Camera:
-    """Sets the size to 640 x 480, since SensReader can shrink images without changing the intrinsics."""
-    camera = read_camera(file)
-    is_usual = abs(camera.cx - 320) < 20 and abs(camera.cy - 240) < 20
-    return replace(camera, width=640, height=480) if is_usual else camera
 
 
 def _assume(camera: Camera) -> Camera:
