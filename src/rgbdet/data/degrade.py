@@ -147,9 +147,4 @@ def _keep(sample: Sample, is_kept: np.ndarray) -> Sample:
         return sample
     holds = _holds(sample)
     is_seen = (holds & is_kept).sum(1) >= 0.1 * holds.sum(1)
-    return replace(
-        sample.with_points(is_kept),
-        boxes=sample.boxes[is_seen],
-        labels=sample.labels[is_seen],
-        boxes_2d=sample.boxes_2d[is_seen],
-    )
+    return sample.with_points(is_kept).with_boxes(is_seen)

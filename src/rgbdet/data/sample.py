@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from rgbdet.frame import Frame
-from rgbdet.geometry.batch import PADDING, Batch, GroundTruth, InputSettings
-from rgbdet.geometry.camera import resize_matrix
+from rgbdet.geometry.batch import BACKGROUND, BY_BOXES, IGNORED, PADDING, Batch, GroundTruth, InputSettings
+from rgbdet.geometry.camera import project, resize_matrix
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Sample:
     """Width and height before `image` was first changed."""
     unlabelled: np.ndarray | None = None
     """(classes,) as in `GroundTruth`."""
+    point_ids: np.ndarray | None = None
+    """(N,) from an instance mask: the id of each point's object, or 0 for background."""
+    box_ids: np.ndarray | None = None
+    """The id of each of `boxes`. A point whose id is not among them is unknown."""
 
     @classmethod
     def draw(
@@ -60,9 +64,37 @@ class Sample:
 
     def with_points(self, chosen: np.ndarray) -> "Sample":
         """The sample with the points at a mask or an index."""
+        colors, ids = (None if each is None else each[chosen] for each in (self.colors, self.point_ids))
+        return replace(self, points=self.points[chosen], colors=colors, point_ids=ids)
+
+    def with_boxes(self, chosen: np.ndarray) -> "Sample":
+        """The sample with the boxes at a mask or an index."""
+        ids = None if self.box_ids is None else self.box_ids[chosen]
         return replace(
-            self, points=self.points[chosen], colors=None if self.colors is None else self.colors[chosen]
+            self,
+            boxes=self.boxes[chosen],
+            labels=self.labels[chosen],
+            boxes_2d=self.boxes_2d[chosen],
+            box_ids=ids,
         )
+
+    def with_instances(self, mask: np.ndarray, box_ids: np.ndarray | None) -> "Sample":
+        """The sample with each point's id read from an (H, W) `mask`, which shows what `image` does."""
+        size = np.array(mask.shape[::-1])
+        pixels = (project(self.projection, self.points) + 0.5) * (size / self.image_size)
+        is_shown = ((pixels >= 0) & (pixels < size)).all(1)
+        columns, rows = np.where(is_shown[:, None], pixels, 0).astype(np.intp).T
+        return replace(
+            self, point_ids=np.where(is_shown, mask[rows, columns].astype(np.int64), -1), box_ids=box_ids
+        )
+
+    def owners(self) -> np.ndarray:
+        """(N,) as in `GroundTruth`."""
+        if self.point_ids is None or self.box_ids is None:
+            return np.full(len(self.points), BY_BOXES)
+        ids, index = np.unique(self.point_ids, return_inverse=True)
+        rows = {0: BACKGROUND} | {each: row for row, each in enumerate(self.box_ids.tolist())}
+        return np.array([rows.get(each, IGNORED) for each in ids.tolist()])[index]
 
     def with_image(self, image: np.ndarray, new_from_old: np.ndarray) -> "Sample":
         """The sample with a changed image, given the 3 x 3 map of pixels, which keeps the axes."""
@@ -126,13 +158,15 @@ def collate(samples: Sequence[Sample], pad_to: int) -> Batch:
     colors = [sample.colors for sample in samples if sample.colors is not None]
     masks = np.broadcast_arrays(*(False if each.unlabelled is None else each.unlabelled for each in samples))
     unlabelled = torch.from_numpy(np.stack(masks)) if masks[0].ndim else None
+    has_owners = any(sample.point_ids is not None for sample in samples)
+    owners = torch.from_numpy(np.stack([sample.owners() for sample in samples])) if has_owners else None
     return Batch(
         torch.from_numpy(points),
         torch.from_numpy(images).permute(0, 3, 1, 2),
         torch.from_numpy(sizes),
         torch.from_numpy(np.stack([sample.projection for sample in samples], dtype=np.float32)),
         GroundTruth(
-            torch.from_numpy(boxes), torch.from_numpy(labels), torch.from_numpy(boxes_2d), unlabelled
+            torch.from_numpy(boxes), torch.from_numpy(labels), torch.from_numpy(boxes_2d), unlabelled, owners
         ),
         colors=torch.from_numpy(np.stack(colors)) if colors else None,
         photo_sizes=torch.tensor([sample.photo_size or sample.image_size for sample in samples]),

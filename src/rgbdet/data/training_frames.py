@@ -31,6 +31,8 @@ class AugmentSettings(Settings):
     """The deviation in metres of a shift along each axis, which moves the scene against a voxel grid."""
     photo_variants: Count = 1
     """Fixed versions of each photo: all but the first recoloured and shrunk, and every second mirrored."""
+    smallest_photo: Share = 0.7
+    """The variants are shrunk to a random share of the full size, from this to 1."""
     rescale_photo: bool = False
     """Mirror, crop and resize the photo anew each time, as for a 2D detector."""
     degrade: DegradeSettings = field(default_factory=DegradeSettings)
@@ -62,6 +64,8 @@ class TrainingFrames:
     mixed_in: Dataset | None = None
     """Its frames are numbered after the dataset's."""
     mixed_share: float = 0
+    mixed_variants: int | None = None
+    """How many versions its photos have, if fewer than the dataset's."""
 
     def name(self, frame: int) -> str:
         dataset, index = self._source(frame)
@@ -92,7 +96,8 @@ class TrainingFrames:
             int(rng.integers(settings.photo_variants)),
         )
         if self.mixed_in and rng.random() < self.mixed_share:
-            drawn = drawn._replace(frame=len(self.dataset) + int(rng.integers(len(self.mixed_in))))
+            variant = max(drawn.variant, settings.photo_variants - (self.mixed_variants or 2**31))
+            drawn = SampleKey(len(self.dataset) + int(rng.integers(len(self.mixed_in))), variant)
         # Some faults drop points, so more are drawn than the model takes.
         is_degraded = settings.degrade != DegradeSettings() and self.inputs.points > 0
         sample = self._read(drawn.frame, int(self.inputs.points * (1.5 if is_degraded else 1)), rng)
@@ -140,7 +145,9 @@ class TrainingFrames:
         boxes_2d = with_boxes_2d(boxes, frame).boxes_2d if count == 0 else np.zeros((len(boxes), 4))
         assert boxes_2d is not None
         mask = np.isin(classes, unlabelled) if unlabelled else None
-        return replace(sample, boxes=boxes.array, labels=labels, boxes_2d=boxes_2d, unlabelled=mask)
+        sample = replace(sample, boxes=boxes.array, labels=labels, boxes_2d=boxes_2d, unlabelled=mask)
+        instances = None if sample.image is None or boxes.ids is None else dataset.instances(index)
+        return sample if instances is None else sample.with_instances(instances, boxes.ids)
 
     def _change_photo(self, sample: Sample, drawn: SampleKey, rng: np.random.Generator) -> Sample:
         long_side, short_side = self.inputs.image_limits
@@ -150,7 +157,7 @@ class TrainingFrames:
         if drawn.variant == 0:
             return fit_to_model(sample, self.inputs)
         rng = np.random.default_rng([self.seed, 2, *drawn])
-        shrink = rng.uniform(0.7, 1)
+        shrink = rng.uniform(self.settings.smallest_photo, 1)
         sample = augment.recolour(sample.fitted(shrink * long_side, shrink * short_side), rng)
         return augment.mirror_image(sample) if self.settings.mirror and drawn.variant % 2 else sample
 

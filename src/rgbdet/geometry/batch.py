@@ -13,6 +13,8 @@ from rgbdet.schema import Settings, require
 
 PADDING, IGNORED = -1, -2
 """The labels of rows of `GroundTruth` that are no object: filling, and regions to ignore."""
+BACKGROUND, BY_BOXES = -1, -3
+"""The owner of a point that is no object's, and of one whose frame has no instance mask."""
 
 _Pixels = Annotated[int, Meta(ge=1, le=8192)]
 
@@ -47,6 +49,8 @@ class GroundTruth(NamedTuple):
     """(B, T, 4) left, top, right and bottom as fractions of the unpadded image."""
     unlabelled: Tensor | None = None
     """(B, classes): the classes whose objects a frame may hold without boxes. None if there are none."""
+    owners: Tensor | None = None
+    """(B, N) from instance masks: each point's row, or `BACKGROUND`, `IGNORED` or `BY_BOXES`."""
 
     @property
     def is_in_photo(self) -> Tensor:

@@ -114,11 +114,14 @@ def write_labels(path: str | Path, boxes: Boxes, frame: str | None = None) -> No
     write_text(Path(path), format_labels(boxes_to_json(boxes, frame, scores=False, corners=False)))
 
 
-def boxes_from_json(record: Any, source: str | Path, upright_from_camera: ArrayLike | None = None) -> Boxes:
+def boxes_from_json(
+    record: Any, source: str | Path, upright_from_camera: ArrayLike | None = None, *, numbered: bool = False
+) -> Boxes:
     """The boxes of a parsed record. `source` names it in errors.
 
     A record that does not state its upright frame is taken to be in `upright_from_camera`, such as the tilt
-    in the frame's camera file, and is refused if that is None too.
+    in the frame's camera file, and is refused if that is None too. With `numbered`, a box that has no id gets
+    its place in the file, counted from 1.
     """
     try:
         parsed = msgspec.convert(record, _Record, strict=False)
@@ -128,6 +131,8 @@ def boxes_from_json(record: Any, source: str | Path, upright_from_camera: ArrayL
             f'{source}: {error}. Labels are an object with "upright_from_camera" (three rows of three '
             f'numbers) and a list "boxes" of entries like {_EXAMPLE}.'
         ) from None
+    for place, box in enumerate(parsed.boxes if numbered else (), 1):
+        box.id = place if box.id is None else box.id
     return _to_boxes(parsed, source, upright_from_camera)
 
 

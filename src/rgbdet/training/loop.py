@@ -62,11 +62,14 @@ def fit(
         recipe.seed,
         mixed_in,
         recipe.mix.share,
+        recipe.mix.photo_variants,
     )
     if model.needs_photo:
         require_photos(validation)
     first = frames.typical_batch().to(shard.device)
-    stepper.cache = FeatureCache.if_it_fits(trained, frames, first, recipe.resources.feature_cache_gib)
+    stepper.cache = FeatureCache.if_it_fits(
+        trained, frames, first, recipe.resources.feature_cache_gib, recipe.resources.feature_folder
+    )
 
     start = source.path if source else None
     datasets = {"training": training, "validation": validation, "mixed": mixed_in}

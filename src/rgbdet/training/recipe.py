@@ -42,6 +42,8 @@ class Mix(Settings):
     dataset: str | None = None
     share: Share = 0.5
     """Of the samples. An epoch stays as long as it was."""
+    photo_variants: Count | None = None
+    """Use only the last so many of `augment.photo_variants`, to save computing a large dataset's features."""
 
 
 class Resources(Settings):
@@ -53,6 +55,8 @@ class Resources(Settings):
     workers: Natural | None = None
     """Loading processes: up to 8 for a GPU and none for a CPU unless given."""
     feature_cache_gib: NonNegative = 4.0
+    feature_folder: str | None = None
+    """Keeps a public backbone's features on disk, where other runs find them too."""
     save_every_seconds: NonNegative = 120.0
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from rgbdet.data.datasets.splits import frames_of_split
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame, Up
@@ -74,6 +76,10 @@ class Dataset(ABC):
     @abstractmethod
     def boxes(self, index: int) -> Boxes:
         """Its true boxes of `classes`, in the upright frame that they state themselves."""
+
+    def instances(self, index: int) -> np.ndarray | None:
+        """The frame's (H, W) instance mask, if it has one: each pixel's box's id, or 0 for background."""
+        return None
 
     def contents(self, index: int) -> list[bytes]:
         """The bytes of the files that the frame is read from, by which a run notices a change."""

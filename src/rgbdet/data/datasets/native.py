@@ -1,8 +1,13 @@
 """The project's own layout: depth/, color/, camera/ and labels/, with optional splits and classes."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
+
+from rgbdet.data.datasets.base import StoredFrame
 from rgbdet.data.datasets.labelled_files import LabelledFiles
 from rgbdet.data.datasets.manifest import read_manifest
 from rgbdet.data.datasets.splits import read_names
@@ -33,4 +38,30 @@ class NativeDataset(LabelledFiles):
         is_stated = isinstance(record, dict) and record.get("upright_from_camera")
         camera = None if is_stated else self._paths(name)[2]
         tilt = read_camera(camera).upright_from_camera if camera else None
-        return boxes_from_json(record, path, tilt), given_settings(record, path)
+        return boxes_from_json(record, path, tilt, numbered=self._mask_file(name).exists()), given_settings(
+            record, path
+        )
+
+    def instances(self, index: int) -> np.ndarray | None:
+        if not (path := self._mask_file(self.names[index])).exists():
+            return None
+        mask = cv2.imdecode(np.frombuffer(path.read_bytes() or b" ", np.uint8), cv2.IMREAD_UNCHANGED)
+        if mask is None or mask.ndim != 2:
+            raise InputError(
+                f"{path} is not an image of one channel. Save the ids as 16-bit grey, or remove it."
+            )
+        return mask
+
+    def contents(self, index: int) -> list[bytes]:
+        return [*super().contents(index), *self._stored_mask(index).values()]
+
+    def stored(self, index: int) -> StoredFrame:
+        stored = super().stored(index)
+        return replace(stored, files={**stored.files, **self._stored_mask(index)})
+
+    def _stored_mask(self, index: int) -> dict[tuple[str, str], bytes]:
+        path = self._mask_file(self.names[index])
+        return {("instances", ".png"): path.read_bytes()} if path.exists() else {}
+
+    def _mask_file(self, name: str) -> Path:
+        return self.root / "instances" / f"{name}.png"
