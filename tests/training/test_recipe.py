@@ -8,6 +8,7 @@ from rgbdet import InputError
 from rgbdet.cluster import DistributedContext
 from rgbdet.training.batching import AccumulationSchedule
 from rgbdet.training.recipe import RECIPES, Recipe, Resources, load_recipe
+from rgbdet.training.start import resolve
 
 
 def test_the_papers_schedule_and_settings():
@@ -44,6 +45,9 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("votenet", "model.head.coding=round", "coding"),
         ("votenet", "model.points.levels.9.radius=1", "levels"),
         ("votenet", "model.points.levels.x.radius=1", "levels"),
+        ("votenet", f"seed={2**64}", "seed: .* <="),
+        ("votenet", "model.refiner.count=300", "refiner.count must not exceed"),
+        ("bundled", "model.points.candidates.count=32", "refiner.count must not exceed"),
         ("votenet", "seed=[1", "not valid YAML"),
         ("votenet", "epochs", "not an override"),
         ("votenet", "learning_rate=.nan", "learning_rate"),
@@ -87,3 +91,22 @@ def test_a_foreign_key_in_a_file_is_refused_by_name(tmp_path):
     (path := tmp_path / "mine.yaml").write_text("model: {sparse: {}, head: {coding: solid}}")
     with pytest.raises(InputError, match=r"no key model\.head\.coding"):
         load_recipe(path)
+
+
+def test_a_file_that_names_no_architecture_may_switch_off_a_foreign_part(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("model: {constraint: null, head: {width: 64}}")
+    assert load_recipe(path).model.head.width == 64
+
+
+def test_a_folder_may_be_named_by_a_number():
+    recipe = load_recipe("votenet", ["mix.dataset=2024", "resources.feature_folder=1.5"])
+    assert (recipe.mix.dataset, recipe.resources.feature_folder) == ("2024", "1.5")
+
+
+def test_a_files_keys_change_the_starting_model(tmp_path):
+    # Alone, these keys would be a VoteNet with an image that nothing reads.
+    changes = "{points: {sample_in_training: votes}, image: {samples: 3}}"
+    (path := tmp_path / "mine.yaml").write_text(f"model_from_start: true\nmodel: {changes}")
+    recipe, source = resolve(path, [], None)
+    assert (recipe.model.points.sample_in_training, recipe.model.image.samples) == ("votes", 3)
+    assert recipe.model.points.levels == source.settings.points.levels

@@ -41,7 +41,7 @@ def read_native(path: Path) -> StoredModel:
         raise InputError(f"{path} is in a newer format, version {version}. Upgrade rgbdet.")
     try:
         settings = parse_model_settings(migrate(stated) if version == 1 else stated)
-    except (InputError, AttributeError) as error:
+    except (InputError, AttributeError, TypeError) as error:
         raise InputError(
             f"{path} has settings that this version cannot use ({error}). Upgrade rgbdet."
         ) from None

@@ -13,9 +13,14 @@ from omegaconf.errors import OmegaConfBaseException
 from rgbdet.data.training_frames import AugmentSettings
 from rgbdet.errors import InputError
 from rgbdet.models.image.backbone import pinned_name
-from rgbdet.models.settings.architectures import AnyModelSettings, ModelSettings, VoteNetSettings
-from rgbdet.models.settings.migration import architecture_of, migrate
-from rgbdet.schema import Count, Natural, NonNegative, Positive, Settings, Share, parse
+from rgbdet.models.settings.architectures import (
+    AnyModelSettings,
+    ModelSettings,
+    TsffSettings,
+    VoteNetSettings,
+)
+from rgbdet.models.settings.migration import architecture_of, is_whole, migrate
+from rgbdet.schema import Count, Natural, NonNegative, Positive, Settings, Share, parse, require
 
 RECIPES = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 
@@ -81,12 +86,17 @@ class Recipe(Settings):
     schedule: Schedule = field(default_factory=Schedule)
     weight_decay: NonNegative = 0.01
     clip_norm: Positive = 10.0
-    seed: Annotated[int, Meta(ge=0)] = 0
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     validations: Count = 18
     """How many times the model is scored, evenly spaced and at most once an epoch."""
     validation_frames: Annotated[int, Meta(ge=1)] | None = None
     """Score only this many, evenly spaced."""
     resources: Resources = field(default_factory=Resources)
+
+    def __post_init__(self) -> None:
+        if isinstance(model := self.model, VoteNetSettings | TsffSettings) and model.refiner:
+            fits = model.refiner.count <= model.points.candidates.count
+            require(fits, "model.refiner.count must not exceed model.points.candidates.count")
 
     def pin_backbone(self) -> "Recipe":
         """Fixes the revision of a backbone that the model file will only name, and gives this recipe."""
@@ -115,6 +125,12 @@ def load_recipe(
     try:
         merged: Any = _with_defaults(yaml.safe_load(path.read_bytes()) or {}, model)
         merged.merge_with_dotlist(list(overrides))
+        for key in (
+            "mix.dataset",
+            "resources.feature_folder",
+        ):  # YAML reads a name like 2024 as a number.
+            if type(folder := OmegaConf.select(merged, key)) in (int, float):
+                OmegaConf.update(merged, key, str(folder))
         return parse(OmegaConf.to_container(merged, resolve=True), Recipe)
     except (InputError, OmegaConfBaseException) as error:
         cause = f"{getattr(error, 'full_key', None) or ''} {error}".splitlines()[0].strip()
@@ -130,8 +146,10 @@ def load_recipe(
 def _with_defaults(stated: dict[str, Any], model: ModelSettings | None) -> Any:
     """Every key of the recipe, so that an override can change a part of a default list or group."""
     changes = stated.pop("model", {})
+    # Keys that change the starting model cannot be checked until that model is known.
+    is_partial = stated.get("model_from_start") and not is_whole(changes)
     if model is None:
-        changes = migrate(changes)
+        changes = migrate({} if is_partial else changes)
         kind = architecture_of(changes)
         # A guided model's class has no whole default, since it needs one of two detectors.
         defaults = {
@@ -139,7 +157,6 @@ def _with_defaults(stated: dict[str, Any], model: ModelSettings | None) -> Any:
             for each in msgspec.structs.fields(kind)
         }
     else:
-        is_partial = stated.get("model_from_start") and not changes.keys() & {"architecture", "points"}
         defaults, changes = msgspec.to_builtins(model), changes if is_partial else {}
     whole = msgspec.to_builtins(Recipe()) | {"model": msgspec.to_builtins(defaults)}
     return OmegaConf.merge(whole, stated | {"model": changes})

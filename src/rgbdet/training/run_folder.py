@@ -1,6 +1,7 @@
 """A run's folder: what it was started with, where it has got to, and its weights."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -57,6 +58,7 @@ class RunFolder:
         self.best, self.last = path / "best.safetensors", path / "last.safetensors"
         self.recipe, self.tensorboard = path / "recipe.yaml", path / "tensorboard"
         self._origin, self._state = path / "run.json", path / "resume.safetensors"
+        self._overrides = overrides
         kept = [each for each in overrides if not each.startswith("resources")]
         self._command = [str(recipe), str(start or ""), *kept]
 
@@ -81,6 +83,12 @@ class RunFolder:
             return earlier["command"] == self._command
         # Version 1 did not record the command.
         return name == "finetune" and load_recipe(self.recipe).model_from_start
+
+    def stored_recipe(self) -> Recipe:
+        """The run's own recipe, with those of the command's overrides that it does not hold already."""
+        # Applying them again would undo what was settled at the start, such as a backbone's revision.
+        applied = self._command[2:] if self._read_origin().get("command") == self._command else []
+        return load_recipe(self.recipe, [each for each in self._overrides if each not in applied])
 
     @contextmanager
     def claim(
@@ -159,7 +167,7 @@ class RunFolder:
             return TrainState()
         name_of = {parameter: name for name, parameter in model.named_parameters()}
         names = [name_of[parameter] for group in optimizer.param_groups for parameter in group["params"]]
-        weights, moments = {}, dict[int, dict[str, Any]]()
+        weights, moments = {}, defaultdict[int, dict[str, Any]](dict)
         try:
             with safe_open(self._state, framework="pt") as file:
                 state = TrainState(**json.loads(file.metadata()["standing"]))
@@ -169,13 +177,13 @@ class RunFolder:
                         weights[name] = tensor
                     case ["optimizer", name, kind]:
                         # Version 1 numbered the parameters, in the optimiser's order.
-                        moments.setdefault(int(name) if name.isdigit() else names.index(name), {})[kind] = (
-                            tensor
-                        )
-            if weights.keys() != model.own_state().keys():
+                        moments[int(name) if name.isdigit() else names.index(name)][kind] = tensor
+            if {k: v.shape for k, v in weights.items()} != {k: v.shape for k, v in model.own_state().items()}:
                 raise KeyError
         except (SafetensorError, ValueError, KeyError, TypeError):
-            raise InputError(f"{self._state} is damaged. Start a new run --from {self.last}.") from None
+            raise InputError(
+                f"{self._state} is damaged, or {self.recipe} was edited. Start a new run --from {self.last}."
+            ) from None
         model.load_state_dict(weights, strict=False)
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         return state

@@ -23,6 +23,9 @@ from rgbdet.training.recipe import Recipe, load_recipe
 
 logger = logging.getLogger(__name__)
 
+_OPTIONAL_PARTS = {"image", "vote_mapping", "constraint", "directions", "fusion", "refiner"}
+"""A recipe for several kinds of model may freeze these, whether or not the model has them."""
+
 
 def resolve(
     name: str | Path, overrides: Sequence[str], start: str | Path | None, yaw: Yaw | None = None
@@ -105,7 +108,19 @@ def starting_model(
             ", ".join(unknown),
         )
     model.set_mean_sizes(_mean_sizes(dataset))
+    _check_frozen(model, recipe.freeze)
     return model
+
+
+def _check_frozen(model: System, frozen: list[str]) -> None:
+    """Refuses a `freeze` that names no part of the model, or that leaves nothing to train."""
+    parts = f"Its parts are: {', '.join(name for name, _ in model.named_children())}."
+    known = {name.rpartition(".")[2] for name, _ in model.named_modules()} | _OPTIONAL_PARTS
+    if unknown := [name for name in frozen if name not in known]:
+        raise InputError(f"freeze names {unknown[0]}, which is no part of this model. {parts}")
+    model.freeze(frozen)
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError(f"freeze leaves nothing of this model to train. {parts}")
 
 
 def _built_and_tried(

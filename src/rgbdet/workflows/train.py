@@ -12,7 +12,6 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.system import System
 from rgbdet.training.loop import fit
-from rgbdet.training.recipe import load_recipe
 from rgbdet.training.run_folder import RunFolder
 from rgbdet.training.start import resolve
 
@@ -46,7 +45,7 @@ def train(
         overrides = [*overrides, f"model.system={system.__name__}"]
     run = RunFolder(Path(out), recipe, start, overrides)
     if run.is_resumed_by_command():
-        resolved, source = load_recipe(run.recipe, overrides), None
+        resolved, source = run.stored_recipe(), None
     else:
         resolved, source = resolve(recipe, overrides, start, yaw)
     layout = open_layout(dataset, yaw=dataset_yaw, labels=labels)

@@ -21,20 +21,25 @@ def architecture_of(stated: dict[str, Any]) -> type[ModelSettings]:
     return ARCHITECTURES[name]
 
 
+def is_whole(stated: dict[str, Any]) -> bool:
+    """Whether these keys describe a whole model: they name an architecture, or version 1 stored them."""
+    return "architecture" in stated or {"points", "sparse", "detr", "rcnn"} <= stated.keys()
+
+
 def migrate(stated: dict[str, Any]) -> dict[str, Any]:
     """Brings settings of version 1, which named no architecture, to version 2.
 
     Version 1 stored every architecture's keys in each file. Those that had no effect are dropped from such a
-    file. A recipe that a person wrote keeps all its keys, so that a foreign one is refused.
+    file. A recipe that a person wrote keeps its keys, so that a foreign one is refused unless it is null.
     """
     if "architecture" in stated:
         return stated
     name = _architecture_in_version_1(stated)
     if name == "tsff":
         stated = {"vote_mapping": False, "constraint": None} | stated
-    if {"points", "sparse", "detr", "rcnn"} <= stated.keys():
-        kinds = {field.name: field.type for field in fields(ARCHITECTURES[name])}
-        stated = {key: value for key, value in stated.items() if key in kinds}
+    kinds, is_stored = {field.name: field.type for field in fields(ARCHITECTURES[name])}, is_whole(stated)
+    stated = {key: value for key, value in stated.items() if key in kinds or not (is_stored or value is None)}
+    if is_stored:
         for part in stated.keys() & {"head", "selection"}:
             stated[part] = {k: v for k, v in stated[part].items() if k in kinds[part].__struct_fields__}
     return {"architecture": name, **stated}
