@@ -16,7 +16,7 @@ from rgbdet.data.datasets import open_dataset
 from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.data.sample import Sample, collate, fit_to_model
 from rgbdet.models.fusion.boxes_2d import Boxes2d
-from rgbdet.models.fusion.constraint import copy_votes, deal_candidates
+from rgbdet.models.fusion.constraint import sample_round_robin, votes_in_boxes
 
 
 @torch.inference_mode()
@@ -34,12 +34,12 @@ def counts(detector: Detector, frame, boxes):
     )
 
     sets = {"before: votes": is_near, "before: candidates": is_near[:count]}
-    given = {"true boxes": copy_votes(votes, Boxes2d(truth.boxes_2d, truth.is_in_photo, None), batch)}
+    given = {"true boxes": votes_in_boxes(votes, Boxes2d(truth.boxes_2d, truth.is_in_photo, None), batch)}
     if outputs.constrained:
         given["its own boxes"] = outputs.constrained.copies
     for name, copies in given.items():
         sets[f"after, {name}: votes"] = is_near[copies[0, :-1].any(0)]
-        sets[f"after, {name}: candidates"] = is_near[deal_candidates(copies, count, 0)[1][0]]
+        sets[f"after, {name}: candidates"] = is_near[sample_round_robin(copies, count, 0)[1][0]]
     return {name: [len(near), int(near.any(1).sum()), int(near.any(0).sum())] for name, near in sets.items()}
 
 

@@ -9,13 +9,13 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 
 
 def usable_cores() -> int:
     """Those that this process may run on, which a scheduler limits; but no more than threads can use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return min(cores or 1, _MAX_THREADS)
 
 
 def map_ahead(

@@ -67,7 +67,7 @@ def test_voting_systems(shared, name, tmp_path):
 def test_imvotenet_and_its_2d_detector(shared, tmp_path):
     model, batch, values = stand_in(shared, "imvotenet", tmp_path)
     found = model.image.with_boxes(batch).found_2d
-    found[..., :4] *= imvotenet.photo_corners(batch)
+    found[..., :4] *= imvotenet.pixel_scale(batch)
     for b in range(2):
         imvotenet.assert_same_set(found[b], values[f"detector.boxes_2d.{b}"])
     model.inner.image_votes.choose = lambda _: torch.from_numpy(values["in.choice"]).to(DEVICE, torch.long)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from rgbdet.data.augment import move_scene, scene_matrix, shift_scene
 from rgbdet.data.sample import Sample, collate
 from rgbdet.models.fusion.boxes_2d import Boxes2d
-from rgbdet.models.fusion.constraint import Constraint, copy_votes, deal_candidates
-from rgbdet.models.fusion.image_votes import ImageVotes, random_half
+from rgbdet.models.fusion.constraint import Constraint, sample_round_robin, votes_in_boxes
+from rgbdet.models.fusion.image_votes import ImageVotes, drop_half
 from rgbdet.models.points.pointnet import PointSet, SetAbstraction
 from rgbdet.models.settings.parts import AbstractionSettings, ConstraintSettings, ImageVoteSettings
 
@@ -49,7 +49,7 @@ def moved(sample):
     ],
 )
 def test_which_boxes_get_a_copy(vote, holders, change):
-    copies = copy_votes(*scene([vote], [LEFT, MIDDLE, RIGHT], change))[0, :, 0]
+    copies = votes_in_boxes(*scene([vote], [LEFT, MIDDLE, RIGHT], change))[0, :, 0]
     assert copies[:-1].nonzero()[:, 0].tolist() == holders
     assert copies[-1] == (not holders)
 
@@ -84,7 +84,7 @@ def test_with_no_box_it_is_votenet(boxes):
 def test_candidates_are_dealt_fairly_among_the_boxes(seed, density, reserved):
     inside = torch.rand(1, 3, 16, generator=torch.Generator().manual_seed(seed)) < density
     copies = torch.cat([inside, ~inside.any(1, keepdim=True)], dim=1)
-    (labels,), (votes,) = deal_candidates(copies, 8, reserved)
+    (labels,), (votes,) = sample_round_robin(copies, 8, reserved)
     assert copies[0, labels, votes].all() and len((16 * labels + votes).unique()) == 8
     given_to, held = labels.bincount(minlength=4), copies[0].sum(1)
     assert given_to[3] == max(8 - held[:3].sum(), min(reserved, held[3]))
@@ -118,5 +118,5 @@ def test_seeds_at_and_beyond_the_edge(change):
 
 def test_training_keeps_half_of_the_boxes_rounded_up():
     exists = torch.arange(6) < torch.arange(7)[:, None]
-    kept = random_half(exists)
+    kept = drop_half(exists)
     assert kept.sum(1).tolist() == [0, 1, 1, 2, 2, 3, 3] and not (kept & ~exists).any()

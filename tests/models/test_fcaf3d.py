@@ -57,8 +57,10 @@ def test_mixed_precision_leaves_metres_alone(model):
     batch = batch_for(model, {}, {})
     with torch.autocast("cpu", torch.bfloat16):
         mixed = model(batch)
-    assert mixed.guesses.positions.equal(model(batch).guesses.positions)
-    assert {part.dtype for guesses in (mixed.guesses, *mixed.fused) for part in guesses} == {torch.float32}
+    assert mixed.predicted.positions.equal(model(batch).predicted.positions)
+    assert {part.dtype for predicted in (mixed.predicted, *mixed.fused) for part in predicted} == {
+        torch.float32
+    }
     sum(model.losses(mixed, batch).values()).backward()
     assert model.backbone.stem.kernel.grad.isfinite().all()
 

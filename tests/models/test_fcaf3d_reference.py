@@ -10,7 +10,7 @@ from msgspec import structs
 from torch.nn.utils.rnn import pad_sequence
 
 from rgbdet import ops
-from rgbdet.checkpoints.mmdetection.fcaf3d import convert_fcaf3d, reverse_turn
+from rgbdet.checkpoints.mmdetection.fcaf3d import convert_fcaf3d, negate_yaw
 from rgbdet.data.augment import move_scene, scene_matrix, shift_scene
 from rgbdet.data.sample import Sample, collate, fit_to_model
 from rgbdet.models.settings.parts import NmsSettings
@@ -54,15 +54,15 @@ def imported(request, shared, tmp_path_factory):
     return model, batch._replace(points=points[..., :3], colors=255 * points[..., 3:]), values
 
 
-def head_rows(guesses):
-    code = reverse_turn(guesses.code.movedim(-1, 0)).movedim(0, -1)
-    return torch.cat([guesses.centreness_logits, code, guesses.class_logits], dim=-1)
+def head_rows(predicted):
+    code = negate_yaw(predicted.code.movedim(-1, 0)).movedim(0, -1)
+    return torch.cat([predicted.centreness_logits, code, predicted.class_logits], dim=-1)
 
 
 def locations(outputs):
     """(B, L, 4) levels and voxel coordinates."""
     levels = torch.arange(4).repeat_interleave(torch.tensor(outputs.level_sizes)).expand(2, -1)
-    return torch.cat([levels[..., None], (outputs.guesses.positions / 0.01).round().long()], dim=-1)
+    return torch.cat([levels[..., None], (outputs.predicted.positions / 0.01).round().long()], dim=-1)
 
 
 def assert_same_stage(features, coordinates, stage, tolerance=2e-4, scale=1):
@@ -76,7 +76,7 @@ def assert_same_stage(features, coordinates, stage, tolerance=2e-4, scale=1):
 
 def assert_same_heads(outputs, run, tolerance=2e-4):
     """Gives the order that sorts the candidates as the reference's are."""
-    rows, places = head_rows(outputs.guesses), locations(outputs)
+    rows, places = head_rows(outputs.predicted), locations(outputs)
     for level in range(4):
         chosen = outputs.exists & (places[..., 0] == level)
         coordinates = torch.cat([chosen.nonzero()[:, :1], places[chosen][:, 1:]], dim=1)
@@ -170,7 +170,7 @@ def test_every_stage_and_the_detections(imported, monkeypatch):
     assert_same_detections(model.decode(outputs, batch), run)
 
     targets = assign(
-        outputs.guesses.positions, outputs.exists, outputs.level_sizes, batch.truth, model.sparse
+        outputs.predicted.positions, outputs.exists, outputs.level_sizes, batch.truth, model.sparse
     )
     for b, (box, centreness, places) in enumerate(zip(*targets, locations(outputs), strict=True)):
         assert np.array_equal(places[box >= 0], values[f"targets/{b}/locations"])
@@ -206,7 +206,7 @@ def test_a_training_step(imported, monkeypatch):
     assert (np.abs(norms / run["grad_norms"] - 1)[run["grad_norms"] > 1e-5] < 2e-2).all()
     for gradient, key, tolerance in (
         (model.backbone.stem.kernel.grad, "backbone.conv1.0.kernel", 5e-2),
-        (reverse_turn(model.head.regressor.weight.grad).T, "neck_with_head.reg_conv.kernel", 1e-3),
+        (negate_yaw(model.head.regressor.weight.grad).T, "neck_with_head.reg_conv.kernel", 1e-3),
     ):
         assert np.linalg.norm(gradient.numpy() - run[f"grad/{key}"]) < tolerance * gradient.norm()
     for key, expected in under(run, "after/").items():

@@ -7,7 +7,7 @@ import torch
 from rgbdet import ops
 from rgbdet.checkpoints.load import read_model
 from rgbdet.models.fusion.boxes_2d import Boxes2d
-from rgbdet.models.rcnn.boxes import photo_corners
+from rgbdet.models.rcnn.boxes import pixel_scale
 from rgbdet.models.votenet import voting_losses
 from tests.models.vote_reference import (
     assert_same_detection,
@@ -29,7 +29,7 @@ first = pytest.mark.parametrize("imported", ["imvotenet"], indirect=True)
 def with_their_boxes(batch, values, prefix=""):
     boxes = [torch.from_numpy(values[f"{prefix}in.boxes_2d.{b}"]) for b in range(2)]
     found = torch.nn.utils.rnn.pad_sequence(boxes, batch_first=True).to(batch.points.dtype)
-    found[..., :4] /= photo_corners(batch)
+    found[..., :4] /= pixel_scale(batch)
     return batch._replace(found_2d=found)
 
 
@@ -58,8 +58,8 @@ def test_the_2d_detector(imported):
         assert_close(features[:, ::128], values[f"image.fpn.{level}"])
 
     outputs = detector(batch._replace(frozen_maps=pyramid))
-    for name, ours in (("cls", outputs.guesses.logits), ("reg", outputs.guesses.deltas)):
-        for level, part in list(enumerate(ours.split(outputs.guesses.level_counts, dim=1)))[2:]:
+    for name, ours in (("cls", outputs.rpn.logits), ("reg", outputs.rpn.deltas)):
+        for level, part in list(enumerate(ours.split(outputs.rpn.level_counts, dim=1)))[2:]:
             assert_close(part.flatten(1), values[f"rpn.{name}.{level}"].transpose(0, 2, 3, 1).reshape(2, -1))
     regions = torch.from_numpy(values["roi.boxes"])
     logits, deltas = detector.regions(pyramid, regions[:, 1:].expand(2, -1, -1))
@@ -68,7 +68,7 @@ def test_the_2d_detector(imported):
     assert_close((deltas[own] / detector.regions.delta_scales).flatten(1), values["roi.reg"])
 
     found = model.image.with_boxes(batch).found_2d
-    found[..., :4] *= photo_corners(batch)
+    found[..., :4] *= pixel_scale(batch)
     for b in range(2):
         assert_same_set(outputs.regions[b][outputs.exists[b]], values[f"rpn.proposals.{b}"])
         assert_same_set(found[b], values[f"detector.boxes_2d.{b}"])
@@ -117,7 +117,7 @@ def test_training_pass(imported, shared, monkeypatch):
     name, model, batch, values = imported
     model, batch = in_training(model, batch)
     choose_as_they_did(model, values, monkeypatch, "train.")
-    monkeypatch.setattr("rgbdet.models.fusion.image_votes.random_half", lambda exists: exists)
+    monkeypatch.setattr("rgbdet.models.fusion.image_votes.drop_half", lambda exists: exists)
     outputs = model(with_their_boxes(batch, values, "train."))
     towers = zip(
         ("joint", "pts", "img"), (outputs, *outputs.towers), (model.heads, *model.towers), strict=True

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
-from rgbdet.models.sparse.neck import keep_best
+from rgbdet.models.sparse.neck import prune_to_top_k
 from rgbdet.ops import sparse
 from rgbdet.ops.sparse import Sparse
 from rgbdet.ops.sparse.voxels import REACH, Voxels, keys_of
@@ -196,7 +196,7 @@ def test_convolutions_equal_minkowski_engines(minkowski, backend):
         ("instance_norm", lambda case: sparse.instance_norm(stored(case), case["weight"], case["bias"])),
         ("union_add", lambda case: sparse.union(stored(case, "a"), stored(case, "b"))),
         ("prune", lambda case: sparse.prune(stored(case), case["keep"])),
-        ("prune_topk", lambda case: keep_best(stored(case), stored(case, "scores"), int(case["k"]))),
+        ("prune_topk", lambda case: prune_to_top_k(stored(case), stored(case, "scores"), int(case["k"]))),
     ],
 )
 def test_other_layers_equal_minkowski_engines(minkowski, name, layer):

@@ -32,20 +32,22 @@ class StoredModel:
         # The file says nothing of a public backbone's size, so then the rest is first tried by itself.
         is_whole = self.settings.image is None or self.settings.stores_backbone
         if not (is_whole or system):
-            self._built(is_bounded=True, with_image=False)
-        return self._filled(self._built(is_bounded=is_whole and not system, system=system), self.tensors)
+            self._construct(is_bounded=True, with_image=False)
+        return self._load_weights(
+            self._construct(is_bounded=is_whole and not system, system=system), self.tensors
+        )
 
     def build_without_image(self) -> System:
         """The model less its image stream, which then takes no photo."""
         tensors = {key: tensor for key, tensor in self.tensors.items() if not key.startswith("image.")}
-        return self._filled(self._built(is_bounded=True, with_image=False), tensors)
+        return self._load_weights(self._construct(is_bounded=True, with_image=False), tensors)
 
-    def _built(self, *, is_bounded: bool, **options: Any) -> System:
+    def _construct(self, *, is_bounded: bool, **options: Any) -> System:
         if not self.classes:
             raise InputError(f"{self.path} names no class. {_CURE}")
         weights = sum(tensor.numel() for tensor in self.tensors.values())
         try:
-            with _Allowance(2 * weights + _SPARE_WEIGHTS) if is_bounded else nullcontext():
+            with _AllocationLimit(2 * weights + _SPARE_WEIGHTS) if is_bounded else nullcontext():
                 return build_model(self.settings, self.classes, **options)
         except BackboneUnavailableError:
             raise
@@ -55,7 +57,7 @@ class StoredModel:
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{self.path} has settings that make no model ({error}). {_CURE}") from error
 
-    def _filled(self, model: System, tensors: dict[str, Tensor]) -> System:
+    def _load_weights(self, model: System, tensors: dict[str, Tensor]) -> System:
         wanted = model.own_state()
         faults = {
             "missing": [key for key in wanted.keys() - tensors if not key.endswith("num_batches_tracked")],
@@ -81,7 +83,7 @@ def _listed(fault: str, keys: list[str]) -> str:
     return f"{len(keys)} {fault}: {', '.join(keys[:12])}{', ...' if len(keys) > 12 else ''}"
 
 
-class _Allowance(TorchFunctionMode):
+class _AllocationLimit(TorchFunctionMode):
     """Stops this thread before it has made tensors of more than so many numbers."""
 
     def __init__(self, numbers: int) -> None:

@@ -28,12 +28,12 @@ def move_scene(sample: Sample, linear: np.ndarray) -> Sample:
 
 
 def shift_scene(sample: Sample, shift: np.ndarray) -> Sample:
-    turning, moving = sample.projection[:, :3], sample.projection[:, 3]
+    linear, offset = sample.projection[:, :3], sample.projection[:, 3]
     return replace(
         sample,
         points=sample.points + shift.astype(np.float32),
         floor=sample.floor + float(shift[2]),
-        projection=np.c_[turning, moving - turning @ shift],
+        projection=np.c_[linear, offset - linear @ shift],
         boxes=np.c_[sample.boxes[:, :3] + shift, sample.boxes[:, 3:]],
     )
 

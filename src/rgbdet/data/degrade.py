@@ -12,7 +12,7 @@ from rgbdet.data.augment import move_scene
 from rgbdet.data.sample import Sample
 from rgbdet.schema import Settings, Share
 
-_FEWEST_POINTS = 0.05
+_MIN_POINT_SHARE = 0.05
 """A fault that would leave less than this share of the points is not applied."""
 
 
@@ -78,7 +78,7 @@ def narrow_view(sample: Sample, rng: np.random.Generator) -> Sample:
 
 def bare_view(sample: Sample, rng: np.random.Generator) -> Sample:
     """Only the floor, or else the emptiest of a few small windows."""
-    is_object = _holds(sample).any(0)
+    is_object = _points_in_boxes(sample).any(0)
     if rng.random() < 0.5:
         return _keep(sample, ~is_object & (sample.points[:, 2] < sample.floor + 0.12))
     view = _view(sample)
@@ -133,7 +133,7 @@ def _window(view: np.ndarray, size: np.ndarray, rng: np.random.Generator) -> np.
     return ((view >= start[:, None]) & (view <= (start + size)[:, None])).all(0)
 
 
-def _holds(sample: Sample) -> np.ndarray:
+def _points_in_boxes(sample: Sample) -> np.ndarray:
     """(boxes, N)"""
     points, boxes = (
         torch.tensor(array[None], dtype=torch.float32) for array in (sample.points, sample.boxes)
@@ -143,8 +143,8 @@ def _holds(sample: Sample) -> np.ndarray:
 
 def _keep(sample: Sample, is_kept: np.ndarray) -> Sample:
     """Drops the other points, and the boxes that lose nine tenths of theirs."""
-    if is_kept.mean() < _FEWEST_POINTS:
+    if is_kept.mean() < _MIN_POINT_SHARE:
         return sample
-    holds = _holds(sample)
+    holds = _points_in_boxes(sample)
     is_seen = (holds & is_kept).sum(1) >= 0.1 * holds.sum(1)
     return sample.with_points(is_kept).with_boxes(is_seen)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rgbdet.evaluation.matching import RULE_3D, Pool, Rule, first_claims, nearest_truths
+from rgbdet.evaluation.matching import RULE_3D, BoxTable, Rule, best_overlaps, greedy_matches
 from rgbdet.geometry.boxes import Boxes
 
 CONFIDENT_SCORE = 0.3
@@ -30,13 +30,13 @@ def confusion_matrix(
     the rule's lowest threshold and that box is free. The last row counts the detections that took none, and
     the last column the true boxes that none took.
     """
-    found = Pool.of([confident_boxes(boxes, rule) for boxes in predictions], truths, classes, rule)
-    true = Pool.of(truths, truths, classes, rule)
-    nearest, overlap = nearest_truths(found.shapes, true.shapes, found.frames, true.frames)
-    won = first_claims(nearest, overlap >= min(rule.thresholds), found.scores)
+    found = BoxTable.of([confident_boxes(boxes, rule) for boxes in predictions], truths, classes, rule)
+    true = BoxTable.of(truths, truths, classes, rule)
+    nearest, overlap = best_overlaps(found.shapes, true.shapes, found.frames, true.frames)
+    is_matched = greedy_matches(nearest, overlap >= min(rule.thresholds), found.scores)
     taken_for = np.full(len(true.class_ids), len(classes))
-    taken_for[nearest[won]] = found.class_ids[won]
+    taken_for[nearest[is_matched]] = found.class_ids[is_matched]
     counts = np.zeros((len(classes) + 1, len(classes) + 1), dtype=np.int64)
     np.add.at(counts, (true.class_ids, taken_for), 1)
-    np.add.at(counts[-1], found.class_ids[~won], 1)
+    np.add.at(counts[-1], found.class_ids[~is_matched], 1)
     return counts

@@ -40,7 +40,7 @@ RULE_2D = Rule("2D ", (0.5,), _rectangles)
 
 
 @dataclass(frozen=True)
-class Pool:
+class BoxTable:
     """The boxes of several frames in one table."""
 
     shapes: np.ndarray
@@ -51,7 +51,7 @@ class Pool:
     @classmethod
     def of(
         cls, boxes: Sequence[Boxes], truths: Sequence[Boxes], classes: Sequence[str], rule: Rule
-    ) -> "Pool":
+    ) -> "BoxTable":
         """Those of `boxes` that are of one of `classes` and have a shape under `rule`."""
         shapes = np.concatenate([rule.shapes(*pair) for pair in zip(boxes, truths, strict=True)], dtype=float)
         class_ids = np.concatenate([each.ids_in(classes) for each in boxes])
@@ -78,16 +78,16 @@ def match_boxes(
     predictions: Sequence[Boxes], truths: Sequence[Boxes], classes: Sequence[str], rule: Rule = RULE_3D
 ) -> Matches:
     """Matches the detections of one frame or more to the true boxes of their class, by SUN RGB-D's rule."""
-    found, true = (Pool.of(boxes, truths, classes, rule) for boxes in (predictions, truths))
+    found, true = (BoxTable.of(boxes, truths, classes, rule) for boxes in (predictions, truths))
     groups = (pool.frames * len(classes) + pool.class_ids for pool in (found, true))
-    nearest, overlap = nearest_truths(found.shapes, true.shapes, *groups)
-    hits = np.stack([first_claims(nearest, overlap > limit, found.scores) for limit in rule.thresholds])
+    nearest, overlap = best_overlaps(found.shapes, true.shapes, *groups)
+    hits = np.stack([greedy_matches(nearest, overlap > limit, found.scores) for limit in rule.thresholds])
     counts = hits.any(0) | ~_is_unknown(found, truths, classes, rule)
     true_counts = np.bincount(true.class_ids, minlength=len(classes))
     return Matches(found.class_ids[counts], found.scores[counts], hits[:, counts], true_counts)
 
 
-def _is_unknown(found: Pool, truths: Sequence[Boxes], classes: Sequence[str], rule: Rule) -> np.ndarray:
+def _is_unknown(found: BoxTable, truths: Sequence[Boxes], classes: Sequence[str], rule: Rule) -> np.ndarray:
     """Which detections cannot be called wrong: those on a region to ignore, or of a class with no labels."""
     is_unknown = np.zeros(len(found.scores), dtype=bool)
     for frame, truth in enumerate(truths):
@@ -100,7 +100,7 @@ def _is_unknown(found: Pool, truths: Sequence[Boxes], classes: Sequence[str], ru
     return is_unknown
 
 
-def nearest_truths(
+def best_overlaps(
     found: np.ndarray, true: np.ndarray, found_groups: np.ndarray, true_groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each detection, the true box of its group that it overlaps most (the first on ties) and the IoU."""
@@ -118,10 +118,10 @@ def nearest_truths(
     return nearest, overlap
 
 
-def first_claims(nearest: np.ndarray, close: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def greedy_matches(nearest: np.ndarray, close: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Marks the best-scoring of the `close` detections of each true box. The rest get no second choice."""
-    claims = np.flatnonzero(close)
-    claims = claims[np.argsort(-scores[claims], kind="stable")]
-    won = np.zeros(len(nearest), dtype=bool)
-    won[claims[np.unique(nearest[claims], return_index=True)[1]]] = True
-    return won
+    candidates = np.flatnonzero(close)
+    candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
+    is_matched = np.zeros(len(nearest), dtype=bool)
+    is_matched[candidates[np.unique(nearest[candidates], return_index=True)[1]]] = True
+    return is_matched

@@ -12,7 +12,7 @@ from rgbdet.models.image.backbone import Backbone
 from rgbdet.models.image.encoder import Neck
 from rgbdet.models.layers import ExactLinear, NormedLinear, scale_and_bias
 from rgbdet.models.points.pointnet import SetAbstraction
-from rgbdet.models.sparse.layers import Convolution, Normed
+from rgbdet.models.sparse.layers import ConvNorm, Convolution
 from rgbdet.models.system import System
 from rgbdet.ops.sparse import Sparse
 
@@ -49,7 +49,7 @@ def _fold(module: nn.Module, dtype: torch.dtype) -> nn.Module:
             weight, bias = module.folded()
             module.fused_weights = weight.to(dtype), bias.to(dtype)
             return module
-        case Normed():
+        case ConvNorm():
             return _FoldedSparse(module, dtype)
         case SetAbstraction():
             first = module.first_layer()
@@ -92,7 +92,7 @@ class _NarrowGroupNorm(nn.GroupNorm):
 
 
 class _FoldedSparse(nn.Module):
-    def __init__(self, layer: Normed, dtype: torch.dtype) -> None:
+    def __init__(self, layer: ConvNorm, dtype: torch.dtype) -> None:
         super().__init__()
         self.convolution, self.activation = layer.convolution, layer.activation
         dtype, (scale, bias) = _sparse_dtype(self.convolution, dtype), scale_and_bias(layer.norm, None)

@@ -24,8 +24,8 @@ UNITS = {"length": "metres", "angle": "radians"}
 AXES = "center, size and yaw: the upright frame, with z up; corners: the input's own axes"
 DECIMALS = 6
 
-_LARGEST_SIZE = 100.0
-_LARGEST_YAW = 3 * np.pi + 0.01
+_MAX_SIZE = 100.0
+_MAX_YAW = 3 * np.pi + 0.01
 _NO_BOX_2D = (np.nan,) * 4
 _EXAMPLE = '{"label": "bed", "center": [0.1, 2.9, -0.7], "size": [2.1, 1.6, 0.9], "yaw": 1.2}'
 
@@ -221,10 +221,10 @@ def check_boxes(boxes: Boxes, source: str | Path) -> None:
             ~np.isfinite(boxes.array).all(axis=1) | ~np.isfinite(boxes.scores)
         ),
         "has a size of zero or less. Give its full length, width and height": (boxes.sizes <= 0).any(axis=1),
-        f"is over {_LARGEST_SIZE:g} m across. Give its centre and size in metres": (
-            (boxes.sizes > _LARGEST_SIZE).any(axis=1)
+        f"is over {_MAX_SIZE:g} m across. Give its centre and size in metres": (
+            (boxes.sizes > _MAX_SIZE).any(axis=1)
         ),
-        "has a yaw that looks like degrees. Give it in radians": np.abs(boxes.yaws) > _LARGEST_YAW,
+        "has a yaw that looks like degrees. Give it in radians": np.abs(boxes.yaws) > _MAX_YAW,
     }
     if boxes.boxes_2d is not None:
         backwards = (boxes.boxes_2d[:, 2:] < boxes.boxes_2d[:, :2]).any(axis=1)

@@ -41,13 +41,15 @@ class DeformableAttention(nn.Module):
         """(B, Q, C) queries, at (B, Q, 2) fractions of the unpadded image."""
         values = ops.zero_rows_(self.values(image.tokens), image.is_padding)
         by_head = values.unflatten(-1, (self.layout[0], -1))
-        return self.output(ops.attend_around(by_head, image.shapes, *self._aim(queries, references, image)))
+        return self.output(
+            ops.attend_around(by_head, image.shapes, *self._sampling_inputs(queries, references, image))
+        )
 
     def samples(self, queries: Tensor, references: Tensor, image: ImageFeatures) -> tuple[Tensor, Tensor]:
         """The places and weights that `ops.deformable_attention` takes."""
-        return sample_places(*self._aim(queries, references, image))
+        return sample_places(*self._sampling_inputs(queries, references, image))
 
-    def _aim(
+    def _sampling_inputs(
         self, queries: Tensor, references: Tensor, image: ImageFeatures
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         offsets = self.offsets(queries).unflatten(-1, (*self.layout, 2))
@@ -99,16 +101,18 @@ class DecoderLayer(nn.Module):
         embedding: Tensor,
         references: Tensor,
         image: ImageFeatures | None,
-        reads: Tensor | None = None,
+        is_visible: Tensor | None = None,
     ) -> Tensor:
-        """`reads` is (B, Q): which queries take anything from the image. With no image, none does."""
+        """`is_visible` is (B, Q): which queries take anything from the image. With no image, none does."""
         placed = queries + embedding
         queries = self.add_self(queries, self.self_attention(placed, placed, queries, need_weights=False)[0])
         if self.cross_attention:
-            evidence = (
+            sampled = (
                 self.cross_attention(queries + embedding, references, image)
                 if image
                 else torch.zeros_like(queries)
             )
-            queries = self.add_cross(queries, evidence if reads is None else evidence * reads[..., None])
+            queries = self.add_cross(
+                queries, sampled if is_visible is None else sampled * is_visible[..., None]
+            )
         return self.feed_forward(queries)

@@ -55,17 +55,17 @@ class DetectorStream(ImageStream):
         scores, pairs = (scores * kept).flatten(1).sort(descending=True, stable=True)
         scores, pairs, class_count = scores[:, :DETECTIONS_2D], pairs[:, :DETECTIONS_2D], len(self.classes)
         ratings = torch.stack([scores, pairs % class_count], dim=-1)
-        return self._handed_on(maps), torch.cat(
+        return self._output_maps(maps), torch.cat(
             [ops.gather_rows(boxes, pairs // class_count), ratings], dim=-1
         )
 
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
-        return self._handed_on(self.detector.image.frozen_maps(images, sizes))
+        return self._output_maps(self.detector.image.frozen_maps(images, sizes))
 
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
         return self.detector.image.features(maps, photo_shares)
 
-    def _handed_on(self, maps: list[Tensor]) -> list[Tensor]:
+    def _output_maps(self, maps: list[Tensor]) -> list[Tensor]:
         if not self.gives_maps:
             return []
         return [layer_norm_2d(maps[self.settings.pyramid_level])] if self.settings.rcnn else maps

@@ -9,24 +9,24 @@ from torch import Tensor
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.pyramid import PyramidStream
-from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, photo_corners
+from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, pixel_scale
 from rgbdet.models.rcnn.proposals import ProposalNetwork, RpnOutput, proposal_losses, propose
 from rgbdet.models.rcnn.regions import RegionHead
 from rgbdet.models.rcnn.targets import SampledBoxes, assign_and_sample
 from rgbdet.models.settings.architectures import FasterRcnnSettings
 from rgbdet.models.system import DETECTIONS_2D, Detections, System
 
-_MIN_SCORE, _MAX_OVERLAP = 0.05, 0.5
+_MIN_SCORE, _NMS_IOU = 0.05, 0.5
 
 
 class RcnnOutputs(NamedTuple):
-    guesses: RpnOutput
+    rpn: RpnOutput
     regions: Tensor
     """(B, R, 4) the proposals; in training, those drawn as `examples`."""
     exists: Tensor
     logits: Tensor
     deltas: Tensor
-    examples: SampledBoxes | None
+    samples: SampledBoxes | None
 
 
 class FasterRcnn(System):
@@ -44,27 +44,27 @@ class FasterRcnn(System):
 
     def forward(self, batch: Batch) -> RcnnOutputs:
         pyramid, count = self.image.maps(batch), self.rcnn.proposals
-        guesses = self.proposals(pyramid)
-        regions, exists = propose(guesses, batch, 2 * count if self.training else count, count)
-        examples = None
+        rpn = self.proposals(pyramid)
+        regions, exists = propose(rpn, batch, 2 * count if self.training else count, count)
+        samples = None
         if self.training and batch.truth is not None:
-            regions = torch.cat([regions, batch.truth.boxes_2d.nan_to_num() * photo_corners(batch)], dim=1)
+            regions = torch.cat([regions, batch.truth.boxes_2d.nan_to_num() * pixel_scale(batch)], dim=1)
             exists, count = torch.cat([exists, batch.truth.is_in_photo], dim=1), self.rcnn.examples
-            examples = assign_and_sample(regions, exists, batch, (0.5, 0.5), count, max(count // 4, 1))
-            regions, exists = ops.gather_rows(regions, examples.rows), examples.exists
+            samples = assign_and_sample(regions, exists, batch, (0.5, 0.5), count, max(count // 4, 1))
+            regions, exists = ops.gather_rows(regions, samples.rows), samples.exists
         logits, deltas = self.regions(pyramid, regions.where(exists[..., None], 0))
-        return RcnnOutputs(guesses, regions, exists, logits, deltas, examples)
+        return RcnnOutputs(rpn, regions, exists, logits, deltas, samples)
 
     def losses(self, outputs: RcnnOutputs, batch: Batch) -> dict[str, Tensor]:
-        assert outputs.examples is not None and batch.truth is not None
-        second = self.regions.losses(outputs.logits, outputs.deltas, outputs.examples, batch.truth)
-        return proposal_losses(outputs.guesses, batch) | second
+        assert outputs.samples is not None and batch.truth is not None
+        second = self.regions.losses(outputs.logits, outputs.deltas, outputs.samples, batch.truth)
+        return proposal_losses(outputs.rpn, batch) | second
 
     def decode(self, outputs: RcnnOutputs, batch: Batch) -> Detections:
-        corners, regions = photo_corners(batch), outputs.regions[:, None]
+        corners, regions = pixel_scale(batch), outputs.regions[:, None]
         boxes = apply_deltas(regions, outputs.deltas.transpose(1, 2), corners[:, None])
         scores = (outputs.logits.softmax(-1)[..., :-1] * outputs.exists[..., None]).mT
-        rows, exists = batched_nms(boxes, scores, _MIN_SCORE, _MAX_OVERLAP, DETECTIONS_2D)
+        rows, exists = batched_nms(boxes, scores, _MIN_SCORE, _NMS_IOU, DETECTIONS_2D)
         classes = torch.arange(len(self.classes), device=scores.device)
         kept = (rows[..., None] // regions.shape[2] == classes) & exists[..., None]
         boxes, scores = ops.gather_rows(boxes.flatten(1, 2), rows), scores.flatten(1).gather(1, rows)

@@ -21,7 +21,7 @@ from rgbdet.models.system import Detections, System
 
 
 class SparseOutputs(NamedTuple):
-    guesses: HeadOutput
+    predicted: HeadOutput
     """At every location, the finest level first. Each level is padded to its longest scene."""
     exists: Tensor
     """(B, L): False on that padding."""
@@ -65,22 +65,22 @@ class Fcaf3d(System):
         features, cells, exists = (torch.cat(parts, dim=1) for parts in zip(*by_level, strict=True))
         level_sizes = [rows.shape[1] for rows, _, _ in by_level]
         scales = torch.cat([scale.expand(n, 1) for scale, n in zip(self.scales, level_sizes, strict=True)])
-        guesses = self.head(features, cells.to(colors.dtype) * size, scales)
-        outputs = SparseOutputs(guesses, exists, level_sizes)
+        predicted = self.head(features, cells.to(colors.dtype) * size, scales)
+        outputs = SparseOutputs(predicted, exists, level_sizes)
         if not self.fusion:
             return outputs
 
-        candidates = best_locations(guesses.scores.detach(), exists, self.sparse.candidates)
-        features, positions = (ops.gather_rows(rows, candidates) for rows in (features, guesses.positions))
+        candidates = best_locations(predicted.scores.detach(), exists, self.sparse.candidates)
+        features, positions = (ops.gather_rows(rows, candidates) for rows in (features, predicted.positions))
         image = self.image and self.image(batch)
         fused = self.fusion(self.queries(features), positions, self.fused_heads, image, batch)
         return outputs._replace(candidates=candidates, fused=fused)
 
     def losses(self, outputs: SparseOutputs, batch: Batch) -> dict[str, Tensor]:
-        truth, (guesses, exists, level_sizes, candidates, fused) = batch.truth, outputs
+        truth, (predicted, exists, level_sizes, candidates, fused) = batch.truth, outputs
         assert truth is not None
-        targets = assign(guesses.positions, exists, level_sizes, truth, self.sparse)
-        terms = head_losses(guesses, exists, targets, truth)
+        targets = assign(predicted.positions, exists, level_sizes, truth, self.sparse)
+        terms = head_losses(predicted, exists, targets, truth)
         if candidates is None:
             return terms
         inherited = Targets(*(part.gather(1, candidates) for part in targets))
@@ -90,20 +90,20 @@ class Fcaf3d(System):
     def decode(self, outputs: SparseOutputs, batch: Batch) -> Detections:
         if outputs.candidates is None:
             index = self._best_of_each_level(outputs)
-            guesses = outputs.guesses.at(index)
+            predicted = outputs.predicted.at(index)
         else:
             is_ensemble = self.settings.fusion and self.settings.fusion.ensemble
             heads = outputs.fused if is_ensemble else outputs.fused[-1:]
-            guesses, index = HeadOutput.joined(heads), outputs.candidates.repeat(1, len(heads))
+            predicted, index = HeadOutput.concatenate(heads), outputs.candidates.repeat(1, len(heads))
         exists = outputs.exists.gather(1, index)
-        found = select(guesses, exists, self.settings.selection, mirrored=self.sparse.mirrored_overlap)
+        found = select(predicted, exists, self.settings.selection, mirrored=self.sparse.mirrored_overlap)
         if outputs.candidates is None:
             return found
         rows = torch.arange(index.shape[1], device=index.device).expand_as(index)
         return found._replace(candidates=rows % outputs.candidates.shape[1])
 
     def _best_of_each_level(self, outputs: SparseOutputs) -> Tensor:
-        scores, best, start = outputs.guesses.scores, [], 0
+        scores, best, start = outputs.predicted.scores, [], 0
         for size in outputs.level_sizes:
             level = (slice(None), slice(start, start + size))
             best.append(start + best_locations(scores[level], outputs.exists[level], self.sparse.level_boxes))

@@ -22,7 +22,7 @@ class Tower(nn.Module):
 
     def __init__(self, settings: ImVoteNetSettings, width: int, class_count: int) -> None:
         super().__init__()
-        self.voting = Voting(settings.points, width, width, seeds_are_spread=False)
+        self.voting = Voting(settings.points, width, width, is_fps_ordered=False)
         self.heads = nn.ModuleList(
             [BoxHead(settings.head, settings.points.candidates.widths[-1], class_count)]
         )
@@ -42,7 +42,7 @@ class ImVoteNet(VotingSystem):
         super().__init__(settings, classes, detector)
         width, seed_count = self.backbone.width, settings.points.levels[1].count
         self.image_votes = ImageVotes(settings.image_votes, width, len(detector.classes), seed_count)
-        self.add_detection_stages(Voting(settings.points, 2 * width, width, seeds_are_spread=False))
+        self.add_detection_stages(Voting(settings.points, 2 * width, width, is_fps_ordered=False))
         self.towers = nn.ModuleList(Tower(settings, width, len(classes)) for _ in ("points", "image"))
 
     def forward(self, batch: Batch) -> VoteOutputs:

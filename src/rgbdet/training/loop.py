@@ -26,7 +26,7 @@ from rgbdet.training.recipe import Recipe
 from rgbdet.training.run_folder import RunFolder, TrainState
 from rgbdet.training.start import starting_model
 from rgbdet.training.step import NotFiniteError, Stepper
-from rgbdet.training.validation import headline, require_photos, validate
+from rgbdet.training.validation import mean_aps, require_photos, validate
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -125,8 +125,8 @@ def _run_steps(
             if is_validated := state.step in validation_steps:
                 stepper.check_last_step()
                 summary = validate(model, validation, recipe.validation_frames, shard)
-                shown.validated(state.step, headline(summary))
-                if (score := sum(headline(summary).values())) >= state.best_score:
+                shown.validated(state.step, mean_aps(summary))
+                if (score := sum(mean_aps(summary).values())) >= state.best_score:
                     state.best_score, state.best_summary = score, summary
                     if shard.is_first:
                         save_model(model, run.best)

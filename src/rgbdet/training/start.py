@@ -81,7 +81,7 @@ def starting_model(
 ) -> System:
     """A new run's model, for the dataset's classes, with every tensor of `source` that fits it."""
     torch.manual_seed(recipe.seed)
-    model = _built_and_tried(
+    model = _build_and_probe(
         recipe, dataset.classes, system, pretrained=source is None or not source.settings.stores_backbone
     )
     copied = _copy_weights(source.build(system), model, source.path) if source else set()
@@ -123,7 +123,7 @@ def _check_frozen(model: System, frozen: list[str]) -> None:
         raise InputError(f"freeze leaves nothing of this model to train. {parts}")
 
 
-def _built_and_tried(
+def _build_and_probe(
     recipe: Recipe, classes: Sequence[str], system: type[System] | None, *, pretrained: bool
 ) -> System:
     """Many timm models take only one size of image, or have fewer stages, and fail in ways of their own."""

@@ -47,6 +47,6 @@ def require_photos(dataset: Dataset) -> None:
             )
 
 
-def headline(summary: dict[str, Any]) -> dict[str, float]:
+def mean_aps(summary: dict[str, Any]) -> dict[str, float]:
     """The mean APs. There are none if the frames have no true box."""
     return {key: value for key, value in summary.items() if "mAP" in key and value is not None}

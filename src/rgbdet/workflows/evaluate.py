@@ -19,7 +19,7 @@ from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.detector import Detector
 from rgbdet.errors import InputError
 from rgbdet.evaluation.confusion import confident_boxes, confusion_matrix
-from rgbdet.evaluation.matching import RULE_2D, RULE_3D, Matches, Pool, Rule, match_boxes
+from rgbdet.evaluation.matching import RULE_2D, RULE_3D, BoxTable, Matches, Rule, match_boxes
 from rgbdet.evaluation.scores import Scores
 from rgbdet.evaluation.trials import Trial, summarise_trials
 from rgbdet.frame import Up
@@ -34,10 +34,10 @@ log = logging.getLogger(__name__)
 VERSION = 1
 # Frames that every model and seed see before the next are read: whole batches, and little memory.
 _FRAMES_AT_ONCE = 32
-_MOST_NOTES = 5
-_MOST_DEGREES = 45
+_MAX_NOTES = 5
+_MAX_UP_DEGREES = 45
 
-_Outcome = tuple[Matches, Boxes]
+_FrameResult = tuple[Matches, Boxes]
 """What is kept of one frame's detections: their matches, and the confident ones."""
 
 
@@ -67,7 +67,7 @@ class Evaluation:
         frames = zip(*self.confident.values(), strict=True)
         counts = Counter(note for each in frames for note in dict.fromkeys(n for b in each for n in b.notes))
         total = len(self.dataset)
-        return [f"{count} of {total} frames: {note}" for note, count in counts.most_common(_MOST_NOTES)]
+        return [f"{count} of {total} frames: {note}" for note, count in counts.most_common(_MAX_NOTES)]
 
 
 def evaluate_models(
@@ -98,7 +98,7 @@ def evaluate_models(
         for run in runs
         for boxes in named[run[0]].stream(part, min_score=0, seed=run[1])
     )
-    outcomes: dict[tuple[str, int | None], list[_Outcome]] = {run: [] for run in runs}
+    outcomes: dict[tuple[str, int | None], list[_FrameResult]] = {run: [] for run in runs}
     with closing(frames):
         for run, boxes in track(detections, "Evaluating", len(indices) * len(runs), show=shard.is_first):
             outcomes[run].append(scorer.outcome(indices[len(outcomes[run])], boxes))
@@ -140,7 +140,7 @@ class _Scorer:
     def __init__(self, dataset: Dataset, detected_classes: Iterable[str], rule: Rule) -> None:
         self.dataset, self.rule = dataset, rule
         self.truths = [_read_truth(dataset, index, rule) for index in range(len(dataset))]
-        if not self.truths or not len(Pool.of(self.truths, self.truths, dataset.classes, rule).class_ids):
+        if not self.truths or not len(BoxTable.of(self.truths, self.truths, dataset.classes, rule).class_ids):
             raise InputError(
                 f"{dataset.root}: none of these {len(dataset)} frames has a true {rule.prefix}box to score "
                 "against. Label some, or choose another --split."
@@ -162,12 +162,12 @@ class _Scorer:
         if unknown := [name for name in wanted if name not in known]:
             log.warning("%s does not know these classes, so cannot find them: %s.", model, ", ".join(unknown))
 
-    def outcome(self, index: int, boxes: Boxes) -> _Outcome:
+    def outcome(self, index: int, boxes: Boxes) -> _FrameResult:
         boxes = replace(boxes, classes=tuple(self.renamed[name] for name in boxes.classes))
         matches = match_boxes([boxes], [self.truths[index]], self.classes, self.rule)
         return matches, confident_boxes(boxes, self.rule)
 
-    def evaluation(self, outcomes: Mapping[tuple[str, int | None], list[_Outcome]]) -> Evaluation:
+    def evaluation(self, outcomes: Mapping[tuple[str, int | None], list[_FrameResult]]) -> Evaluation:
         trials: list[Trial] = []
         first_confident: dict[str, list[Boxes]] = {}
         for (model, seed), frames in outcomes.items():
@@ -199,7 +199,7 @@ def _check_axes(dataset: Dataset, path: Path, predictions: list[Boxes], truths: 
         for name, found, true in zip(dataset.names, predictions, truths, strict=True)
         if len(found)
     }
-    if not (tipped := [name for name, angle in angles.items() if angle > _MOST_DEGREES]):
+    if not (tipped := [name for name, angle in angles.items() if angle > _MAX_UP_DEGREES]):
         return
     fault = (
         f"{path}: in {len(tipped)} of {len(angles)} frames with boxes, up is far from the labels': by "

@@ -81,10 +81,10 @@ def explain(detector: Detector, frame: Frame, *, min_score: float | None = None)
 
     samples = None
     if layer and layer.cross_attention:
-        reads = calls[layer][0][-1]
+        is_visible = calls[layer][0][-1]
         with torch.inference_mode():
             inputs, rows = calls[layer.cross_attention][0], boxes.data["candidate"].tolist()
-            samples = _samples(layer.cross_attention, inputs, reads, rows)
+            samples = _samples(layer.cross_attention, inputs, is_visible, rows)
     votes = _votes(model, outputs, frame) if isinstance(outputs, VoteOutputs) else None
     return Explanation(frame, boxes, samples, votes)
 
@@ -115,14 +115,14 @@ def _last_fusion_layer(model: System) -> DecoderLayer | None:
 
 
 def _samples(
-    attention: DeformableAttention, inputs: tuple, reads: torch.Tensor | None, rows: list[int]
+    attention: DeformableAttention, inputs: tuple, is_visible: torch.Tensor | None, rows: list[int]
 ) -> list[Samples]:
     queries, references, image = inputs
     places, weights = attention.samples(queries, references, image)
     places = places[0] / image.valid_ratios[0, :, None]
     weights = weights[0] / weights.shape[2]
-    if reads is not None:
-        weights = weights * reads[0, :, None, None, None]
+    if is_visible is not None:
+        weights = weights * is_visible[0, :, None, None, None]
     parts = [part.cpu().numpy() for part in (references[0], places.flatten(1, 3), weights.flatten(1))]
     return [Samples(*(part[row] for part in parts)) for row in rows]
 

@@ -56,13 +56,13 @@ def train(
         logging.getLogger("rgbdet").setLevel(logging.ERROR)
     else:
         for each in filter(None, (training, mixed_in)):
-            check_labels(each, most_frames=50)
-    standing = fit(resolved.pin_backbone(), training, validation, source, run, fabric, system, mixed_in)
+            check_labels(each, max_frames=50)
+    state = fit(resolved.pin_backbone(), training, validation, source, run, fabric, system, mixed_in)
     use = f"rgbdet detect INPUT --model {out}"
     if system is not None:
         use = f"Detector.load({str(out)!r}, system={system.__name__})"
     logger.info("The best weights are in %s. Use them with: %s", run.best, use)
-    return Trained(run.best, standing.best_summary or {})
+    return Trained(run.best, state.best_summary or {})
 
 
 def _open_mix(folder: str, training: Dataset) -> Dataset:

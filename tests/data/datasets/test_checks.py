@@ -1,6 +1,6 @@
 from rgbdet import Boxes
 from rgbdet.data.datasets import open_dataset
-from rgbdet.data.datasets.checks import EMPTY, MISSIZED, REPEATED, Fault, check_labels
+from rgbdet.data.datasets.checks import EMPTY, REPEATED, WRONG_SIZE, Fault, check_labels
 from tests.scenes import render_room, write_dataset
 
 IN_THE_AIR = [0, 1, 1, 0.3, 0.3, 0.3, 0]
@@ -30,7 +30,7 @@ def test_each_kind_of_fault_is_found(tmp_path, caplog):
     assert set(report.faults) == {
         Fault("000", 2, "crate", EMPTY),
         Fault("000", 3, "crate", REPEATED),
-        Fault("000", 4, "crate", MISSIZED),
+        Fault("000", 4, "crate", WRONG_SIZE),
     }
     assert "A box holds no point: 000 box 2 (crate)." in caplog.text
     assert "'Crate' and 'crate' are two classes" in caplog.text
@@ -43,7 +43,7 @@ def test_a_box_with_one_point_is_not_empty(tmp_path):
 
 
 def test_only_some_frames_need_be_compared_with_their_points(tmp_path, caplog):
-    report = check(tmp_path, [room_with([IN_THE_AIR], ["crate"])] * 5, most_frames=2)
+    report = check(tmp_path, [room_with([IN_THE_AIR], ["crate"])] * 5, max_frames=2)
     assert ([fault.frame for fault in report.faults], len(report.labels)) == (["000", "003"], 5)
     assert "2 of 2 boxes hold no point, so labels and frames do not fit" in caplog.text
 

@@ -25,14 +25,14 @@ SUN_RGBD_MEAN_SIZES = {
     "bathtub": (0.765840, 1.398258, 0.472728),
 }
 
-_LONGEST_CONFIG = 1_000_000
+_MAX_CONFIG_LENGTH = 1_000_000
 
 
 class Checkpoint:
     def __init__(self, path: Path, tensors: dict[str, Tensor], meta: dict[str, Any]) -> None:
         self.path, self.tensors, self.meta = path, tensors, meta
         config = meta.get("config") or meta.get("cfg")
-        if isinstance(config, str) and len(config) > _LONGEST_CONFIG:
+        if isinstance(config, str) and len(config) > _MAX_CONFIG_LENGTH:
             raise InputError(f"{path} has a configuration of over a megabyte. Use an unaltered checkpoint.")
         self._config = _parsed(config) if isinstance(config, str) else config
 

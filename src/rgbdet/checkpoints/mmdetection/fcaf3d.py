@@ -68,7 +68,7 @@ def import_fcaf3d(checkpoint: Checkpoint, tensors: dict[str, Tensor], yaw: Yaw |
         sparse.color_scale = 1 / 255
     if yaw_of(checkpoint.path, yaw, "cw" if is_original else "ccw") == "cw":
         sparse.mirrored_overlap = True
-        tensors |= {key: reverse_turn(rows) for key, rows in tensors.items() if ".regressor." in key}
+        tensors |= {key: negate_yaw(rows) for key, rows in tensors.items() if ".regressor." in key}
     classes = checkpoint.classes(len(tensors["head.classifier.bias"]))
     return StoredModel(checkpoint.path, settings, classes, tensors)
 
@@ -115,6 +115,6 @@ def convert_fcaf3d(key: str, tensor: Tensor) -> dict[str, Tensor]:
     return {key: tensor}
 
 
-def reverse_turn(rows: Tensor) -> Tensor:
+def negate_yaw(rows: Tensor) -> Tensor:
     """A regressor's rows for the opposite sign of yaw."""
     return torch.cat([rows[:6], -rows[6:7], rows[7:]])

@@ -14,7 +14,7 @@ from rgbdet.checkpoints.mmdetection.checkpoint import Checkpoint
 from rgbdet.errors import InputError
 
 # A file may list one tensor several times: Deformable DETR's heads are there once for each layer.
-_MOST_REPEATS = 8
+_MAX_REPEATS = 8
 
 
 class _Inert:
@@ -81,7 +81,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     is_plain = all(
         each.layout == torch.strided and each.is_cpu and not each.is_nested for each in state.values()
     )
-    if not is_plain or sum(each.nbytes for each in state.values()) > _MOST_REPEATS * path.stat().st_size:
+    if not is_plain or sum(each.nbytes for each in state.values()) > _MAX_REPEATS * path.stat().st_size:
         raise InputError(f"{path} does not hold its tensors' values whole. Use an unaltered checkpoint.")
     meta = content.get("meta")
     tensors = {key.removeprefix("module."): tensor for key, tensor in state.items()}

@@ -17,14 +17,14 @@ from rgbdet.progress import track
 
 log = logging.getLogger(__name__)
 
-EMPTY, REPEATED, MISSIZED = (
+EMPTY, REPEATED, WRONG_SIZE = (
     "holds no point",
     "repeats an earlier box",
     "is under 2 mm thick or over 15 m long",
 )
 _SIZES = (0.002, 15.0)
-_SAME_OVERLAP = 0.95
-_FIRST_DRAW = 5000
+_DUPLICATE_IOU = 0.95
+_FIRST_SAMPLE = 5000
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,12 @@ class LabelReport:
         return Counter(label for frame in frames for label in self.labels[frame])
 
 
-def check_labels(dataset: Dataset, *, most_frames: int | None = None) -> LabelReport:
+def check_labels(dataset: Dataset, *, max_frames: int | None = None) -> LabelReport:
     """Reads every label file, and logs a warning for each kind of fault. A file that is unusable raises.
 
-    With `most_frames`, boxes are compared with points in only so many frames, evenly spread.
+    With `max_frames`, boxes are compared with points in only so many frames, evenly spread.
     """
-    step = -(-len(dataset) // (most_frames or len(dataset)))
+    step = -(-len(dataset) // (max_frames or len(dataset)))
     labels, faults, compared = {}, [], 0
     for index, name in enumerate(track(dataset.names, "Checking labels", len(dataset))):
         boxes = dataset.boxes(index)
@@ -76,9 +76,9 @@ def check_labels(dataset: Dataset, *, most_frames: int | None = None) -> LabelRe
 
 
 def _problems(boxes: Boxes, frame: Frame | None) -> Iterator[tuple[str, np.ndarray]]:
-    yield MISSIZED, (boxes.sizes.min(axis=1) < _SIZES[0]) | (boxes.sizes.max(axis=1) > _SIZES[1])
+    yield WRONG_SIZE, (boxes.sizes.min(axis=1) < _SIZES[0]) | (boxes.sizes.max(axis=1) > _SIZES[1])
     if len(boxes) > 1:
-        same = (box_iou(boxes.array, boxes.array) > _SAME_OVERLAP) & (
+        same = (box_iou(boxes.array, boxes.array) > _DUPLICATE_IOU) & (
             boxes.class_ids[:, None] == boxes.class_ids
         )
         yield REPEATED, np.tril(same, -1).sum(axis=1) > 0
@@ -86,7 +86,7 @@ def _problems(boxes: Boxes, frame: Frame | None) -> Iterator[tuple[str, np.ndarr
         empty = np.ones(len(boxes), bool)
         if frame.point_count:
             # A few points settle nearly every box, so all of them are seldom made.
-            empty = _holds_none(boxes, frame.draw_points(_FIRST_DRAW, np.random.default_rng(0)))
+            empty = _holds_none(boxes, frame.draw_points(_FIRST_SAMPLE, np.random.default_rng(0)))
         yield EMPTY, _holds_none(boxes, frame.points) if empty.any() and frame.point_count else empty
 
 
@@ -96,7 +96,7 @@ def _holds_none(boxes: Boxes, points: np.ndarray) -> np.ndarray:
 
 
 def _box_warnings(faults: list[Fault], compared: int) -> Iterator[str]:
-    for problem in (EMPTY, REPEATED, MISSIZED):
+    for problem in (EMPTY, REPEATED, WRONG_SIZE):
         if places := [fault.place for fault in faults if fault.problem == problem]:
             others = f" and {len(places) - 3} more" if len(places) > 3 else ""
             yield f"A box {problem}: {', '.join(places[:3])}{others}."

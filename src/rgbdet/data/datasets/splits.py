@@ -19,7 +19,7 @@ def frames_of_split(split: str, every: Sequence[str], stated: Mapping[str, Seque
     if split not in SPLITS:
         raise InputError(f"{split!r} is not a split. Use train, val or all.")
     if not stated:
-        return _share(split, every)
+        return _split_by_hash(split, every)
     taken = {name for names in stated.values() for name in names}
     return stated[split] if split in stated else [name for name in every if name not in taken]
 
@@ -49,12 +49,12 @@ def _listed(path: Path, labelled: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names.values()))
 
 
-def _share(split: str, names: Sequence[str]) -> list[str]:
+def _split_by_hash(split: str, names: Sequence[str]) -> list[str]:
     """Each frame's side follows from its own name, so more frames leave the earlier ones where they are."""
     if len(names) == 1:
         return list(names)
-    draws = [int.from_bytes(sha256(os.fsencode(name)).digest()[:6], "big") / 2**48 for name in names]
+    hashes = [int.from_bytes(sha256(os.fsencode(name)).digest()[:6], "big") / 2**48 for name in names]
     # The limit gives way only as far as it must for neither side to be empty.
-    ranked = sorted(draws)
+    ranked = sorted(hashes)
     limit = ranked[-2] if ranked[-1] <= VALIDATION_SHARE else max(VALIDATION_SHARE, ranked[0])
-    return [name for name, draw in zip(names, draws, strict=True) if (draw <= limit) == (split == "val")]
+    return [name for name, value in zip(names, hashes, strict=True) if (value <= limit) == (split == "val")]

@@ -43,8 +43,8 @@ class Constraint(nn.Module):
             is_shown = torch.rand_like(boxes.corners[:, :1, 0]) >= self.settings.hidden_share
             boxes = boxes._replace(exists=boxes.exists & is_shown)
         pooling, positions = aggregation.settings, votes.positions.detach()
-        copies = copy_votes(positions, boxes, batch)
-        labels, rows = deal_candidates(copies, pooling.count, 0 if self.knows_all else pooling.count // 2)
+        copies = votes_in_boxes(positions, boxes, batch)
+        labels, rows = sample_round_robin(copies, pooling.count, 0 if self.knows_all else pooling.count // 2)
         centres = ops.gather_rows(votes.positions, rows)
 
         is_near = squared_distances(centres.detach(), positions) < pooling.radius**2
@@ -54,7 +54,7 @@ class Constraint(nn.Module):
         return PointSet(centres, pooled + self.embed(semantics)), Constrained(copies, labels, boxes)
 
 
-def copy_votes(votes: Tensor, boxes: Boxes2d, batch: Batch) -> Tensor:
+def votes_in_boxes(votes: Tensor, boxes: Boxes2d, batch: Batch) -> Tensor:
     """`Constrained.copies` of (B, N, 3) votes."""
     places, _, is_ahead = batch.project_unclamped(votes)
     places = places.clamp(_EDGE, 1 - _EDGE)[:, None]
@@ -63,16 +63,16 @@ def copy_votes(votes: Tensor, boxes: Boxes2d, batch: Batch) -> Tensor:
     return torch.cat([is_inside, ~is_inside.any(1, keepdim=True)], dim=1)
 
 
-def deal_candidates(copies: Tensor, count: int, reserved: int) -> tuple[Tensor, Tensor]:
+def sample_round_robin(copies: Tensor, count: int, reserved: int) -> tuple[Tensor, Tensor]:
     """(B, count) labels and votes. The boxes take turns, each giving its next vote.
 
     Votes in no box get `reserved` places, and any that the boxes cannot fill.
     """
     _, label_count, vote_count = copies.shape
     in_boxes, in_none = copies.cumsum(-1).split([label_count - 1, 1], dim=1)
-    turns = torch.cat([in_boxes, (in_none + vote_count) * (in_none > reserved)], dim=1)
+    rounds = torch.cat([in_boxes, (in_none + vote_count) * (in_none > reserved)], dim=1)
     # With its own index in each key there are no ties, which devices would break differently.
-    turns = turns.masked_fill(~copies, 3 * vote_count).flatten(1)
-    keys = turns * turns.shape[1] + torch.arange(turns.shape[1], device=turns.device)
+    rounds = rounds.masked_fill(~copies, 3 * vote_count).flatten(1)
+    keys = rounds * rounds.shape[1] + torch.arange(rounds.shape[1], device=rounds.device)
     chosen = keys.topk(count, largest=False).indices
     return chosen // vote_count, chosen % vote_count

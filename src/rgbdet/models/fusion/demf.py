@@ -79,12 +79,14 @@ class Demf(nn.Module):
         if self.reference:
             references = self.reference(features).sigmoid()
         if image and self.settings.levels:
-            image = image.only(self.settings.levels)
-        reads = is_seen if self.settings.outside == "ignore" else None
+            image = image.select_levels(self.settings.levels)
+        is_visible = is_seen if self.settings.outside == "ignore" else None
 
         first_head, *later_heads = heads
         predictions = [first_head(features, positions)]
         for embed, layer, head in zip(self.embeddings, self.layers, later_heads, strict=True):
-            features = layer(features, embed(predictions[-1].description.detach()), references, image, reads)
+            features = layer(
+                features, embed(predictions[-1].description.detach()), references, image, is_visible
+            )
             predictions.append(head(features, positions))
         return predictions

@@ -11,14 +11,14 @@ from rgbdet.models.layers import normed_mlp
 from rgbdet.models.points.pointnet import PointSet
 from rgbdet.models.settings.parts import ImageVoteSettings
 
-BOXES_A_SEED = 3
+BOXES_PER_SEED = 3
 _MEAN_COLOR = (0.485, 0.456, 0.406)
-_LONGEST_OFFSET = 50.0
+_MAX_OFFSET = 50.0
 """Metres. The offsets have no bound where a ray runs across the y axis."""
 
 
 class ImageVotes(nn.Module):
-    luck: Tensor
+    permutation: Tensor
     mean_color: Tensor
 
     def __init__(self, settings: ImageVoteSettings, width: int, class_count: int, seed_count: int) -> None:
@@ -26,15 +26,15 @@ class ImageVotes(nn.Module):
         self.settings, self.class_count = settings, class_count
         self.mlp = normed_mlp(5 + class_count + 3, width, width, bias=True)
         # One fixed shuffle is a random choice, since the seeds come from each frame's own draw of points.
-        luck = np.random.RandomState(0).permutation(BOXES_A_SEED * seed_count)
-        self.register_buffer("luck", torch.from_numpy(luck), persistent=False)
+        permutation = np.random.RandomState(0).permutation(BOXES_PER_SEED * seed_count)
+        self.register_buffer("permutation", torch.from_numpy(permutation), persistent=False)
         self.register_buffer("mean_color", torch.tensor(_MEAN_COLOR), persistent=False)
 
     def forward(self, seeds: PointSet, batch: Batch) -> PointSet:
         """As many seeds, chosen among their pairs with boxes. The image's features follow their own."""
         boxes = Boxes2d.of(batch, self.settings.min_score, self.class_count)
         if self.training:
-            boxes = boxes._replace(exists=random_half(boxes.exists))
+            boxes = boxes._replace(exists=drop_half(boxes.exists))
         cues, is_valid = self.cues(seeds.positions, boxes, batch)
         entries = self.choose(is_valid)
         positions, features = (ops.gather_rows(part, entries % entries.shape[1]) for part in seeds)
@@ -54,10 +54,10 @@ class ImageVotes(nn.Module):
         low, high = (corner * photo_sizes for corner in boxes.corners.chunk(2, dim=-1))
         is_inside = ((low[:, None] < pixels[:, :, None]) & (pixels[:, :, None] < high[:, None])).all(-1)
         is_inside &= boxes.exists[:, None] & is_ahead[..., None]
-        rows, is_valid = (part.mT for part in first_true(is_inside, BOXES_A_SEED))
+        rows, is_valid = (part.mT for part in first_true(is_inside, BOXES_PER_SEED))
 
         to_middle = (ops.gather_rows((low + high) / 2, rows) - pixels[:, None]) * (zoom * depth)[:, None]
-        geometry = _lifted(seeds, to_middle, batch.projection).where(is_valid[..., None], 0)
+        geometry = _lift_to_3d(seeds, to_middle, batch.projection).where(is_valid[..., None], 0)
         is_read = is_ahead if self.settings.outside == "clamp" else batch.project(seeds)[1]
         texture = (_colors(batch, (pixels * zoom).round()) / 255 - self.mean_color) * is_read[..., None]
         cues = [geometry, boxes.semantics_at(rows, is_valid), texture[:, None].expand(*rows.shape, -1)]
@@ -66,18 +66,20 @@ class ImageVotes(nn.Module):
     def choose(self, is_valid: Tensor) -> Tensor:
         """(B, N) valid entries at random; if there are too few, all of them and then seeds in no box."""
         total = is_valid.shape[1]
-        count, entry = total // BOXES_A_SEED, torch.arange(total, device=is_valid.device)
-        among_valid = self.luck.where(is_valid.sum(1, keepdim=True) >= count, entry)
-        return among_valid.where(is_valid, self.luck + total * (1 + (entry >= count))).argsort()[:, :count]
+        count, entry = total // BOXES_PER_SEED, torch.arange(total, device=is_valid.device)
+        among_valid = self.permutation.where(is_valid.sum(1, keepdim=True) >= count, entry)
+        return among_valid.where(is_valid, self.permutation + total * (1 + (entry >= count))).argsort()[
+            :, :count
+        ]
 
 
-def random_half(exists: Tensor) -> Tensor:
+def drop_half(exists: Tensor) -> Tensor:
     """Half of each row's true entries, rounded up, so that the model learns not to rely on the boxes."""
     ranks = (torch.rand(exists.shape, device=exists.device) + ~exists).argsort().argsort()
     return 2 * ranks < exists.sum(1, keepdim=True)
 
 
-def _lifted(seeds: Tensor, to_middle: Tensor, projection: Tensor) -> Tensor:
+def _lift_to_3d(seeds: Tensor, to_middle: Tensor, projection: Tensor) -> Tensor:
     """(B, 3, N, 5) x and z from each seed to the ray through its box's middle, and that ray's direction.
 
     `to_middle` is (B, 3, N, 2) pixels times the seed's depth.
@@ -91,7 +93,7 @@ def _lifted(seeds: Tensor, to_middle: Tensor, projection: Tensor) -> Tensor:
     ray = from_camera + (to_middle[..., None] * steps[:, None, None, :2]).sum(-2)
     ray = ray * (ray.square().sum(-1, keepdim=True) + 1e-6).rsqrt()
     offsets = ray[..., ::2] * from_camera[..., 1:2] / (ray[..., 1:2] + 1e-6) - from_camera[..., ::2]
-    return torch.cat([offsets.clamp(-_LONGEST_OFFSET, _LONGEST_OFFSET), ray], dim=-1)
+    return torch.cat([offsets.clamp(-_MAX_OFFSET, _MAX_OFFSET), ray], dim=-1)
 
 
 def _colors(batch: Batch, pixels: Tensor) -> Tensor:

@@ -20,11 +20,11 @@ class VoteMapping(nn.Module):
 
     def forward(self, seeds: PointSet, image: ImageFeatures | None, batch: Batch) -> PointSet:
         if image:
-            evidence = read_pixels(image, *batch.project(seeds.positions)).to(seeds.features.dtype)
+            sampled = read_pixels(image, *batch.project(seeds.positions)).to(seeds.features.dtype)
         else:
-            evidence = seeds.features.new_zeros(*seeds.features.shape[:2], self.image_width)
+            sampled = seeds.features.new_zeros(*seeds.features.shape[:2], self.image_width)
         return seeds._replace(
-            features=seeds.features + self.fuse(torch.cat([seeds.features, evidence], dim=-1))
+            features=seeds.features + self.fuse(torch.cat([seeds.features, sampled], dim=-1))
         )
 
 

@@ -58,7 +58,7 @@ class ImageFeatures(NamedTuple):
             self.valid_ratios * self.level_sizes, self.shapes
         )
 
-    def only(self, levels: Sequence[int]) -> "ImageFeatures":
+    def select_levels(self, levels: Sequence[int]) -> "ImageFeatures":
         counts = [height * width for height, width in self.shapes]
 
         def pick(joined: Tensor, sections: list[int] | int, dim: int) -> Tensor:

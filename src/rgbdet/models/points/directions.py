@@ -14,14 +14,14 @@ from rgbdet.models.points.pointnet import PointSet
 from rgbdet.ops.neighbours import squared_distances
 
 _PATCH_RADIUS, _PATCH_POINTS = 0.22, 24
-_REACHES = (0.3, 0.7, 5.0)
+_SCALES = (0.3, 0.7, 5.0)
 """Metres around a candidate: its own sides, its neighbours, and the room."""
 
 
 class SurfaceDirections(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.embed = Linear(5 * len(_REACHES), width)
+        self.embed = Linear(5 * len(_SCALES), width)
 
     def forward(self, candidates: PointSet, seeds: Tensor, cloud: Tensor) -> PointSet:
         """Adds to the candidates' features the directions of the cloud's patches at nearby seeds."""
@@ -41,12 +41,12 @@ def directions_around(centres: Tensor, seeds: Tensor, cloud: Tensor) -> Tensor:
     spread = (x * x + y * y).mean(-1) + 1e-6
     cos, sin = (x * x - y * y).mean(-1) / spread, 2 * (x * y).mean(-1) / spread
     filled = (index != index[..., :1]).to(cloud.dtype).mean(-1)
-    trust = filled.square() * (cos * cos + sin * sin)
-    patches = torch.stack([cos * cos - sin * sin, 2 * cos * sin, cos, sin], dim=-1) * trust[..., None]
+    confidence = filled.square() * (cos * cos + sin * sin)
+    patches = torch.stack([cos * cos - sin * sin, 2 * cos * sin, cos, sin], dim=-1) * confidence[..., None]
 
     squared, cues = squared_distances(centres, seeds), []
-    for reach in _REACHES:
-        nearness = (squared / (-2 * reach**2)).clamp(min=-30).softmax(-1)
+    for scale in _SCALES:
+        nearness = (squared / (-2 * scale**2)).clamp(min=-30).softmax(-1)
         fourfold, twofold = (nearness @ patches).chunk(2, dim=-1)
         cues += [
             functional.normalize(fourfold, dim=-1, eps=1e-4),

@@ -11,11 +11,11 @@ from rgbdet.models.settings.parts import PointSettings
 
 class Voting(nn.Module):
     def __init__(
-        self, settings: PointSettings, width: int, hidden: int, *, seeds_are_spread: bool = True
+        self, settings: PointSettings, width: int, hidden: int, *, is_fps_ordered: bool = True
     ) -> None:
-        """`seeds_are_spread` says that they come in furthest-point order."""
+        """`is_fps_ordered` says that they come in furthest-point order."""
         super().__init__()
-        self.settings, self.seeds_are_spread = settings, seeds_are_spread
+        self.settings, self.is_fps_ordered = settings, is_fps_ordered
         self.mlp = normed_mlp(width, width, hidden, bias=True)
         self.offset = ExactLinear(hidden, 3)
         self.residual = Linear(hidden, width)
@@ -30,7 +30,7 @@ class Voting(nn.Module):
         """The candidates: evenly spread votes, each pooling the votes near it."""
         count = self.settings.candidates.count
         by_votes = self.training and self.settings.sample_in_training == "votes"
-        if self.seeds_are_spread and not by_votes:
+        if self.is_fps_ordered and not by_votes:
             return self.aggregation(votes, votes.positions[:, :count])
         chosen = ops.furthest_points(votes.positions.detach() if by_votes else seeds.positions, count)
         return self.aggregation(votes, ops.gather_rows(votes.positions, chosen))

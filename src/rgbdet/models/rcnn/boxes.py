@@ -10,10 +10,10 @@ from rgbdet import ops
 from rgbdet.geometry.batch import Batch
 from rgbdet.geometry.box_tensors import min_max_corners
 
-_LARGEST_GROWTH = log(1000 / 16)
+_MAX_LOG_SCALE = log(1000 / 16)
 
 
-def photo_corners(batch: Batch) -> Tensor:
+def pixel_scale(batch: Batch) -> Tensor:
     """(B, 1, 4) width, height, width and height: the factors from fractions to pixels."""
     return batch.image_sizes.repeat(1, 2)[:, None]
 
@@ -22,7 +22,7 @@ def apply_deltas(boxes: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
     """Boxes shifted by shares of their size, grown by exponents, and clipped to the photo."""
     centre, size = _centre_and_size(boxes)
     centre = centre + deltas[..., :2] * size
-    size = size * deltas[..., 2:].clamp(-_LARGEST_GROWTH, _LARGEST_GROWTH).exp()
+    size = size * deltas[..., 2:].clamp(-_MAX_LOG_SCALE, _MAX_LOG_SCALE).exp()
     return min_max_corners(centre, size).clamp(min=0).minimum(limits)
 
 

@@ -11,12 +11,12 @@ from rgbdet import ops
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.heads.targets import masked_mean
 from rgbdet.models.layers import at_least_float32
-from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, photo_corners
+from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, pixel_scale
 from rgbdet.models.rcnn.targets import assign_and_sample, box_loss
 
 _ASPECTS = (0.5, 1.0, 2.0)
-_EXAMPLES = 256
-_MAX_OVERLAP = 0.7
+_SAMPLED_ANCHORS = 256
+_NMS_IOU = 0.7
 
 
 class RpnOutput(NamedTuple):
@@ -62,32 +62,32 @@ class ProposalNetwork(nn.Module):
 
 
 @torch.no_grad()
-def propose(guesses: RpnOutput, batch: Batch, per_level: int, count: int) -> tuple[Tensor, Tensor]:
+def propose(rpn: RpnOutput, batch: Batch, per_level: int, count: int) -> tuple[Tensor, Tensor]:
     """(B, count, 4) boxes, best first, and which of them exist."""
     # A level with too few anchors is filled up with the last, at a score that is never kept.
     places, scores, start = [], [], 0
-    for logits in guesses.logits.split(guesses.level_counts, dim=1):
+    for logits in rpn.logits.split(rpn.level_counts, dim=1):
         best = functional.pad(logits, (0, per_level), value=-torch.inf).topk(per_level)
         places.append(start + best.indices.clamp(max=logits.shape[1] - 1))
         scores.append(best.values)
         start += logits.shape[1]
     index = torch.stack(places, dim=1)
-    boxes = apply_deltas(
-        guesses.anchors[index], ops.gather_rows(guesses.deltas, index), photo_corners(batch)[:, None]
-    )
-    rows, exists = batched_nms(boxes, torch.stack(scores, dim=1), -torch.inf, _MAX_OVERLAP, count)
+    boxes = apply_deltas(rpn.anchors[index], ops.gather_rows(rpn.deltas, index), pixel_scale(batch)[:, None])
+    rows, exists = batched_nms(boxes, torch.stack(scores, dim=1), -torch.inf, _NMS_IOU, count)
     return ops.gather_rows(boxes.flatten(1, 2), rows), exists
 
 
-def proposal_losses(guesses: RpnOutput, batch: Batch) -> dict[str, Tensor]:
-    anchors = guesses.anchors.expand(len(guesses.logits), -1, -1)
+def proposal_losses(rpn: RpnOutput, batch: Batch) -> dict[str, Tensor]:
+    anchors = rpn.anchors.expand(len(rpn.logits), -1, -1)
     is_in_photo = (anchors[..., :2] + anchors[..., 2:] < 2 * batch.image_sizes[:, None]).all(-1)
-    examples = assign_and_sample(anchors, is_in_photo, batch, (0.3, 0.7), _EXAMPLES, _EXAMPLES // 2)
-    logits = guesses.logits.gather(1, examples.rows)
-    wrong = functional.binary_cross_entropy_with_logits(
-        logits, examples.is_positive.to(logits.dtype), reduction="none"
+    samples = assign_and_sample(
+        anchors, is_in_photo, batch, (0.3, 0.7), _SAMPLED_ANCHORS, _SAMPLED_ANCHORS // 2
+    )
+    logits = rpn.logits.gather(1, samples.rows)
+    loss = functional.binary_cross_entropy_with_logits(
+        logits, samples.is_positive.to(logits.dtype), reduction="none"
     )
     return {
-        "objectness": masked_mean(wrong, examples.exists),
-        "proposal": box_loss(ops.gather_rows(guesses.deltas, examples.rows), examples),
+        "objectness": masked_mean(loss, samples.exists),
+        "proposal": box_loss(ops.gather_rows(rpn.deltas, samples.rows), samples),
     }

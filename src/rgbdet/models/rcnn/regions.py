@@ -42,13 +42,13 @@ class RegionHead(nn.Module):
         return self.classifier(hidden), self.regressor(hidden).unflatten(-1, (-1, 4)) * self.delta_scales
 
     def losses(
-        self, logits: Tensor, deltas: Tensor, examples: SampledBoxes, truth: GroundTruth
+        self, logits: Tensor, deltas: Tensor, samples: SampledBoxes, truth: GroundTruth
     ) -> dict[str, Tensor]:
-        labels = examples.labels.where(examples.is_positive, logits.shape[-1] - 1)
-        wrong = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
-        is_known = examples.is_positive | ~truth.is_unlabelled(logits[..., :-1].argmax(-1))
-        of_true_class = deltas.take_along_dim(examples.labels[..., None, None], dim=2)[:, :, 0]
+        labels = samples.labels.where(samples.is_positive, logits.shape[-1] - 1)
+        loss = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
+        is_known = samples.is_positive | ~truth.is_unlabelled(logits[..., :-1].argmax(-1))
+        of_true_class = deltas.take_along_dim(samples.labels[..., None, None], dim=2)[:, :, 0]
         return {
-            "class": masked_mean(wrong, examples.exists & is_known),
-            "box": box_loss(of_true_class, examples, self.delta_scales),
+            "class": masked_mean(loss, samples.exists & is_known),
+            "box": box_loss(of_true_class, samples, self.delta_scales),
         }

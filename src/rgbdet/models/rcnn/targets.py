@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
-from rgbdet.models.rcnn.boxes import encode_deltas, photo_corners
+from rgbdet.models.rcnn.boxes import encode_deltas, pixel_scale
 
 
 class SampledBoxes(NamedTuple):
@@ -34,7 +34,7 @@ def assign_and_sample(
 
     truth = batch.truth
     assert truth is not None
-    true = truth.boxes_2d.nan_to_num() * photo_corners(batch)
+    true = truth.boxes_2d.nan_to_num() * pixel_scale(batch)
     pairs = box_iou(boxes, true).where(truth.is_in_photo[:, None] & usable[..., None], 0)
     overlap, nearest = pairs.max(-1)
     low, high = overlaps
@@ -42,16 +42,16 @@ def assign_and_sample(
     is_positive, is_negative = (overlap >= high) | is_best, usable & (overlap < low)
     is_negative &= ~truth.is_ignored_2d((boxes[..., :2] + boxes[..., 2:]) / 2 / batch.image_sizes[:, None])
 
-    luck, count = torch.rand_like(overlap), min(count, boxes.shape[1])
-    lucky = (luck + is_positive).topk(min(positives, count)).indices
-    is_taken = is_positive & torch.zeros_like(usable).scatter(1, lucky, True)
-    priority, rows = luck.where(is_negative, -1).masked_fill(is_taken, 2).topk(count)
+    noise, count = torch.rand_like(overlap), min(count, boxes.shape[1])
+    chosen = (noise + is_positive).topk(min(positives, count)).indices
+    is_taken = is_positive & torch.zeros_like(usable).scatter(1, chosen, True)
+    priority, rows = noise.where(is_negative, -1).masked_fill(is_taken, 2).topk(count)
     nearest, is_positive = nearest.gather(1, rows), priority == 2
     deltas = encode_deltas(ops.gather_rows(boxes, rows), ops.gather_rows(true, nearest))
     labels = truth.labels.gather(1, nearest).clamp(min=0)
     return SampledBoxes(rows, priority >= 0, is_positive, labels, deltas.where(is_positive[..., None], 0))
 
 
-def box_loss(deltas: Tensor, examples: SampledBoxes, scales: Tensor | float = 1) -> Tensor:
-    errors = ((deltas - examples.deltas) / scales).abs().sum(-1)
-    return errors.where(examples.is_positive, 0).sum() / examples.exists.sum().clamp(min=1)
+def box_loss(deltas: Tensor, samples: SampledBoxes, scales: Tensor | float = 1) -> Tensor:
+    errors = ((deltas - samples.deltas) / scales).abs().sum(-1)
+    return errors.where(samples.is_positive, 0).sum() / samples.exists.sum().clamp(min=1)

@@ -11,7 +11,7 @@ from rgbdet import ops
 from rgbdet.models.layers import ExactLinear, at_least_float32
 
 # Distances stop at 22 km, so that no volume overflows.
-_LARGEST_EXPONENT = 10.0
+_MAX_EXPONENT = 10.0
 
 
 class HeadOutput(NamedTuple):
@@ -27,7 +27,7 @@ class HeadOutput(NamedTuple):
     """(B, L, classes)"""
 
     @classmethod
-    def joined(cls, several: Sequence["HeadOutput"]) -> "HeadOutput":
+    def concatenate(cls, several: Sequence["HeadOutput"]) -> "HeadOutput":
         return cls(*(torch.cat(parts, dim=1) for parts in zip(*several, strict=True)))
 
     def at(self, index: Tensor) -> "HeadOutput":
@@ -56,7 +56,7 @@ class AnchorFreeHead(nn.Module):
     def forward(self, features: Tensor, positions: Tensor, scale: Tensor | float = 1.0) -> HeadOutput:
         features = at_least_float32(features)
         raw = self.regressor(features)
-        distances = (scale * raw[..., :6]).clamp(max=_LARGEST_EXPONENT).exp()
+        distances = (scale * raw[..., :6]).clamp(max=_MAX_EXPONENT).exp()
         code = torch.cat([distances, raw[..., 6:]], dim=-1)
         return HeadOutput(positions, self.centreness(features), code, self.classifier(features))
 
@@ -66,12 +66,12 @@ def decode_boxes(positions: Tensor, code: Tensor) -> Tensor:
 
     Its last two numbers have the angle of twice the yaw, and the length of the log of the sides' ratio.
     """
-    low, high, turn = code[..., 0:6:2], code[..., 1:6:2], code[..., 6:]
+    low, high, yaw_code = code[..., 0:6:2], code[..., 1:6:2], code[..., 6:]
     centres, sizes = positions + (high - low) / 2, low + high
-    if not turn.shape[-1]:
+    if not yaw_code.shape[-1]:
         return torch.cat([centres, sizes, torch.zeros_like(sizes[..., :1])], dim=-1)
-    log_ratio, both = turn.norm(dim=-1, keepdim=True), sizes[..., :1] + sizes[..., 1:2]
+    log_ratio, both = yaw_code.norm(dim=-1, keepdim=True), sizes[..., :1] + sizes[..., 1:2]
     # A square has no direction, and the angle no gradient there.
-    yaws = torch.atan2(turn[..., :1], torch.where(log_ratio < 1e-12, 1, turn[..., 1:])) / 2
+    yaws = torch.atan2(yaw_code[..., :1], torch.where(log_ratio < 1e-12, 1, yaw_code[..., 1:])) / 2
     sides = [both * (-log_ratio).sigmoid(), both * log_ratio.sigmoid(), sizes[..., 2:]]
     return torch.cat([centres, *sides, yaws], dim=-1)

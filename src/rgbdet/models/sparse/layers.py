@@ -43,7 +43,7 @@ class InstanceNorm(nn.Module):
         return sparse.instance_norm(x, self.weight, self.bias)
 
 
-class Normed(nn.Module):
+class ConvNorm(nn.Module):
     """A convolution, batch norm, and an activation that may work in place."""
 
     def __init__(self, convolution: Convolution, activation: nn.Module | None = None) -> None:

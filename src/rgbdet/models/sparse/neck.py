@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rgbdet.models.settings.parts import SparseSettings
-from rgbdet.models.sparse.layers import Convolution, Normed
+from rgbdet.models.sparse.layers import ConvNorm, Convolution
 from rgbdet.ops import sparse
 from rgbdet.ops.sparse import Sparse
 
@@ -18,12 +18,12 @@ class Neck(nn.Module):
         self.settings, elu = settings, nn.ELU(inplace=True)
         self.up = nn.ModuleList(
             nn.Sequential(
-                Normed(Convolution(coarse, fine, 2, is_generative=True), elu),
-                Normed(Convolution(fine, fine), elu),
+                ConvNorm(Convolution(coarse, fine, 2, is_generative=True), elu),
+                ConvNorm(Convolution(fine, fine), elu),
             )
             for fine, coarse in pairwise(settings.widths)
         )
-        self.out = nn.ModuleList(Normed(Convolution(each, width), elu) for each in settings.widths)
+        self.out = nn.ModuleList(ConvNorm(Convolution(each, width), elu) for each in settings.widths)
 
     def forward(self, levels: list[Sparse], classify: Callable[[Tensor], Tensor]) -> list[Sparse]:
         """Features of each level, finest first. A level's class logits decide the next one's voxels."""
@@ -33,12 +33,12 @@ class Neck(nn.Module):
             x = sparse.union(self.up[level](x), levels[level])
             if len(x.voxels) > limit and max(x.voxels.counts) > limit:
                 scores = classify(outputs[0].features).detach().amax(1, keepdim=True)
-                x = keep_best(x, outputs[0].with_features(scores), limit)
+                x = prune_to_top_k(x, outputs[0].with_features(scores), limit)
             outputs.insert(0, self.out[level](x))
         return outputs
 
 
-def keep_best(x: Sparse, scores: Sparse, limit: int) -> Sparse:
+def prune_to_top_k(x: Sparse, scores: Sparse, limit: int) -> Sparse:
     """Each scene's `limit` voxels with the highest interpolated score; the first on ties."""
     values = sparse.interpolate(scores, x.voxels.scenes, x.voxels.cells.to(scores.features.dtype))[:, 0]
     keep = torch.zeros_like(values, dtype=torch.bool)

@@ -3,7 +3,7 @@
 from torch import nn
 
 from rgbdet.models.settings.parts import SparseSettings
-from rgbdet.models.sparse.layers import Convolution, InstanceNorm, Normed
+from rgbdet.models.sparse.layers import ConvNorm, Convolution, InstanceNorm
 from rgbdet.ops import sparse
 from rgbdet.ops.sparse import Sparse
 
@@ -11,10 +11,10 @@ from rgbdet.ops.sparse import Sparse
 class Block(nn.Module):
     def __init__(self, width_in: int, width: int, stride: int) -> None:
         super().__init__()
-        self.first = Normed(Convolution(width_in, width, 3, stride), nn.ReLU(inplace=True))
-        self.second = Normed(Convolution(width, width))
+        self.first = ConvNorm(Convolution(width_in, width, 3, stride), nn.ReLU(inplace=True))
+        self.second = ConvNorm(Convolution(width, width))
         # It reads only the lowest corner of each cell, which is mostly empty.
-        self.shortcut = Normed(Convolution(width_in, width, 1, stride)) if stride > 1 else nn.Identity()
+        self.shortcut = ConvNorm(Convolution(width_in, width, 1, stride)) if stride > 1 else nn.Identity()
 
     def forward(self, x: Sparse) -> Sparse:
         y = self.second(self.first(x))

@@ -1,4 +1,4 @@
-"""From the anchor-free head's guesses to detections."""
+"""From the anchor-free head's predictions to detections."""
 
 from torch import Tensor
 
@@ -13,9 +13,9 @@ def best_locations(scores: Tensor, exists: Tensor, count: int) -> Tensor:
     return scores.amax(-1).where(exists, -1).topk(min(count, scores.shape[1])).indices
 
 
-def select(guesses: HeadOutput, exists: Tensor, settings: NmsSettings, *, mirrored: bool) -> Detections:
+def select(predicted: HeadOutput, exists: Tensor, settings: NmsSettings, *, mirrored: bool) -> Detections:
     """Suppresses within each class by the overlap of footprints. One box may stay under several classes."""
-    boxes, scores = decode_boxes(guesses.positions, guesses.code), guesses.scores
+    boxes, scores = decode_boxes(predicted.positions, predicted.code), predicted.scores
     footprints = boxes.clone()
     footprints[..., 2], footprints[..., 5] = 0, 1
     if mirrored:

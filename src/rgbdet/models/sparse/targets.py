@@ -55,7 +55,7 @@ def _centreness(points: Tensor, boxes: Tensor) -> Tensor:
 
 
 def head_losses(
-    guesses: HeadOutput, exists: Tensor, targets: Targets, truth: GroundTruth
+    predicted: HeadOutput, exists: Tensor, targets: Targets, truth: GroundTruth
 ) -> dict[str, Tensor]:
     """Each term is normalised within a scene, and then averaged over the scenes."""
     from torchvision.ops import sigmoid_focal_loss
@@ -64,17 +64,17 @@ def head_losses(
     box, centreness = targets.box[positives], targets.centreness[positives]
     counts = (targets.box >= 0).sum(1).clamp(min=1)
 
-    logits = guesses.class_logits
+    logits = predicted.class_logits
     labels = truth.labels.gather(1, targets.box.clamp(min=0)).where(targets.box >= 0, -1)
     is_class = labels[..., None] == torch.arange(logits.shape[-1], device=labels.device)
-    is_unknown = truth.is_ignored(guesses.positions)[..., None] | truth.unlabelled_mask(logits.shape[-1])
+    is_unknown = truth.is_ignored(predicted.positions)[..., None] | truth.unlabelled_mask(logits.shape[-1])
     is_known = (labels >= 0)[..., None] | ~is_unknown
     focal = sigmoid_focal_loss(logits, is_class.to(logits.dtype)) * is_known
 
     central = functional.binary_cross_entropy_with_logits(
-        guesses.centreness_logits[positives][:, 0], centreness, reduction="none"
+        predicted.centreness_logits[positives][:, 0], centreness, reduction="none"
     )
-    boxes = decode_boxes(guesses.positions[positives], guesses.code[positives])
+    boxes = decode_boxes(predicted.positions[positives], predicted.code[positives])
     weights = centreness / targets.centreness.sum(1).clamp(min=1e-6)[scenes]
     return {
         "class": ((focal.sum(-1) * exists).sum(1) / counts).mean(),
