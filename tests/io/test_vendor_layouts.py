@@ -163,3 +163,38 @@ def test_a_mesh_beside_a_recording_is_named_and_keeps_its_poses(tmp_path):
     shutil.copy(folder / "pose/0.txt", mesh := folder / "scene_vh_clean.ply")
     recording = Recording(folder)
     assert (len(recording), list(recording.left_out)) == (3, [mesh]) and recording.world is not None
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "unit", "median", "floor", "has_photo"),
+    [
+        ("realsense-2021/viewer.bag", {}, 0.001, 2.3, -0.85, True),
+        ("realsense-2018/viewer2018.bag", {}, 0.0005, 2.3, -0.85, True),
+        ("realsense-db3/viewer.db3", {}, 0.00025, 3.5, -1.4, True),
+        ("realsense-snapshot", {}, 0.001, 2.3, -0.85, False),
+        (
+            "zed/VGA.depth.png",
+            {"color": "zed/VGA.color.jpg", "camera": "zed/SN0000.conf"},
+            0.001,
+            2.3,
+            -0.85,
+            True,
+        ),
+        (
+            "zed/HD.depth.png",
+            {"color": "zed/HD.color.jpg", "camera": "zed/SN0000.conf"},
+            0.001,
+            2.3,
+            -0.85,
+            True,
+        ),
+        ("bop", {}, 0.0001, 2.3, -0.85, True),
+        ("record3d-exr", {}, 1, 2.3, -0.85, True),
+    ],
+)
+def test_files_rebuilt_from_vendors_sources(shared, path, options, unit, median, floor, has_photo):
+    folder = shared / "cases/files"
+    frame = next(iter(Recording(folder / path, **{key: folder / name for key, name in options.items()})))
+    stated = frame.report()["depth_unit"]
+    assert (stated["metres"], stated["median_distance"]) == (unit, pytest.approx(median, abs=0.05))
+    assert (frame.floor, frame.color is not None) == (pytest.approx(floor, abs=0.05), has_photo)

@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 import numpy as np
 import pytest
 
-from rgbdet import Frame, InputError, Recording, Room
+from rgbdet import Frame, Recording, Room
 from rgbdet.io.cameras import encode_camera
 from rgbdet.io.labels import read_labels
 from rgbdet.io.ply_writer import encode_ply
@@ -48,12 +48,7 @@ def test_the_frames_done_and_the_files_named_are_the_inputs(seed, tmp_path, warn
     names = {rng.choice(PLACES) + rng.choice(NAMES).format(number) for number in range(rng.integers(1, 14))}
     write(tmp_path, [*names, *(f"{place}camera.json" for place in PLACES[2:] if rng.random() < 0.6)])
     inputs = {tmp_path / name for name in names}
-    try:
-        recording = Recording(tmp_path)
-        frames = list(recording)
-    except InputError as error:
-        assert str(tmp_path) in str(error)  # Nothing is done, and the command fails.
-        return
+    frames = list(recording := Recording(tmp_path))
     done = {frame.origin for frame in frames}
     assert len(done) == len({frame.name for frame in frames}) == len(recording) - len(recording.skipped)
     # A frame that fails is named by its file, and a subfolder that cannot be opened by its own path.
