@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
+from rgbdet.io.atomic import atomic_path
 
 logger = logging.getLogger(__name__)
 
@@ -90,11 +91,7 @@ PUBLISHED = {
 
 def locate(model: str | Path | None) -> Path:
     """The file for a name, a path or a training run's folder; with none, the bundled model's."""
-    if (
-        isinstance(model, str)
-        and model in ("bundled", *PUBLISHED)
-        and Path(model, "best.safetensors").is_file()
-    ):
+    if model in ("bundled", *PUBLISHED) and Path(str(model), "best.safetensors").is_file():
         raise InputError(
             f"{model} is both a model's name and a run in this folder. Write ./{model} for the run, "
             "or rename the run to get the named model."
@@ -121,8 +118,6 @@ def sha256_of(path: Path) -> str:
 def fetch(model: Published) -> Path:
     """Downloads a model once. Nothing enters the cache until it is whole and its hash is right."""
     import pooch
-
-    from rgbdet.io.atomic import atomic_path
 
     if not model.is_direct:
         raise InputError(

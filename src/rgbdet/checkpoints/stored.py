@@ -33,9 +33,8 @@ class StoredModel:
         is_whole = self.settings.image is None or self.settings.stores_backbone
         if not (is_whole or system):
             self._construct(is_bounded=True, with_image=False)
-        return self._load_weights(
-            self._construct(is_bounded=is_whole and not system, system=system), self.tensors
-        )
+        model = self._construct(is_bounded=is_whole and not system, system=system)
+        return self._load_weights(model, self.tensors)
 
     def build_without_image(self) -> System:
         """The model less its image stream, which then takes no photo."""

@@ -1,6 +1,5 @@
 """Faults of other cameras and rooms, put into a training sample so that a model learns to bear them."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import cv2
@@ -32,19 +31,9 @@ class DegradeSettings(Settings):
 
 def degrade(sample: Sample, settings: DegradeSettings, rng: np.random.Generator) -> Sample:
     """The sample with some faults, often with fewer points, and without the boxes that those faults hid."""
-    faults: list[tuple[float, Callable[[Sample, np.random.Generator], Sample]]] = [
-        (settings.coarse_depth, coarse_depth),
-        (settings.noise, noise),
-        (settings.holes, holes),
-        (settings.narrow_view, narrow_view),
-        (settings.bare_view, bare_view),
-        (settings.hidden_floor, hidden_floor),
-        (settings.wrong_floor, wrong_floor),
-        (settings.wrong_tilt, wrong_tilt),
-        (settings.no_photo, no_photo),
-    ]
-    for share, fault in faults:
-        if rng.random() < share:
+    of_sensor, of_view = (coarse_depth, noise, holes), (narrow_view, bare_view, hidden_floor)
+    for fault in (*of_sensor, *of_view, wrong_floor, wrong_tilt, no_photo):
+        if rng.random() < getattr(settings, fault.__name__):
             sample = fault(sample, rng)
     return sample
 

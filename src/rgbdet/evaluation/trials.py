@@ -1,6 +1,6 @@
 """Several models, each scored on several draws of points: the papers' best and mean."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -42,11 +42,8 @@ def summarise_trials(trials: Sequence[Trial]) -> dict[str, Any]:
 
 def _best_and_mean(summaries: Sequence[dict]) -> dict[str, dict[str, float]]:
     """Each figure's best is taken by itself, so two of them may come from different trials."""
-    figures = [key for key in summaries[0] if key != "classes"]
-    ways: dict[str, Callable] = {"best": max, "mean": fmean}
-    return {
-        name: {key: way(each[key] for each in summaries) for key in figures} for name, way in ways.items()
-    }
+    best = {key: max(each[key] for each in summaries) for key in summaries[0] if key != "classes"}
+    return {"best": best, "mean": {key: _mean([each[key] for each in summaries]) for key in best}}
 
 
 def _mean(values: Sequence[Any]) -> Any:

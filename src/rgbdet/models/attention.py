@@ -42,14 +42,14 @@ class DeformableAttention(nn.Module):
         values = ops.zero_rows_(self.values(image.tokens), image.is_padding)
         by_head = values.unflatten(-1, (self.layout[0], -1))
         return self.output(
-            ops.attend_around(by_head, image.shapes, *self._sampling_inputs(queries, references, image))
+            ops.attend_around(by_head, image.shapes, *self._predict(queries, references, image))
         )
 
     def samples(self, queries: Tensor, references: Tensor, image: ImageFeatures) -> tuple[Tensor, Tensor]:
         """The places and weights that `ops.deformable_attention` takes."""
-        return sample_places(*self._sampling_inputs(queries, references, image))
+        return sample_places(*self._predict(queries, references, image))
 
-    def _sampling_inputs(
+    def _predict(
         self, queries: Tensor, references: Tensor, image: ImageFeatures
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         offsets = self.offsets(queries).unflatten(-1, (*self.layout, 2))
@@ -101,9 +101,9 @@ class DecoderLayer(nn.Module):
         embedding: Tensor,
         references: Tensor,
         image: ImageFeatures | None,
-        is_visible: Tensor | None = None,
+        visible: Tensor | None = None,
     ) -> Tensor:
-        """`is_visible` is (B, Q): which queries take anything from the image. With no image, none does."""
+        """`visible` is (B, Q): which queries take anything from the image. With no image, none does."""
         placed = queries + embedding
         queries = self.add_self(queries, self.self_attention(placed, placed, queries, need_weights=False)[0])
         if self.cross_attention:
@@ -112,7 +112,5 @@ class DecoderLayer(nn.Module):
                 if image
                 else torch.zeros_like(queries)
             )
-            queries = self.add_cross(
-                queries, sampled if is_visible is None else sampled * is_visible[..., None]
-            )
+            queries = self.add_cross(queries, sampled if visible is None else sampled * visible[..., None])
         return self.feed_forward(queries)

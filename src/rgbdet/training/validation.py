@@ -20,12 +20,8 @@ def validate(model: System, dataset: Dataset, limit: int | None, shard: Distribu
         for statistics in model.buffers():
             torch.distributed.broadcast(statistics, 0)
     detector = Detector(model.eval())
-    indices = shard.share(
-        np.linspace(0, len(dataset) - 1, min(limit or len(dataset), len(dataset)))
-        .round()
-        .astype(int)
-        .tolist()
-    )
+    spaced = np.linspace(0, len(dataset) - 1, min(limit or len(dataset), len(dataset)))
+    indices = shard.share(spaced.round().astype(int).tolist())
     truths = []
 
     def read(index: int) -> Any:

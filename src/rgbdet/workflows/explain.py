@@ -81,10 +81,10 @@ def explain(detector: Detector, frame: Frame, *, min_score: float | None = None)
 
     samples = None
     if layer and layer.cross_attention:
-        is_visible = calls[layer][0][-1]
+        visible = calls[layer][0][-1]
         with torch.inference_mode():
             inputs, rows = calls[layer.cross_attention][0], boxes.data["candidate"].tolist()
-            samples = _samples(layer.cross_attention, inputs, is_visible, rows)
+            samples = _samples(layer.cross_attention, inputs, visible, rows)
     votes = _votes(model, outputs, frame) if isinstance(outputs, VoteOutputs) else None
     return Explanation(frame, boxes, samples, votes)
 
@@ -99,12 +99,11 @@ def _check_explainable(detector: Detector) -> None:
 
 def _save_pictures(explanation: Explanation, out: OutputFolder) -> list[Path]:
     frame, samples, votes = explanation.frame, explanation.samples, explanation.votes
-    files = {
-        f"{frame.name}-samples.png": None
-        if samples is None
-        else encode_png(render_samples(frame, explanation.boxes, samples)),
-        f"{frame.name}-votes.png": None if votes is None else encode_png(render_votes(frame, votes)),
+    by_kind = {
+        "samples": None if samples is None else render_samples(frame, explanation.boxes, samples),
+        "votes": None if votes is None else render_votes(frame, votes),
     }
+    files = {f"{frame.name}-{kind}.png": None if p is None else encode_png(p) for kind, p in by_kind.items()}
     out.write(files, frame.origin)
     return [out.root / name for name, content in files.items() if content]
 
@@ -115,14 +114,14 @@ def _last_fusion_layer(model: System) -> DecoderLayer | None:
 
 
 def _samples(
-    attention: DeformableAttention, inputs: tuple, is_visible: torch.Tensor | None, rows: list[int]
+    attention: DeformableAttention, inputs: tuple, visible: torch.Tensor | None, rows: list[int]
 ) -> list[Samples]:
     queries, references, image = inputs
     places, weights = attention.samples(queries, references, image)
     places = places[0] / image.valid_ratios[0, :, None]
     weights = weights[0] / weights.shape[2]
-    if is_visible is not None:
-        weights = weights * is_visible[0, :, None, None, None]
+    if visible is not None:
+        weights = weights * visible[0, :, None, None, None]
     parts = [part.cpu().numpy() for part in (references[0], places.flatten(1, 3), weights.flatten(1))]
     return [Samples(*(part[row] for part in parts)) for row in rows]
 

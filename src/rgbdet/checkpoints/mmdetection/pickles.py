@@ -59,10 +59,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         foreign: list[Any] = [
             (_Inert if name.startswith("numpy") else _Items, name) for name in _named_in(path)
         ]
-        with (
-            torch.serialization.safe_globals(foreign),
-            warnings.catch_warnings(),
-        ):
+        with torch.serialization.safe_globals(foreign), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception:  # A damaged pickle can raise almost anything.

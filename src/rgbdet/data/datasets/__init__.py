@@ -56,12 +56,8 @@ def _recognise(root: Path, yaw: Yaw | None, labels: str | None) -> Layout:
         return NativeDataset(root)
     if pickles := find_info_pickles(root):
         return MMDet3DInfos(root if root.is_dir() else root.parent, pickles, yaw)
-    if (root / "labels").is_dir():
-        return (
-            LabelCloudDataset(root, root / "labels")
-            if is_labelcloud(root / "labels")
-            else NativeDataset(root)
-        )
+    if (folder := root / "labels").is_dir():
+        return LabelCloudDataset(root, folder) if is_labelcloud(folder) else NativeDataset(root)
     if root.is_dir() and (folders := find_votenet_folders(root, labels)):
         return VoteNetFolders(root, folders)
     for trainval in (root, root / TRAINVAL):

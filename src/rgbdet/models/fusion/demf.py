@@ -24,16 +24,13 @@ Predicted = TypeVar("Predicted", bound=DescribesBoxes)
 class BoxEmbedding(nn.Module):
     def __init__(self, description_width: int, width: int) -> None:
         super().__init__()
-        self.first, self.norm, self.last = (
-            ExactLinear(description_width, width),
-            nn.BatchNorm1d(width),
-            Linear(width, width),
-        )
+        self.first = ExactLinear(description_width, width)
+        self.norm = nn.BatchNorm1d(width)
+        self.last = Linear(width, width)
 
     def forward(self, description: Tensor) -> Tensor:
-        return self.last(self.norm(self.first(description.flatten(0, 1))).relu()).unflatten(
-            0, description.shape[:2]
-        )
+        hidden = self.norm(self.first(description.flatten(0, 1))).relu()
+        return self.last(hidden).unflatten(0, description.shape[:2])
 
 
 class Demf(nn.Module):
@@ -80,13 +77,13 @@ class Demf(nn.Module):
             references = self.reference(features).sigmoid()
         if image and self.settings.levels:
             image = image.select_levels(self.settings.levels)
-        is_visible = is_seen if self.settings.outside == "ignore" else None
+        visible = is_seen if self.settings.outside == "ignore" else None
 
         first_head, *later_heads = heads
         predictions = [first_head(features, positions)]
         for embed, layer, head in zip(self.embeddings, self.layers, later_heads, strict=True):
             features = layer(
-                features, embed(predictions[-1].description.detach()), references, image, is_visible
+                features, embed(predictions[-1].description.detach()), references, image, visible
             )
             predictions.append(head(features, positions))
         return predictions

@@ -18,7 +18,7 @@ _MAX_OFFSET = 50.0
 
 
 class ImageVotes(nn.Module):
-    permutation: Tensor
+    shuffle: Tensor
     mean_color: Tensor
 
     def __init__(self, settings: ImageVoteSettings, width: int, class_count: int, seed_count: int) -> None:
@@ -26,8 +26,8 @@ class ImageVotes(nn.Module):
         self.settings, self.class_count = settings, class_count
         self.mlp = normed_mlp(5 + class_count + 3, width, width, bias=True)
         # One fixed shuffle is a random choice, since the seeds come from each frame's own draw of points.
-        permutation = np.random.RandomState(0).permutation(BOXES_PER_SEED * seed_count)
-        self.register_buffer("permutation", torch.from_numpy(permutation), persistent=False)
+        shuffle = np.random.RandomState(0).permutation(BOXES_PER_SEED * seed_count)
+        self.register_buffer("shuffle", torch.from_numpy(shuffle), persistent=False)
         self.register_buffer("mean_color", torch.tensor(_MEAN_COLOR), persistent=False)
 
     def forward(self, seeds: PointSet, batch: Batch) -> PointSet:
@@ -67,10 +67,8 @@ class ImageVotes(nn.Module):
         """(B, N) valid entries at random; if there are too few, all of them and then seeds in no box."""
         total = is_valid.shape[1]
         count, entry = total // BOXES_PER_SEED, torch.arange(total, device=is_valid.device)
-        among_valid = self.permutation.where(is_valid.sum(1, keepdim=True) >= count, entry)
-        return among_valid.where(is_valid, self.permutation + total * (1 + (entry >= count))).argsort()[
-            :, :count
-        ]
+        among_valid = self.shuffle.where(is_valid.sum(1, keepdim=True) >= count, entry)
+        return among_valid.where(is_valid, self.shuffle + total * (1 + (entry >= count))).argsort()[:, :count]
 
 
 def drop_half(exists: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgbdet.models.image.backbone import Backbone
-from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.settings.parts import ImageSettings
 
@@ -23,6 +22,3 @@ class PyramidStream(ImageStream):
         for finer in reversed(range(len(maps) - 1)):
             maps[finer] = maps[finer] + functional.interpolate(maps[finer + 1], maps[finer].shape[2:])
         return [layer(level) for layer, level in zip(self.smooth, maps, strict=True)]
-
-    def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
-        return ImageFeatures.from_maps(maps, photo_shares, whole_cells=False)

@@ -19,8 +19,8 @@ class ImageStream(nn.Module, ABC):
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
         """(B, C, H, W) maps, from a `Batch`'s images and their sizes."""
 
-    @abstractmethod
-    def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures: ...
+    def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
+        return ImageFeatures.from_maps(maps, photo_shares, whole_cells=False)
 
     def frozen(self, images: Tensor, sizes: Tensor) -> tuple[list[Tensor], Tensor | None]:
         """A `Batch`'s `frozen_maps` and, from a stream that detects, its `found_2d`."""
@@ -77,7 +77,7 @@ class FrozenBackbone(ImageStream):
             projection(level.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
             for projection, level in zip(self.projections, maps, strict=True)
         ]
-        return ImageFeatures.from_maps(projected, photo_shares, whole_cells=False)
+        return super().features(projected, photo_shares)
 
 
 def frozen_stream(settings: ImageSettings) -> ImageStream:

@@ -11,6 +11,7 @@ from rgbdet import ops
 from rgbdet.geometry.batch import GroundTruth
 from rgbdet.models.settings.parts import SparseSettings
 from rgbdet.models.sparse.head import HeadOutput, decode_boxes
+from rgbdet.ops.containment import box_offsets
 
 
 class Targets(NamedTuple):
@@ -47,9 +48,7 @@ def assign(
 
 def _centreness(points: Tensor, boxes: Tensor) -> Tensor:
     """(T, L): 1 at a box's centre, and 0 on its faces and outside it."""
-    x, y, z = points.T[:, None] - boxes.T[:3, :, None]
-    cos, sin = boxes[:, 6:].cos(), boxes[:, 6:].sin()
-    distances = torch.stack([x * cos + y * sin, y * cos - x * sin, z]).abs()
+    distances = torch.stack(box_offsets(points[None], boxes[None]))[:, 0].abs()
     halves = boxes.T[3:6, :, None] / 2
     return ((halves - distances).clamp(min=0) / (halves + distances).clamp(min=1e-12)).prod(0).sqrt()
 

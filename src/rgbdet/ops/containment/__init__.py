@@ -14,6 +14,13 @@ def box_terms(boxes: Tensor) -> Tensor:
     )
 
 
+def box_offsets(points: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(B, M, N) x, y and z of (B, N, 3) points from the centres of (B, M, 7) boxes, in each box's axes."""
+    x, y, z = (points[:, None, :, axis] - boxes[:, :, None, axis] for axis in range(3))
+    cos, sin = boxes[..., 6:].cos(), boxes[..., 6:].sin()
+    return x * cos + y * sin, y * cos - x * sin, z
+
+
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     """Which points lie in which boxes.
 
@@ -26,9 +33,8 @@ def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
     Returns:
         (B, M, N) bool.
     """
-    x, y, z = (points[:, None, :, axis] - boxes[:, :, None, axis] for axis in range(3))
-    half_x, half_y, half_z, cos, sin = box_terms(boxes)[:, :, None, 3:].unbind(-1)
-    return ((x * cos + y * sin).abs() < half_x) & ((y * cos - x * sin).abs() < half_y) & (z.abs() <= half_z)
+    (x, y, z), (half_x, half_y, half_z) = box_offsets(points, boxes), (boxes[..., 3:6] / 2).split(1, dim=-1)
+    return (x.abs() < half_x) & (y.abs() < half_y) & (z.abs() <= half_z)
 
 
 @op("BN3", "BM7")

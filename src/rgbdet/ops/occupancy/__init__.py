@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rgbdet.ops.containment import box_terms
+from rgbdet.ops.containment import box_offsets
 from rgbdet.ops.dispatch import op
 
 
@@ -20,12 +20,11 @@ def occupancy(points: Tensor, boxes: Tensor, side: int, layers: int) -> Tensor:
     Returns:
         (B, M, side, side, layers) counts, in the points' type.
     """
-    x, y, z = (points[:, None, :, axis] - boxes[:, :, None, axis] for axis in range(3))
-    *halves, cos, sin = box_terms(boxes)[:, :, None, 3:].unbind(-1)
-    offsets, cell, is_inside = (x * cos + y * sin, y * cos - x * sin, z), torch.zeros_like(x), x == x
+    offsets, halves = box_offsets(points, boxes), (boxes[..., 3:6] / 2).split(1, dim=-1)
+    cell, is_inside = torch.zeros_like(offsets[0]), ~offsets[0].isnan()
     for offset, half, cells in zip(offsets, halves, (side, side, layers), strict=True):
         place = (offset + half) * (cells / 2 / half)
         cell, is_inside = cell * cells + place.floor(), is_inside & (place >= 0) & (place < cells)
-    counts = x.new_zeros(*boxes.shape[:2], side * side * layers)
-    counts = counts.scatter_add(2, cell.where(is_inside, 0).long(), is_inside.to(x.dtype))
+    counts = cell.new_zeros(*boxes.shape[:2], side * side * layers)
+    counts = counts.scatter_add(2, cell.where(is_inside, 0).long(), is_inside.to(cell.dtype))
     return counts.unflatten(2, (side, side, layers))
