@@ -4,16 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rgbdet.detector import Detector as Detector
-    from rgbdet.errors import InputError as InputError
-    from rgbdet.frame import Frame as Frame
-    from rgbdet.geometry.boxes import Box as Box
-    from rgbdet.geometry.boxes import Boxes as Boxes
-    from rgbdet.geometry.boxes import box_iou as box_iou
-    from rgbdet.geometry.camera import Camera as Camera
-    from rgbdet.io.cameras import read_camera as read_camera
-    from rgbdet.workflows.recording import Recording as Recording
-    from rgbdet.workflows.room import Room as Room
+    from rgbdet.detector import Detector
+    from rgbdet.errors import InputError
+    from rgbdet.frame import Frame
+    from rgbdet.geometry.boxes import Box, Boxes, box_iou
+    from rgbdet.geometry.camera import Camera
+    from rgbdet.io.cameras import read_camera
+    from rgbdet.workflows.recording import Recording
+    from rgbdet.workflows.room import Room
+
+__all__ = [
+    "Box",
+    "Boxes",
+    "Camera",
+    "Detector",
+    "Frame",
+    "InputError",
+    "Recording",
+    "Room",
+    "box_iou",
+    "read_camera",
+]
 
 # Imported on first use, so that `rgbdet --help` needs no torch.
 _MODULES = {
@@ -28,8 +39,6 @@ _MODULES = {
     "box_iou": "geometry.boxes",
     "read_camera": "io.cameras",
 }
-if not TYPE_CHECKING:  # Type checkers cannot read a computed list, and go by the imports above.
-    __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
@@ -39,4 +48,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(_MODULES)
+    return __all__

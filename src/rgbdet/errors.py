@@ -1,4 +1,4 @@
-"""The errors that users are meant to see."""
+"""The errors that are shown to users as a message, with no traceback."""
 
 import errno
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ class InputError(ValueError):
 
 @contextmanager
 def writing(place: object) -> Iterator[None]:
-    """Gives the system's errors a cure and the file's name, which they lack if the disk is full."""
+    """Re-raises an `OSError` with the name of `place` and a cure. A full disk's error has neither."""
     try:
         yield
     except OSError as error:

@@ -13,6 +13,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def progress_bar(*, show: bool = True) -> Progress:
+    """A bar to use in a `with` block. It draws nothing unless `show` is set and there is a terminal."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -26,5 +27,6 @@ def progress_bar(*, show: bool = True) -> Progress:
 
 
 def track(items: Iterable[Item], description: str, total: int, *, show: bool = True) -> Iterator[Item]:
+    """Yields `items`, while a bar labelled `description` counts up to `total`."""
     with progress_bar(show=show) as bar:
         yield from bar.track(items, total=total, description=description)

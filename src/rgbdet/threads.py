@@ -1,4 +1,4 @@
-"""Reading and writing beside the caller. Threads are enough, as decoders and NumPy release Python's lock."""
+"""Reading and writing in background threads, which works since decoders and NumPy release the GIL."""
 
 import os
 from collections import deque
@@ -9,11 +9,12 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Bounds the threads, and so the items in memory, on machines with many cores.
 _MAX_THREADS = 16
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, which a scheduler limits; but no more than threads can use."""
+    """The number of cores that this process may run on, up to `_MAX_THREADS`."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MAX_THREADS)
 
@@ -21,11 +22,16 @@ def usable_cores() -> int:
 def map_ahead(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None, ahead: int = 0
 ) -> Generator[Result, None, None]:
-    """`map` on `threads` other threads, by default one a core, in order and in bounded memory.
+    """A `map` that runs ahead of its consumer in a thread pool, in order and in bounded memory.
 
-    Up to `ahead` items are under way, or one a thread if that is more. `items` is drawn on the caller's
-    thread, and if it fails the results before that come first. When the caller stops, work that has begun is
-    finished and the rest is dropped.
+    If `items` raises, the earlier results are yielded first. When the consumer stops, work that has begun is
+    finished and the rest is cancelled.
+
+    Args:
+        work: called on each item, in another thread.
+        items: iterated on the caller's thread.
+        threads: by default one for each core.
+        ahead: how many items may be in progress, if that is more than `threads`.
     """
     threads = threads or usable_cores()
     pool, remaining = ThreadPoolExecutor(threads, thread_name_prefix="rgbdet"), iter(items)
@@ -41,7 +47,7 @@ def map_ahead(
                     return
                 raise
             started.append(pool.submit(work, item))
-            # One out for one in. Handing over all that are done would leave the threads idle.
+            # Yield at most one result per item submitted. Yielding all that are done would idle the threads.
             if started[0].done() or len(started) > max(ahead, threads):
                 yield started.popleft().result()
     finally:

@@ -29,6 +29,12 @@ def test_a_setting_that_an_older_file_lacks_takes_its_default(tiny_model, tmp_pa
     assert read_model(path).build().settings.selection.min_points == 6
 
 
+def test_settings_that_are_not_keys_are_refused(tiny_model, tmp_path):
+    path = rewritten(tiny_model, tmp_path / "m.safetensors", lambda d: d.update(version=1, settings=None))
+    with pytest.raises(InputError, match="has settings"):
+        read_model(path)
+
+
 def test_class_names_stay_text(tiny_model, tmp_path):
     names = ["${oc.env:HOME}", "stół"]
     path = rewritten(tiny_model, tmp_path / "names.safetensors", lambda d: d.update(classes=names))

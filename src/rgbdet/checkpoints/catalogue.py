@@ -22,6 +22,8 @@ _RESEARCH = "trained on SUN RGB-D, which is offered for research"
 
 @dataclass(frozen=True)
 class Published:
+    """A row of `rgbdet models`."""
+
     name: str
     score: str
     """The publisher's own, on all of SUN RGB-D: mAP at IoU 0.25 / 0.5 unless it says otherwise."""
@@ -33,6 +35,7 @@ class Published:
 
     @property
     def is_direct(self) -> bool:
+        """Whether `address` is the file itself, so that it can be downloaded."""
         return self.address.endswith(".pth")
 
 
@@ -110,13 +113,14 @@ def locate(model: str | Path | None) -> Path:
 
 
 def sha256_of(path: Path) -> str:
+    """The file's SHA-256, in hexadecimal."""
     import pooch
 
     return pooch.file_hash(str(path))
 
 
 def fetch(model: Published) -> Path:
-    """Downloads a model once. Nothing enters the cache until it is whole and its hash is right."""
+    """Gives a model's cached file, downloading it if need be. Only a verified file enters the cache."""
     import pooch
 
     if not model.is_direct:

@@ -11,7 +11,13 @@ from rgbdet.geometry.boxes import Yaw
 
 
 def read_model(model: str | Path | None = None, *, yaw: Yaw | None = None) -> StoredModel:
-    """A name from `rgbdet models`, the project's own file, a run's folder, or a published `.pth`."""
+    """Reads a model without building it.
+
+    Args:
+        model: a name from `rgbdet models`, the project's own file, a run's folder, or a published `.pth`.
+            None is the bundled model.
+        yaw: the direction of a `.pth` file's angles, where its hash and code base do not settle that.
+    """
     if yaw not in (None, "cw", "ccw"):
         raise InputError(f"The yaw convention is cw or ccw, not {yaw!r}.")
     path = locate(model)

@@ -17,6 +17,7 @@ FORMAT_VERSION = 2
 
 
 def save_model(model: System, path: str | Path) -> None:
+    """Writes the model's `own_state`, settings and class names to `path`, atomically."""
     description = {
         "version": FORMAT_VERSION,
         "classes": model.classes,
@@ -27,6 +28,7 @@ def save_model(model: System, path: str | Path) -> None:
 
 
 def read_native(path: Path) -> StoredModel:
+    """Reads a file that `save_model` wrote, migrating its settings if they are of an earlier version."""
     try:
         with safe_open(path, framework="pt") as file:
             description = json.loads((file.metadata() or {})["rgbdet"])

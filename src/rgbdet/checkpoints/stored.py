@@ -15,21 +15,24 @@ from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.models.settings.architectures import ModelSettings
 from rgbdet.models.system import System
 
-# timm builds a whole backbone, and then drops the stages that are not read.
+# Allowed beyond the file's own, since timm builds a whole backbone before it drops the unused stages.
 _SPARE_WEIGHTS = 2**28
 _CURE = "Use an unaltered checkpoint."
 
 
 @dataclass(frozen=True)
 class StoredModel:
+    """A model file's contents, with its tensors under rgbdet's names."""
+
     path: Path
     settings: ModelSettings
     classes: tuple[str, ...]
     tensors: dict[str, Tensor]
 
     def build(self, system: type[System] | None = None) -> System:
-        """The model, ready to detect. `system` is the class of one that its user defined."""
-        # The file says nothing of a public backbone's size, so then the rest is first tried by itself.
+        """The model with its weights, in evaluation mode. `system` is its class, if a user defined that."""
+        # A damaged file must not allocate without bound. It does not hold a public backbone, whose size is
+        # therefore unknown, so the limit is then checked on the model without its image stream.
         is_whole = self.settings.image is None or self.settings.stores_backbone
         if not (is_whole or system):
             self._construct(is_bounded=True, with_image=False)
@@ -37,7 +40,7 @@ class StoredModel:
         return self._load_weights(model, self.tensors)
 
     def build_without_image(self) -> System:
-        """The model less its image stream, which then takes no photo."""
+        """The model without its image stream, for detection from points alone."""
         tensors = {key: tensor for key, tensor in self.tensors.items() if not key.startswith("image.")}
         return self._load_weights(self._construct(is_bounded=True, with_image=False), tensors)
 
@@ -52,7 +55,7 @@ class StoredModel:
             raise
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
-        # timm fails in ways of its own on stages that a backbone lacks.
+        # timm raises any of these for a stage that the backbone lacks.
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{self.path} has settings that make no model ({error}). {_CURE}") from error
 
@@ -73,7 +76,7 @@ class StoredModel:
 def _is_usable(key: str, tensor: Tensor) -> bool:
     if tensor.dtype not in (torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64):
         return False
-    # A sum takes a fraction of the time of a test of each number.
+    # Testing the sum is much faster than testing each number. The root catches negative variances.
     values = tensor.float().sqrt() if key.endswith(".running_var") else tensor.float()
     return bool(values.sum().isfinite())
 
@@ -83,7 +86,7 @@ def _listed(fault: str, keys: list[str]) -> str:
 
 
 class _AllocationLimit(TorchFunctionMode):
-    """Stops this thread before it has made tensors of more than so many numbers."""
+    """Raises once this thread has asked for tensors of more than `numbers` elements in all."""
 
     def __init__(self, numbers: int) -> None:
         self._left = numbers

@@ -1,4 +1,4 @@
-"""Changes that keep a sample exactly true: boxes hold the same points, which fall on the same pixels."""
+"""Augmentations. Each updates the boxes and the projection, so that points, boxes and pixels still agree."""
 
 from dataclasses import replace
 
@@ -28,6 +28,7 @@ def move_scene(sample: Sample, linear: np.ndarray) -> Sample:
 
 
 def shift_scene(sample: Sample, shift: np.ndarray) -> Sample:
+    """Translates the points, the floor and the boxes by a (3,) `shift` in metres."""
     linear, offset = sample.projection[:, :3], sample.projection[:, 3]
     return replace(
         sample,
@@ -39,12 +40,13 @@ def shift_scene(sample: Sample, shift: np.ndarray) -> Sample:
 
 
 def scene_matrix(*, mirror: bool = False, turn: float = 0, scale: float = 1) -> np.ndarray:
-    """Negates x, then turns counter-clockwise about z, then scales."""
+    """The (3, 3) matrix that negates x, rotates by `turn` radians counter-clockwise about z, and scales."""
     cos, sin = np.cos(turn), np.sin(turn)
     return scale * np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]) * [-1 if mirror else 1, 1, 1]
 
 
 def mirror_image(sample: Sample) -> Sample:
+    """Flips the photo left to right. The points stay as they are."""
     if sample.image is None:
         return sample
     return sample.with_image(
@@ -53,7 +55,7 @@ def mirror_image(sample: Sample) -> Sample:
 
 
 def crop_image(sample: Sample, width: int, height: int, rng: np.random.Generator) -> Sample:
-    """A window of at most that size, at a random place."""
+    """Crops the photo to at most `width` by `height` pixels, at a random place."""
     if sample.image is None:
         return sample
     left, top = (
@@ -65,7 +67,7 @@ def crop_image(sample: Sample, width: int, height: int, rng: np.random.Generator
 
 
 def recolour(sample: Sample, rng: np.random.Generator) -> Sample:
-    """Another exposure, white balance and contrast."""
+    """Colour jitter: a random exposure, white balance and gamma."""
     if sample.image is None:
         return sample
     gains, gamma = rng.uniform(0.7, 1.25) * rng.uniform(0.88, 1.12, 3), np.exp(rng.uniform(-0.35, 0.35))
@@ -74,7 +76,10 @@ def recolour(sample: Sample, rng: np.random.Generator) -> Sample:
 
 
 def rescale_as_detr(sample: Sample, long_side: int, short_side: int, rng: np.random.Generator) -> Sample:
-    """Half of the time a random crop, and then a random size. At a short side of 800 the sizes are DETR's."""
+    """DETR's augmentation: a random crop half of the time, and then a random size within the limits.
+
+    The sides are in pixels. With a `short_side` of 800, the sizes are those of DETR's code.
+    """
     if rng.random() < 0.5:
         sample = sample.fitted(np.inf, short_side * rng.choice([0.5, 0.625, 0.75]))
         width, height = (short_side * rng.uniform(0.48, 0.75, 2)).astype(int)

@@ -1,4 +1,4 @@
-"""Faults of other cameras and rooms, put into a training sample so that a model learns to bear them."""
+"""Augmentations that imitate the faults of other cameras and rooms, to make a model robust to them."""
 
 from dataclasses import replace
 
@@ -13,6 +13,8 @@ from rgbdet.schema import Settings, Share
 
 _MIN_POINT_SHARE = 0.05
 """A fault that would leave less than this share of the points is not applied."""
+_MIN_VISIBLE_SHARE = 0.1
+"""A box that keeps less of its points is dropped, so that the model is not taught to find what is hidden."""
 
 
 class DegradeSettings(Settings):
@@ -30,7 +32,7 @@ class DegradeSettings(Settings):
 
 
 def degrade(sample: Sample, settings: DegradeSettings, rng: np.random.Generator) -> Sample:
-    """The sample with some faults, often with fewer points, and without the boxes that those faults hid."""
+    """Applies each fault at random, at its share in `settings`. Boxes that a fault hides are dropped."""
     of_sensor, of_view = (coarse_depth, noise, holes), (narrow_view, bare_view, hidden_floor)
     for fault in (*of_sensor, *of_view, wrong_floor, wrong_tilt, no_photo):
         if rng.random() < getattr(settings, fault.__name__):
@@ -62,11 +64,12 @@ def coarse_depth(sample: Sample, rng: np.random.Generator) -> Sample:
 
 
 def narrow_view(sample: Sample, rng: np.random.Generator) -> Sample:
+    """Keeps a random window of 60% to 100% of the view along each axis."""
     return _keep(sample, _window(_view(sample), rng.uniform(0.6, 1, 2), rng))
 
 
 def bare_view(sample: Sample, rng: np.random.Generator) -> Sample:
-    """Only the floor, or else the emptiest of a few small windows."""
+    """Keeps only background: either the floor, or the emptiest of a few small windows."""
     is_object = _points_in_boxes(sample).any(0)
     if rng.random() < 0.5:
         return _keep(sample, ~is_object & (sample.points[:, 2] < sample.floor + 0.12))
@@ -76,12 +79,13 @@ def bare_view(sample: Sample, rng: np.random.Generator) -> Sample:
 
 
 def hidden_floor(sample: Sample, rng: np.random.Generator) -> Sample:
-    """The lowest part of the scene is out of view, and what is left lowest is taken for the floor."""
+    """Drops the lowest 0.1 to 0.55 m of the scene, and takes the lowest remaining point for the floor."""
     sample = _keep(sample, sample.points[:, 2] > sample.floor + rng.uniform(0.1, 0.55))
     return replace(sample, floor=max(sample.floor, float(sample.points[:, 2].min())))
 
 
 def wrong_floor(sample: Sample, rng: np.random.Generator) -> Sample:
+    """Adds an error with a standard deviation of 0.1 m to the floor's height."""
     return replace(sample, floor=sample.floor + rng.normal(0, 0.1))
 
 
@@ -93,6 +97,7 @@ def wrong_tilt(sample: Sample, rng: np.random.Generator) -> Sample:
 
 
 def no_photo(sample: Sample, rng: np.random.Generator) -> Sample:
+    """Zeroes the projection, which marks a sample as having no photo."""
     return replace(sample, projection=np.zeros((3, 4)))
 
 
@@ -123,7 +128,7 @@ def _window(view: np.ndarray, size: np.ndarray, rng: np.random.Generator) -> np.
 
 
 def _points_in_boxes(sample: Sample) -> np.ndarray:
-    """(boxes, N)"""
+    """(boxes, N) which points each box holds."""
     points, boxes = (
         torch.tensor(array[None], dtype=torch.float32) for array in (sample.points, sample.boxes)
     )
@@ -131,9 +136,9 @@ def _points_in_boxes(sample: Sample) -> np.ndarray:
 
 
 def _keep(sample: Sample, is_kept: np.ndarray) -> Sample:
-    """Drops the other points, and the boxes that lose nine tenths of theirs."""
+    """Keeps the points of an (N,) mask, and drops the boxes that lose nearly all of theirs."""
     if is_kept.mean() < _MIN_POINT_SHARE:
         return sample
     holds = _points_in_boxes(sample)
-    is_seen = (holds & is_kept).sum(1) >= 0.1 * holds.sum(1)
+    is_seen = (holds & is_kept).sum(1) >= _MIN_VISIBLE_SHARE * holds.sum(1)
     return sample.with_points(is_kept).with_boxes(is_seen)

@@ -10,7 +10,7 @@ from rgbdet.geometry.camera import project
 
 
 def with_boxes_2d(boxes: Boxes, frame: Frame) -> Boxes:
-    """Where a label states no 2D box, the extent of its 3D box in the photo stands in."""
+    """Fills in missing `boxes_2d` with the extent of the projected 3D box, in pixels of the frame's photo."""
     stated = np.full((len(boxes), 4), np.nan) if boxes.boxes_2d is None else boxes.boxes_2d
     if frame.color is None or frame.projection is None or not np.isnan(stated).any():
         return replace(boxes, boxes_2d=stated)

@@ -1,4 +1,4 @@
-"""What each class is taken for: the confusion matrix of the DeMF paper's Appendix B."""
+"""The confusion matrix of the DeMF paper's Appendix B."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,14 @@ from rgbdet.evaluation.matching import RULE_3D, BoxTable, Rule, best_overlaps, g
 from rgbdet.geometry.boxes import Boxes
 
 CONFIDENT_SCORE = 0.3
+"""The least score that the confusion matrix counts. `confident_boxes` says why there is one."""
 
 
 def confident_boxes(boxes: Boxes, rule: Rule = RULE_3D) -> Boxes:
-    """What a detector asserts: each box once, as its best class, if that scores `CONFIDENT_SCORE` or more.
+    """Each box once, under its best class, if that scores at least `CONFIDENT_SCORE`.
 
-    For AP's sake detectors repeat each box once a class and keep their faintest guesses. Counted as they
-    are, nine in ten would be mistakes however good the detector.
+    To raise AP, detectors repeat each box for every class and keep very low scores. If all of those were
+    counted, nine in ten would be mistakes however good the detector.
     """
     rows = np.flatnonzero(boxes.scores >= CONFIDENT_SCORE)
     boxes = boxes[rows[np.argsort(-boxes.scores[rows], kind="stable")]]
@@ -24,11 +25,14 @@ def confident_boxes(boxes: Boxes, rule: Rule = RULE_3D) -> Boxes:
 def confusion_matrix(
     predictions: Sequence[Boxes], truths: Sequence[Boxes], classes: Sequence[str], rule: Rule = RULE_3D
 ) -> np.ndarray:
-    """(C + 1, C + 1) counts over one frame or more: true class by row, detected class by column.
+    """Counts which class each true box was detected as. The arguments are as for `score_boxes`.
 
-    Best first, each confident box takes the true box of any class that it overlaps most, if the IoU reaches
-    the rule's lowest threshold and that box is free. The last row counts the detections that took none, and
-    the last column the true boxes that none took.
+    In order of score, each confident box is matched to the true box of any class that it overlaps most, if
+    the IoU reaches the rule's lowest threshold and that box is still unmatched.
+
+    Returns:
+        (C + 1, C + 1) counts, with true classes in rows and detected ones in columns. The last row counts
+        false positives, and the last column missed boxes.
     """
     found = BoxTable.of([confident_boxes(boxes, rule) for boxes in predictions], truths, classes, rule)
     true = BoxTable.of(truths, truths, classes, rule)

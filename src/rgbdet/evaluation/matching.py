@@ -1,4 +1,4 @@
-"""Which detections found a true box."""
+"""Matching detections to true boxes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,13 +12,14 @@ from rgbdet.ops import paired_iou
 
 @dataclass(frozen=True)
 class Rule:
-    """How boxes are compared: as solids, or as rectangles in the photo."""
+    """How boxes are compared: by 3D IoU, or by 2D IoU in the photo."""
 
     prefix: str
-    """Of the names of its figures."""
+    """Put before the names of its metrics."""
     thresholds: tuple[float, ...]
+    """The IoUs at which AP is computed."""
     shapes: Callable[[Boxes, Boxes], np.ndarray]
-    """A frame's boxes as rows for `paired_iou`, in the coordinates of its true boxes."""
+    """Takes a frame's boxes and its true boxes. Gives the former as (N, 7) rows in the latter's frame."""
 
 
 def _solids(boxes: Boxes, truth: Boxes) -> np.ndarray:
@@ -41,7 +42,7 @@ RULE_2D = Rule("2D ", (0.5,), _rectangles)
 
 @dataclass(frozen=True)
 class BoxTable:
-    """The boxes of several frames in one table."""
+    """The boxes of several frames: (N, 7) `shapes`, and (N,) classes, scores and frame indices."""
 
     shapes: np.ndarray
     class_ids: np.ndarray
@@ -52,7 +53,7 @@ class BoxTable:
     def of(
         cls, boxes: Sequence[Boxes], truths: Sequence[Boxes], classes: Sequence[str], rule: Rule
     ) -> "BoxTable":
-        """Those of `boxes` that are of one of `classes` and have a shape under `rule`."""
+        """Joins one `Boxes` a frame, without those of other classes or with no shape under `rule`."""
         shapes = np.concatenate([rule.shapes(*pair) for pair in zip(boxes, truths, strict=True)], dtype=float)
         class_ids = np.concatenate([each.ids_in(classes) for each in boxes])
         scores = np.concatenate([each.scores for each in boxes])
@@ -64,14 +65,14 @@ class BoxTable:
 
 @dataclass(frozen=True)
 class Matches:
-    """All that AP needs to know of some frames, at a fraction of the size of their boxes."""
+    """What AP needs of some frames' detections. It takes far less memory than their boxes."""
 
     class_ids: np.ndarray
     scores: np.ndarray
     hits: np.ndarray
     """(thresholds, detections): whether each is a true positive."""
     true_counts: np.ndarray
-    """By class."""
+    """(classes,) the number of true boxes."""
 
 
 def match_boxes(
@@ -88,7 +89,7 @@ def match_boxes(
 
 
 def _is_unknown(found: BoxTable, truths: Sequence[Boxes], classes: Sequence[str], rule: Rule) -> np.ndarray:
-    """Which detections cannot be called wrong: those on a region to ignore, or of a class with no labels."""
+    """Marks the detections that cannot be called wrong: on an ignored region, or of an unlabelled class."""
     is_unknown = np.zeros(len(found.scores), dtype=bool)
     for frame, truth in enumerate(truths):
         if truth.unlabelled:
@@ -103,7 +104,15 @@ def _is_unknown(found: BoxTable, truths: Sequence[Boxes], classes: Sequence[str]
 def best_overlaps(
     found: np.ndarray, true: np.ndarray, found_groups: np.ndarray, true_groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each detection, the true box of its group that it overlaps most (the first on ties) and the IoU."""
+    """Finds the true box of its own group that each detection overlaps most, the first on ties.
+
+    Args:
+        found, true: (N, 7) and (M, 7) boxes.
+        found_groups, true_groups: (N,) and (M,) integers, such as frame indices.
+
+    Returns:
+        (N,) indices into `true`, or -1 where none overlaps, and (N,) IoUs.
+    """
     counts = np.bincount(true_groups, minlength=found_groups.max(initial=0) + 1)
     by_group, starts = np.argsort(true_groups, kind="stable"), counts.cumsum() - counts
     nearest, overlap = np.full(len(found), -1), np.zeros(len(found))
@@ -119,7 +128,13 @@ def best_overlaps(
 
 
 def greedy_matches(nearest: np.ndarray, close: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Marks the best-scoring of the `close` detections of each true box. The rest get no second choice."""
+    """Marks the true positives: for each true box, the best-scoring detection that matches it.
+
+    Args:
+        nearest: (N,) each detection's true box. One that loses it is not matched to another.
+        close: (N,) whether their IoU passes the threshold.
+        scores: (N,).
+    """
     candidates = np.flatnonzero(close)
     candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
     is_matched = np.zeros(len(nearest), dtype=bool)

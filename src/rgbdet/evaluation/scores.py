@@ -11,37 +11,39 @@ from rgbdet.errors import InputError
 from rgbdet.evaluation.matching import RULE_2D, RULE_3D, Matches, Rule, match_boxes
 from rgbdet.geometry.boxes import Boxes
 
-# Enough to hide NumPy's cost a call, and few enough for the boxes to stay in the cache.
+# Enough to amortise NumPy's overhead per call, and few enough for the boxes to stay in the cache.
 _FRAMES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
 class Curve:
-    """One class's precision-recall staircase at one threshold."""
+    """One class's interpolated precision-recall curve at one IoU threshold."""
 
     precisions: np.ndarray
-    """A step for each true box found: the best precision at that recall or beyond."""
+    """For each true positive, the best precision at its recall or beyond."""
     true_count: int
 
     @classmethod
     def of(cls, hits: np.ndarray, true_count: int) -> "Curve":
-        """From whether each detection, best first, is a true positive."""
+        """The curve from (N,) `hits`, which mark the true positives in order of falling score."""
         ranks = np.flatnonzero(hits) + 1
         precisions = np.arange(1, len(ranks) + 1) / ranks
         return cls(np.maximum.accumulate(precisions[::-1])[::-1], true_count)
 
     @property
     def average_precision(self) -> float:
+        """The area under the curve, from 0 to 1."""
         return float(self.precisions.sum() / self.true_count)
 
     @property
     def recall(self) -> float:
+        """The share of the true boxes that any detection found."""
         return len(self.precisions) / self.true_count
 
 
 @dataclass(frozen=True)
 class Scores:
-    """How well one set of detections finds the true boxes."""
+    """The precision-recall curves of one set of detections."""
 
     rule: Rule
     true_counts: dict[str, int]

@@ -1,4 +1,4 @@
-"""Several models, each scored on several draws of points: the papers' best and mean."""
+"""Several models, each scored on several samplings of the points: the papers' best and mean."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,13 +41,13 @@ def summarise_trials(trials: Sequence[Trial]) -> dict[str, Any]:
 
 
 def _best_and_mean(summaries: Sequence[dict]) -> dict[str, dict[str, float]]:
-    """Each figure's best is taken by itself, so two of them may come from different trials."""
+    """Each metric's best and mean. The best of two metrics may come from different trials."""
     best = {key: max(each[key] for each in summaries) for key in summaries[0] if key != "classes"}
     return {"best": best, "mean": {key: _mean([each[key] for each in summaries]) for key in best}}
 
 
 def _mean(values: Sequence[Any]) -> Any:
-    """Of like summaries, figure by figure. Counts and missing figures are the same in all."""
+    """Averages summaries of one structure, metric by metric. Counts and None are the same in all."""
     if isinstance(values[0], dict):
         return {key: _mean([each[key] for each in values]) for key in values[0]}
     return fmean(values) if isinstance(values[0], float) else values[0]

@@ -22,7 +22,7 @@ _UNIT_CORNERS = (
 _SAME_IOU = 0.25
 """Two boxes that overlap more than this are one object, whatever their classes."""
 _SAME_CLASS_OVERLAP = 0.35
-"""Of the smaller box, for two of one class. A partial view gives a box that lies inside the whole one."""
+"""For two boxes of one class, as a share of the smaller. A partial view's box lies inside the whole."""
 _PER_BOX = ("array", "class_ids", "scores", "boxes_2d", "ids")
 
 EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
@@ -67,15 +67,16 @@ class Boxes:
     data: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Further fields by name, each with a row for each box. They follow indexing and concatenation."""
     ignored: "Boxes | None" = None
-    """Of true boxes: regions that are neither objects nor background."""
+    """In ground truth: regions that count neither as objects nor as background."""
     unlabelled: tuple[str, ...] = ()
-    """Of true boxes: the classes whose objects this frame may hold without boxes."""
+    """In ground truth: the classes that this frame was not labelled for."""
 
     @classmethod
     def concatenate(cls, parts: Sequence["Boxes"]) -> "Boxes":
         """All the boxes of one or more `parts`, in the first one's upright frame.
 
         Classes are joined by name. `boxes_2d`, `ids` and fields of `data` are kept if all parts have them.
+        `ignored` and `unlabelled` are the first part's.
         """
         first = parts[0]
         classes = tuple(dict.fromkeys(name for part in parts for name in part.classes))
@@ -103,7 +104,15 @@ class Boxes:
         upright_from_camera: ArrayLike = LEVEL_CAMERA,
         boxes_2d: ArrayLike | None = None,
     ) -> "Boxes":
-        """Boxes from rows of seven numbers and a class name for each."""
+        """Makes boxes whose `classes` are the distinct `labels`, in order of appearance.
+
+        Args:
+            array: (N, 7) centre and size in metres, and yaw in radians.
+            labels: a class name for each box.
+            scores: (N,); 1 unless given.
+            upright_from_camera: (3, 3) rotation into the frame that the boxes are in.
+            boxes_2d: (N, 4) left, top, right and bottom in pixels.
+        """
         ids = {name: index for index, name in enumerate(dict.fromkeys(labels))}
         if len(rows := _as_rows(array)) != len(labels) or (
             scores is not None and np.size(scores) != len(rows)
@@ -120,18 +129,22 @@ class Boxes:
 
     @property
     def labels(self) -> list[str]:
+        """Each box's class name."""
         return [self.classes[index] for index in self.class_ids.tolist()]
 
     @property
     def centers(self) -> np.ndarray:
+        """(N, 3) in metres, in the upright frame."""
         return self.array[:, :3]
 
     @property
     def sizes(self) -> np.ndarray:
+        """(N, 3) full lengths in metres along each box's own x, y and z."""
         return self.array[:, 3:6]
 
     @property
     def yaws(self) -> np.ndarray:
+        """(N,) in radians, counter-clockwise from the frame's +x."""
         return self.array[:, 6]
 
     def ids_in(self, classes: Sequence[str]) -> np.ndarray:
@@ -162,7 +175,7 @@ class Boxes:
         return replace(self, **columns, data={name: column[index] for name, column in self.data.items()})
 
     def ignoring(self, mask: np.ndarray) -> "Boxes":
-        """True boxes, of which those at an (N,) `mask` become regions to ignore."""
+        """Moves the boxes at which an (N,) `mask` holds to `ignored`, replacing any that were there."""
         return replace(self[~mask], ignored=self[mask] if mask.any() else None)
 
     def poses(self, target_from_camera: ArrayLike | None = None) -> np.ndarray:
@@ -186,10 +199,14 @@ class Boxes:
         return (_UNIT_CORNERS * self.sizes[:, None]) @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]
 
     def upright_corners(self) -> np.ndarray:
+        """(N, 8, 3) `corners` in the upright frame, in metres."""
         return self.corners(self.upright_from_camera)
 
     def relevelled(self, upright_from_camera: np.ndarray) -> "Boxes":
-        """The boxes in another upright frame of the same camera: centres move and headings are laid flat."""
+        """The boxes under another (3, 3) upright rotation of the same camera.
+
+        Centres are rotated, headings are projected onto the new horizontal plane, and sizes stay.
+        """
         if np.array_equal(upright_from_camera, self.upright_from_camera):
             return self
         poses = self.poses(upright_from_camera)
@@ -222,7 +239,11 @@ def association_iou(first: Boxes, second: Boxes, across_classes: float = _SAME_I
 
 
 def nms_groups(boxes: Boxes) -> np.ndarray:
-    """Greedy NMS on boxes that come best first: (N,) for each, the index of the kept box of its object."""
+    """Greedy NMS by `association_iou`, on boxes that are sorted by falling score.
+
+    Returns:
+        (N,) for each box, the index of the kept box that suppresses it, or its own if it is kept.
+    """
     leaders, same = np.arange(len(boxes)), np.triu(association_iou(boxes, boxes) > 0, 1)
     for first, second in zip(*np.nonzero(same), strict=True):
         if leaders[first] == first and leaders[second] == second:

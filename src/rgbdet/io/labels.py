@@ -22,9 +22,11 @@ from rgbdet.io.reading import check_version, error_context, read_json
 VERSION = 1
 UNITS = {"length": "metres", "angle": "radians"}
 AXES = "center, size and yaw: the upright frame, with z up; corners: the input's own axes"
-DECIMALS = 6
+DECIMALS = 6  # micrometres and microradians
 
+# In metres. A larger box was probably given in centimetres or millimetres.
 _MAX_SIZE = 100.0
+# Angles are not always wrapped, so a full turn beyond pi is allowed. A larger one is probably in degrees.
 _MAX_YAW = 3 * np.pi + 0.01
 _NO_BOX_2D = (np.nan,) * 4
 _EXAMPLE = '{"label": "bed", "center": [0.1, 2.9, -0.7], "size": [2.1, 1.6, 0.9], "yaw": 1.2}'
@@ -64,10 +66,16 @@ def boxes_to_json(
     target_from_camera: ArrayLike | None = None,
     box_details: Mapping[str, list[Any]] | None = None,
 ) -> dict[str, Any]:
-    """One frame's record, ready for `json.dumps`. `details` are further keys to put before the boxes.
+    """One frame's record, ready for `json.dumps`. Lengths are in metres and angles in radians.
 
-    With `target_from_camera`, each box also has its corners and pose in that frame. `box_details` are
-    further keys of the boxes, with a value for each.
+    Args:
+        boxes: its `ignored` regions are written too, marked `ignore`.
+        frame: the frame's name.
+        details: further keys, put before the boxes.
+        scores, corners, poses: whether each box has these.
+        target_from_camera: a (3, 3) or (4, 4) transform. Each box then has its corners and pose in that frame
+            too.
+        box_details: further keys of the boxes, each with a value for every box.
     """
     columns: dict[str, list[Any]] = {**(box_details or {}), "label": boxes.labels}
     if boxes.ids is not None:
@@ -103,14 +111,14 @@ def boxes_to_json(
 
 
 def format_labels(record: Mapping[str, Any]) -> str:
-    """A record as the text of a label file: a key a line and a box a line, for editing by hand."""
+    """A record as a label file's text, with one line for each key and box so that it is easy to edit."""
     keys = "".join(f" {_dumps(key)}: {_dumps(value)},\n" for key, value in record.items() if key != "boxes")
     entries = ",".join(f"\n  {_dumps(box)}" for box in record["boxes"])
     return f'{{\n{keys} "boxes": [{entries}\n ]\n}}\n'
 
 
 def write_labels(path: str | Path, boxes: Boxes, frame: str | None = None) -> None:
-    """Saves true boxes, which need neither scores nor corners."""
+    """Writes a label file atomically, with no scores or corners. `frame` is the frame's name."""
     write_text(Path(path), format_labels(boxes_to_json(boxes, frame, scores=False, corners=False)))
 
 
@@ -178,7 +186,7 @@ def _read_line(line: str, source: str) -> tuple[str, Boxes]:
         raise InputError(
             f'{source}: no "frame". Add the name of the frame: its file\'s name, less the suffix.'
         )
-    # With nothing in it, any frame is as good as another.
+    # A line with no boxes need not state its upright frame.
     return record.frame, _to_boxes(record, source, None if record.boxes else np.eye(3))
 
 
@@ -204,17 +212,17 @@ def _to_boxes(record: _Record, source: str | Path, upright_from_camera: ArrayLik
 
 
 def class_name(text: str) -> str:
-    """A typed name in one spelling, whatever spaces surround it and however its accents are stored."""
+    """A typed class name without surrounding spaces, and with its accents in Unicode's NFC form."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def class_letters(name: str) -> str:
-    """What `Night stand`, `nightstand` and `night_stand` have in common."""
+    """A name without case or separators, so that `Night stand` and `night_stand` compare equal."""
     return re.sub(r"[\s_-]", "", name.casefold())
 
 
 def check_boxes(boxes: Boxes, source: str | Path) -> None:
-    """Refuses boxes read from a file that cannot be what was meant, naming the first."""
+    """Raises an `InputError` that names `source` and the first box with an impossible value."""
     faults = {
         "has no class name. Give it one": boxes.ids_in([""]) == 0,
         "has a value that is not a finite number. Correct or remove it": (

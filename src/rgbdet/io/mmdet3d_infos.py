@@ -15,7 +15,7 @@ from rgbdet.io.sunrgbd import CLASSES, IGNORE, camera_of
 
 @dataclass(frozen=True)
 class Info:
-    """One frame, with its files by their bare names."""
+    """One frame's entry. `cloud` and `photo` are file names without their folders."""
 
     cloud: str
     values_per_point: int
@@ -25,16 +25,20 @@ class Info:
     """(N, 7) centre, size and the angle as stored, whose sign the file does not state."""
     labels: list[str]
     corners: np.ndarray | None
+    """(N, 4) 2D boxes in pixels."""
 
 
 @dataclass(frozen=True)
 class Infos:
+    """The contents of one info pickle."""
+
     frames: list[Info]
     classes: tuple[str, ...] | None
-    """Only a dict lists them."""
+    """None for the list format, which does not name them."""
 
 
 def read_infos(path: Path) -> Infos:
+    """Reads an info pickle of either format, without running anything from it."""
     content = read_plain_pickle(path)
     cure = "Give sunrgbd_infos_train.pkl or sunrgbd_infos_val.pkl as its converter wrote them"
     with error_context(path), decoding("an info file in mmdetection3d's SUN RGB-D format", cure):
@@ -86,7 +90,7 @@ def _rows(values: Any, count: int, width: int) -> np.ndarray:
 
 
 def _factorised(projection: np.ndarray) -> Camera | None:
-    """A projection is the intrinsics, which are upper triangular, times the rotation into the camera."""
+    """Splits a projection matrix into intrinsics and a rotation, by RQ decomposition."""
     from scipy.linalg import rq
 
     intrinsics, camera_from_upright = rq(projection[:3, :3])

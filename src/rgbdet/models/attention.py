@@ -11,12 +11,22 @@ from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.layers import Linear
 from rgbdet.ops.deformable import sample_places
 
-# So many rows' hidden layer stays in a CPU's cache.
+# The hidden activations of this many rows fit in a CPU's cache.
 _ROWS_IN_CACHE = 2048
+# Deformable DETR's values. DeMF raises only the attention's dropout.
+_SELF_ATTENTION_HEADS, _MAX_FEED_FORWARD_DROPOUT = 8, 0.1
 
 
 class DeformableAttention(nn.Module):
-    """Each query reads a few learnt places around its reference point, on every level of the image."""
+    """Multi-scale deformable attention (Zhu et al., 2021).
+
+    Each query samples a few learnt locations around its reference point, on every level of the image.
+
+    Args:
+        width, image_width: the channels of the queries and of the image.
+        heads, levels: the numbers of attention heads and of image levels.
+        samples: the locations for each head and level.
+    """
 
     def __init__(self, width: int, image_width: int, heads: int, levels: int, samples: int) -> None:
         super().__init__()
@@ -38,7 +48,7 @@ class DeformableAttention(nn.Module):
         self.offsets.bias.detach().copy_(grid.expand(-1, levels, -1, -1).flatten())
 
     def forward(self, queries: Tensor, references: Tensor, image: ImageFeatures) -> Tensor:
-        """(B, Q, C) queries, at (B, Q, 2) fractions of the unpadded image."""
+        """(B, Q, C) from (B, Q, C) queries and (B, Q, 2) reference points in fractions of the photo."""
         values = ops.zero_rows_(self.values(image.tokens), image.is_padding)
         by_head = values.unflatten(-1, (self.layout[0], -1))
         return self.output(
@@ -46,7 +56,7 @@ class DeformableAttention(nn.Module):
         )
 
     def samples(self, queries: Tensor, references: Tensor, image: ImageFeatures) -> tuple[Tensor, Tensor]:
-        """The places and weights that `ops.deformable_attention` takes."""
+        """The sampling locations and weights of `forward`, as `ops.deformable_attention` takes them."""
         return sample_places(*self._predict(queries, references, image))
 
     def _predict(
@@ -58,18 +68,19 @@ class DeformableAttention(nn.Module):
 
 
 class Residual(nn.Module):
-    """Adds an update, with dropout, and normalises."""
+    """A transformer's "add and norm", with dropout on the update."""
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.dropout, self.norm = nn.Dropout(dropout), nn.LayerNorm(width)
 
     def forward(self, rows: Tensor, update: Tensor) -> Tensor:
+        """The layer norm of `rows + update`, all (B, N, width)."""
         return ops.residual_norm(rows, self.dropout(update), self.norm.weight, self.norm.bias, self.norm.eps)
 
 
 class FeedForward(nn.Module):
-    """A transformer layer's last step, with its residual sum and norm."""
+    """A transformer's feed-forward network, with its residual connection and norm."""
 
     def __init__(self, width: int, hidden: int, dropout: float) -> None:
         super().__init__()
@@ -77,6 +88,7 @@ class FeedForward(nn.Module):
         self.dropout, self.add = nn.Dropout(dropout), Residual(width, dropout)
 
     def forward(self, rows: Tensor) -> Tensor:
+        """(B, N, width) from the same."""
         if rows.is_cpu and rows.shape[1] > _ROWS_IN_CACHE and not self.training:
             return torch.cat([self.forward(some) for some in rows.split(_ROWS_IN_CACHE, dim=1)], dim=1)
         return self.add(rows, self.narrow(self.dropout(self.widen(rows, relu=True))))
@@ -89,11 +101,11 @@ class DecoderLayer(nn.Module):
         self, width: int, hidden: int, dropout: float, cross_attention: DeformableAttention | None
     ) -> None:
         super().__init__()
-        self.self_attention = nn.MultiheadAttention(width, 8, dropout, batch_first=True)
+        self.self_attention = nn.MultiheadAttention(width, _SELF_ATTENTION_HEADS, dropout, batch_first=True)
         self.add_self = Residual(width, dropout)
         self.cross_attention = cross_attention
         self.add_cross = Residual(width, dropout) if cross_attention else nn.Identity()
-        self.feed_forward = FeedForward(width, hidden, min(dropout, 0.1))
+        self.feed_forward = FeedForward(width, hidden, min(dropout, _MAX_FEED_FORWARD_DROPOUT))
 
     def forward(
         self,
@@ -103,7 +115,17 @@ class DecoderLayer(nn.Module):
         image: ImageFeatures | None,
         visible: Tensor | None = None,
     ) -> Tensor:
-        """`visible` is (B, Q): which queries take anything from the image. With no image, none does."""
+        """Updates the queries.
+
+        Args:
+            queries, embedding: (B, Q, C) features and their position embeddings.
+            references: (B, Q, 2) reference points, as fractions of the unpadded image.
+            image: with None, cross-attention adds zeros.
+            visible: (B, Q) which queries attend to the image; None for all.
+
+        Returns:
+            (B, Q, C).
+        """
         placed = queries + embedding
         queries = self.add_self(queries, self.self_attention(placed, placed, queries, need_weights=False)[0])
         if self.cross_attention:

@@ -1,7 +1,6 @@
 """Deformable DETR: the 2D detector whose backbone and encoder become DeMF's image stream."""
 
 from collections.abc import Sequence
-from math import log
 from typing import NamedTuple
 
 import torch
@@ -11,12 +10,14 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.models.attention import DecoderLayer, DeformableAttention
 from rgbdet.models.heads.set_loss import corners, set_losses
 from rgbdet.models.image.stream import EncodedStream
-from rgbdet.models.layers import ExactLinear, Linear
+from rgbdet.models.layers import FOCAL_PRIOR_BIAS, ExactLinear, Linear
 from rgbdet.models.settings.architectures import DeformableDetrSettings
 from rgbdet.models.system import DETECTIONS_2D, Detections, System
 
 
 class DetrOutputs(NamedTuple):
+    """Each decoder layer's predictions."""
+
     logits: Tensor
     """(layers, B, queries, classes)"""
     boxes: Tensor
@@ -24,6 +25,11 @@ class DetrOutputs(NamedTuple):
 
 
 class DeformableDetr(System):
+    """Deformable DETR (Zhu et al., 2021), in one stage and without iterative box refinement.
+
+    `pretrained` starts the backbone from timm's weights.
+    """
+
     image: EncodedStream
     can_capture_inference = True
 
@@ -55,11 +61,13 @@ class DeformableDetr(System):
                 if parameter.ndim > 1 and not name.endswith(("offsets.weight", "weights.weight")):
                     nn.init.xavier_uniform_(parameter)
         self.reference.bias.zero_()
-        self.classifier.bias.fill_(-log(99))
+        self.classifier.bias.fill_(FOCAL_PRIOR_BIAS)
         self.regressor.weight.zero_()
+        # As in the reference code, boxes start at their reference points, sigmoid(-2) of the image wide.
         self.regressor.bias.copy_(torch.tensor([0, 0, -2, -2]))
 
     def forward(self, batch: Batch) -> DetrOutputs:
+        """Encodes the photos, and decodes a box and class logits for each query after each layer."""
         image = self.image(batch)
         embedding, queries = self.queries.expand(len(batch.images), -1, -1).chunk(2, dim=-1)
         references = self.reference(embedding).sigmoid()
@@ -78,6 +86,7 @@ class DeformableDetr(System):
         return set_losses(outputs.logits, outputs.boxes, batch.truth)
 
     def decode(self, outputs: DetrOutputs, batch: Batch) -> Detections:
+        """The last layer's best pairs of a query and a class. DETR needs no NMS."""
         scores = outputs.logits[-1].sigmoid()
         best = scores.flatten(1).topk(min(DETECTIONS_2D, scores[0].numel())).indices
         kept = torch.zeros_like(scores, dtype=torch.bool).flatten(1).scatter(1, best, True)

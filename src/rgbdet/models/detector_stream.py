@@ -16,10 +16,17 @@ from rgbdet.models.settings.architectures import FasterRcnnSettings, GuidedSetti
 from rgbdet.models.system import DETECTIONS_2D
 
 PREFIX = "image.detector."
-"""What stands before the 2D detector's own names for its tensors, in a 3D model."""
+"""The prefix of the 2D detector's tensor names within a 3D model."""
 
 
 class DetectorStream(ImageStream):
+    """Runs a frozen Faster R-CNN or Deformable DETR.
+
+    Args:
+        settings: the 3D model's. Feature maps are given only if it has vote mapping or DeMF.
+        classes: the 3D model's, which are the 2D detector's too unless `settings` lists others.
+    """
+
     def __init__(self, settings: GuidedSettings, classes: Sequence[str]) -> None:
         super().__init__()
         self.settings, self.gives_maps = settings, settings.vote_mapping or settings.fusion is not None
@@ -33,22 +40,27 @@ class DetectorStream(ImageStream):
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> "DetectorStream":
+        """Stays in evaluation mode."""
         return super().train(False)
 
     def forward(self, batch: Batch) -> ImageFeatures | None:
+        """The detector's features, or None if the 3D model uses only its boxes."""
         return super().forward(batch) if self.gives_maps else None
 
     def with_frozen(self, batch: Batch) -> Batch:
+        """The batch with `found_2d`, and with `frozen_maps` if the 3D model uses them."""
         batch = self.with_boxes(batch)
         return super().with_frozen(batch) if self.gives_maps else batch
 
     def with_boxes(self, batch: Batch) -> Batch:
+        """The batch with `found_2d`. The detector runs only if those are not cached."""
         if batch.found_2d is not None:
             return batch
         maps, found = self.frozen(batch.images, batch.image_sizes)
         return batch._replace(frozen_maps=maps, found_2d=found)
 
     def frozen(self, images: Tensor, sizes: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The feature maps, and the best boxes as (B, K, 6) rows of `Batch.found_2d`."""
         maps = self.detector.image.frozen_maps(images, sizes)
         photos = Batch(sizes[:, :0], images, sizes, sizes[:, :0], frozen_maps=maps)
         boxes, scores, kept, *_ = self.detector.decode(self.detector(photos), photos)  # type: ignore[arg-type]

@@ -16,20 +16,29 @@ from rgbdet.models.rcnn.targets import SampledBoxes, assign_and_sample
 from rgbdet.models.settings.architectures import FasterRcnnSettings
 from rgbdet.models.system import DETECTIONS_2D, Detections, System
 
-_MIN_SCORE, _NMS_IOU = 0.05, 0.5
+# mmdetection's defaults: for detections, and for the second stage's target assignment (negative, positive).
+_MIN_SCORE, _NMS_IOU, _ASSIGNMENT_IOUS = 0.05, 0.5, (0.5, 0.5)
 
 
 class RcnnOutputs(NamedTuple):
+    """What both stages predicted."""
+
     rpn: RpnOutput
     regions: Tensor
-    """(B, R, 4) the proposals; in training, those drawn as `examples`."""
+    """(B, R, 4) the proposals in pixels; in training, only the sampled ones."""
     exists: Tensor
+    """(B, R): False for padding."""
     logits: Tensor
+    """(B, R, classes + 1), with the background last."""
     deltas: Tensor
+    """(B, R, classes, 4), for `apply_deltas`."""
     samples: SampledBoxes | None
+    """The regions' targets, in training."""
 
 
 class FasterRcnn(System):
+    """Faster R-CNN (Ren et al., 2015) on a feature pyramid. `pretrained` starts from timm's backbone."""
+
     image: PyramidStream
     can_capture_inference = True
 
@@ -43,6 +52,7 @@ class FasterRcnn(System):
         self.regions = RegionHead(self.rcnn, width, strides, len(classes))
 
     def forward(self, batch: Batch) -> RcnnOutputs:
+        """Proposes regions, samples among them and the true boxes in training, and runs the RoI head."""
         pyramid, count = self.image.maps(batch), self.rcnn.proposals
         rpn = self.proposals(pyramid)
         regions, exists = propose(rpn, batch, 2 * count if self.training else count, count)
@@ -50,7 +60,8 @@ class FasterRcnn(System):
         if self.training and batch.truth is not None:
             regions = torch.cat([regions, batch.truth.boxes_2d.nan_to_num() * pixel_scale(batch)], dim=1)
             exists, count = torch.cat([exists, batch.truth.is_in_photo], dim=1), self.rcnn.examples
-            samples = assign_and_sample(regions, exists, batch, (0.5, 0.5), count, max(count // 4, 1))
+            # At most a quarter are positive, as in Fast R-CNN.
+            samples = assign_and_sample(regions, exists, batch, _ASSIGNMENT_IOUS, count, max(count // 4, 1))
             regions, exists = ops.gather_rows(regions, samples.rows), samples.exists
         logits, deltas = self.regions(pyramid, regions.where(exists[..., None], 0))
         return RcnnOutputs(rpn, regions, exists, logits, deltas, samples)
@@ -71,7 +82,7 @@ class FasterRcnn(System):
         return Detections(boxes / corners, scores[..., None] * kept, kept)
 
     def row_names(self) -> dict[str, list[str]]:
-        # No class has an empty name, so that is the background's.
+        # The background's row gets the empty name, which no class can have.
         rows = {
             "classifier": [*self.classes, ""],
             "regressor": [f"{part} {name}" for name in self.classes for part in "xywh"],

@@ -21,15 +21,18 @@ from rgbdet.models.system import Detections, System
 
 
 class SparseOutputs(NamedTuple):
+    """What FCAF3D predicted at its (B, L) locations."""
+
     predicted: HeadOutput
     """At every location, the finest level first. Each level is padded to its longest scene."""
     exists: Tensor
     """(B, L): False on that padding."""
     level_sizes: list[int]
+    """How many of the L locations each level has."""
     candidates: Tensor | None = None
-    """(B, M) the locations that went through DeMF,"""
+    """(B, M) the indices of the locations that went through DeMF."""
     fused: Sequence[HeadOutput] = ()
-    """and what each of its heads says of them."""
+    """Each DeMF head's predictions for those."""
 
 
 class Fcaf3d(System):
@@ -54,6 +57,7 @@ class Fcaf3d(System):
             )
 
     def forward(self, batch: Batch) -> SparseOutputs:
+        """Voxelises the points, runs the backbone, neck and head, and then DeMF on the best locations."""
         assert batch.colors is not None
         size, colors = self.sparse.voxel_size, batch.colors.to(batch.points.dtype)
         voxels = ops.sparse.voxelize(batch.points[..., :3], colors * (self.sparse.color_scale / 255), size)

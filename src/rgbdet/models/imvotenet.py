@@ -14,7 +14,7 @@ from rgbdet.models.settings.architectures import ImVoteNetSettings
 from rgbdet.models.votenet import VoteOutputs, VotingSystem, voting_losses
 
 _TOWER_WEIGHT = 0.3
-"""Of each side tower's loss. The joint tower's has the rest."""
+"""The weight of the point tower's loss and of the image tower's, as in the paper. The joint one has 0.4."""
 
 
 class Tower(nn.Module):
@@ -28,6 +28,7 @@ class Tower(nn.Module):
         )
 
     def forward(self, seeds: PointSet) -> VoteOutputs:
+        """Votes, proposes and predicts from (B, N) seeds with one modality's features."""
         votes = self.voting(seeds)
         candidates = self.voting.propose(seeds, votes)
         prediction = self.heads[0](candidates.features, candidates.positions)
@@ -46,6 +47,7 @@ class ImVoteNet(VotingSystem):
         self.towers = nn.ModuleList(Tower(settings, width, len(classes)) for _ in ("points", "image"))
 
     def forward(self, batch: Batch) -> VoteOutputs:
+        """Appends the image votes to the seeds, and then runs VoteNet's stages."""
         seeds, image, batch = self.run_backbones(batch)
         seeds = self.fuse_seeds(seeds, image, batch)
         seeds = self.image_votes(seeds, batch)
@@ -56,11 +58,12 @@ class ImVoteNet(VotingSystem):
         return VoteOutputs(seeds, votes, candidates, predictions, towers=towers)
 
     def run_towers(self, seeds: PointSet) -> list[VoteOutputs]:
-        """The first half of the seeds' features is the points', and the second the image's."""
+        """Runs the point tower on the first half of the seeds' features, and the image tower on the rest."""
         halves = zip(self.towers, seeds.features.chunk(2, dim=-1), strict=True)
         return [tower(PointSet(seeds.positions, features)) for tower, features in halves]
 
     def losses(self, outputs: VoteOutputs, batch: Batch) -> dict[str, Tensor]:
+        """Each term's weighted mean over the three towers."""
         assert batch.truth is not None
         sides = [voting_losses(*pair, batch.truth) for pair in zip(outputs.towers, self.towers, strict=False)]
         return {

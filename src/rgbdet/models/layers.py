@@ -1,6 +1,7 @@
 """Pointwise layers, on tensors whose last axis is the channels."""
 
 from itertools import pairwise
+from math import log
 
 import torch
 from torch import Tensor, nn
@@ -8,8 +9,12 @@ from torch.nn import functional
 
 from rgbdet import ops
 
+FOCAL_PRIOR_BIAS = -log(99)
+"""A classifier's first bias under focal loss, so that each score starts at 0.01 (Lin et al., 2017)."""
+
 
 def at_least_float32(tensor: Tensor) -> Tensor:
+    """Widens half precision to float32, and leaves float64 as it is."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
@@ -17,6 +22,7 @@ class Linear(nn.Linear):
     """`nn.Linear` on the device's fastest matrix product."""
 
     def forward(self, rows: Tensor, relu: bool = False) -> Tensor:
+        """(..., out) from (..., in), with a fused ReLU if `relu` is set."""
         return ops.linear(rows, self.weight, self.bias, relu)
 
 
@@ -24,6 +30,7 @@ class ExactLinear(nn.Linear):
     """A layer that reads or writes metres, and so stays out of mixed precision."""
 
     def forward(self, rows: Tensor) -> Tensor:
+        """(..., out) in the weights' type, from (..., in) of any type."""
         with torch.autocast(rows.device.type, enabled=False):
             return super().forward(rows.to(self.weight.dtype))
 
@@ -32,7 +39,7 @@ class NormedLinear(nn.Module):
     """Linear, batch norm, ReLU."""
 
     fused_weights: tuple[Tensor, Tensor] | None = None
-    """What `folded` gives, in a copy whose weights no longer change."""
+    """The cached result of `folded`, set only in an inference copy."""
 
     def __init__(self, width_in: int, width: int, *, bias: bool = False) -> None:
         super().__init__()
@@ -43,6 +50,7 @@ class NormedLinear(nn.Module):
             nn.init.zeros_(self.linear.bias)
 
     def forward(self, rows: Tensor) -> Tensor:
+        """(..., width) from (..., width_in)."""
         if self.norm.training:
             return self.activate(self.linear(rows))
         weight, bias = self.folded()
@@ -51,11 +59,11 @@ class NormedLinear(nn.Module):
         return ops.linear(rows, weight, bias, True)
 
     def activate(self, rows: Tensor) -> Tensor:
-        """The norm and ReLU alone."""
+        """Applies only the norm and the ReLU, to (..., width) rows."""
         return functional.relu(self.norm(rows.flatten(0, -2)), inplace=True).view_as(rows)
 
     def pooled(self, pairs: Tensor) -> Tensor:
-        """In training, the largest output for each centre's (B, M, K, C) pairs, taken before the ReLU."""
+        """The layer and max pooling over K, for training: (B, M, width) from (B, M, K, width_in)."""
         return ops.group_max(self.norm(self.linear(pairs.flatten(0, 2))).unflatten(0, pairs.shape[:3])).relu()
 
     def folded(self) -> tuple[Tensor, Tensor]:
@@ -67,7 +75,11 @@ class NormedLinear(nn.Module):
 
 
 def scale_and_bias(norm: nn.BatchNorm1d | nn.BatchNorm2d, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    """What folding a norm into the layer before it multiplies each output by, and the layer's new bias."""
+    """Folds a batch norm into the layer before it, whose (C,) `bias` may be None.
+
+    Returns:
+        The (C,) factors for that layer's output channels, and its new (C,) bias.
+    """
     mean, variance = norm.running_mean, norm.running_var
     assert mean is not None and variance is not None
     scale = norm.weight * (variance + norm.eps).rsqrt()
@@ -75,4 +87,5 @@ def scale_and_bias(norm: nn.BatchNorm1d | nn.BatchNorm2d, bias: Tensor | None) -
 
 
 def normed_mlp(*widths: int, bias: bool = False) -> nn.Sequential:
+    """A shared MLP: a `NormedLinear` from each of `widths` to the next."""
     return nn.Sequential(*(NormedLinear(a, b, bias=bias) for a, b in pairwise(widths)))

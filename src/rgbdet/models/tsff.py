@@ -26,6 +26,7 @@ class Tsff(VotingSystem):
         self.add_detection_stages(Voting(settings.points, width, width), settings.refiner)
 
     def forward(self, batch: Batch) -> VoteOutputs:
+        """VoteNet's stages, with vote mapping before voting and the constraint in place of proposing."""
         seeds, image, batch = self.run_backbones(batch)
         seeds = self.fuse_seeds(seeds, image, batch)
         votes = self.voting(seeds)

@@ -48,7 +48,7 @@ def resolve(
     if isinstance(model, GuidedSettings):
         model = _with_image_of(source, model)
     if model.is_2d and name == "finetune":
-        # The rates that suit a point stream would wreck a backbone that is being trained.
+        # The learning rates of a point stream are far too high for an image backbone.
         own = load_recipe(str(model.__struct_config__.tag))
         keys = ("learning_rate", "rate_factors", "clip_norm", "weight_decay")
         overrides = [*(f"{key}={getattr(own, key)}" for key in keys), "resources.device_batch=2", *overrides]
@@ -62,7 +62,7 @@ def _with_image_of(source: StoredModel, model: ModelSettings) -> ModelSettings:
         return model
     rcnn, detr = (getattr(theirs, kind, None) for kind in ("rcnn", "detr"))
     if isinstance(model, GuidedSettings) and (rcnn or detr):
-        # A frozen 2D detector is taken as it is: of either kind, at its size of photo, with its own classes.
+        # A frozen 2D detector keeps its own architecture, image size and classes.
         inputs = replace(model.inputs, image_limits=theirs.inputs.image_limits, pad_to=theirs.inputs.pad_to)
         classes = getattr(theirs, "detector_classes", None) or [quote(c, safe=" ") for c in source.classes]
         return replace(
@@ -79,7 +79,10 @@ def _with_image_of(source: StoredModel, model: ModelSettings) -> ModelSettings:
 def starting_model(
     recipe: Recipe, dataset: Dataset, source: StoredModel | None, system: type[System] | None = None
 ) -> System:
-    """A new run's model, for the dataset's classes, with every tensor of `source` that fits it."""
+    """Builds a new run's model for the dataset's classes, and copies every tensor of `source` that fits.
+
+    `system` is the model's class, if a user defined that.
+    """
     torch.manual_seed(recipe.seed)
     model = _build_and_probe(
         recipe, dataset.classes, system, pretrained=source is None or not source.settings.stores_backbone
@@ -126,7 +129,7 @@ def _check_frozen(model: System, frozen: list[str]) -> None:
 def _build_and_probe(
     recipe: Recipe, classes: Sequence[str], system: type[System] | None, *, pretrained: bool
 ) -> System:
-    """Many timm models take only one size of image, or have fewer stages, and fail in ways of their own."""
+    """Builds the model and runs its backbone once, since many timm models fail on other sizes or stages."""
     image, pad_to = recipe.model.image, recipe.model.inputs.pad_to
     try:
         model = build_model(recipe.model, classes, pretrained=pretrained, system=system)
@@ -148,7 +151,7 @@ def _build_and_probe(
 
 
 def _copy_weights(source: System, target: System, path: Path) -> set[str]:
-    """Copies each tensor that fits, and of those that depend on the classes each row that both have."""
+    """Copies the tensors that fit, and gives their names. Per-class rows are matched by class name."""
     theirs, ours = source.own_state(), target.own_state()
     their_rows, our_rows = source.row_names(), target.row_names()
     copied = set()
@@ -178,7 +181,7 @@ def _copy_weights(source: System, target: System, path: Path) -> set[str]:
 
 
 def _mean_sizes(dataset: Dataset) -> torch.Tensor:
-    """(classes, 3); a metre each way for a class with no box."""
+    """(classes, 3) mean box sizes in metres; 1 for a class with no box."""
     totals, counts = np.zeros((len(dataset.classes), 3)), np.zeros((len(dataset.classes), 1))
     for boxes in map(dataset.boxes, range(len(dataset))):
         np.add.at(totals, boxes.ids_in(dataset.classes), boxes.sizes)

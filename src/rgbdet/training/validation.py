@@ -13,9 +13,19 @@ from rgbdet.errors import InputError
 from rgbdet.evaluation.scores import score_boxes, score_boxes_2d
 from rgbdet.models.system import System
 
+# A sample finds a split that has no photos, without reading all of it.
+_CHECKED_FRAMES = 50
+
 
 def validate(model: System, dataset: Dataset, limit: int | None, shard: DistributedContext) -> dict[str, Any]:
-    """The summary that `evaluate` would give for the first process's model, on at most `limit` frames."""
+    """Scores the first process's model, and gives the `Scores.summary`.
+
+    Args:
+        model: left in evaluation mode.
+        dataset: the validation frames.
+        limit: score at most this many, evenly spaced.
+        shard: the processes that share the frames. All must call this together.
+    """
     if shard.world_size > 1:
         for statistics in model.buffers():
             torch.distributed.broadcast(statistics, 0)
@@ -35,8 +45,8 @@ def validate(model: System, dataset: Dataset, limit: int | None, shard: Distribu
 
 
 def require_photos(dataset: Dataset) -> None:
-    """Looks at a few frames now, so that a split with no photos does not stop the run hours later."""
-    for index in range(0, len(dataset), -(-len(dataset) // 50)):
+    """Checks a sample of the frames for photos now, so that validation does not fail hours into a run."""
+    for index in range(0, len(dataset), -(-len(dataset) // _CHECKED_FRAMES)):
         if dataset.frame(index).color is None:
             raise InputError(
                 f"{dataset.names[index]} of {dataset.root} has no photo, which this model needs. Add it."
@@ -44,5 +54,5 @@ def require_photos(dataset: Dataset) -> None:
 
 
 def mean_aps(summary: dict[str, Any]) -> dict[str, float]:
-    """The mean APs. There are none if the frames have no true box."""
+    """The mAP entries of a `Scores.summary`, in percent."""
     return {key: value for key, value in summary.items() if "mAP" in key and value is not None}

@@ -32,10 +32,14 @@ from rgbdet.threads import map_ahead
 log = logging.getLogger(__name__)
 
 VERSION = 1
-# Frames that every model and seed see before the next are read: whole batches, and little memory.
+# Every model and seed runs on this many frames before more are read. They fill batches, in little memory.
 _FRAMES_AT_ONCE = 32
+# Keeps the summary short.
 _MAX_NOTES = 5
+# Half of the 90 degrees by which a camera's axes and an upright cloud's differ.
 _MAX_UP_DEGREES = 45
+# Predictions whose lowest score is this or more were probably filtered by a threshold.
+_FILTERED_SCORE = 0.1
 
 _FrameResult = tuple[Matches, Boxes]
 """What is kept of one frame's detections: their matches, and the confident ones."""
@@ -63,7 +67,7 @@ class Evaluation:
         }
 
     def notes(self) -> list[str]:
-        """The commonest remarks that came with the detections, such as a missing photo."""
+        """The commonest notes of the frames' detections, such as a missing photo, with their counts."""
         frames = zip(*self.confident.values(), strict=True)
         counts = Counter(note for each in frames for note in dict.fromkeys(n for b in each for n in b.notes))
         total = len(self.dataset)
@@ -78,7 +82,15 @@ def evaluate_models(
     up: Up = None,
     shard: DistributedContext | None = None,
 ) -> Evaluation:
-    """Scores each detector on `seeds` draws of points. Every process of a `shard` gets the whole result."""
+    """Runs and scores models on a dataset.
+
+    Args:
+        dataset: the split to score.
+        detectors: all 3D or all 2D.
+        seeds: how many samplings of the points each model is scored on.
+        up: as for `Frame`. None uses the labels' upright frame.
+        shard: splits the frames among processes, each of which gets the whole result.
+    """
     shard = shard or DistributedContext(torch.device("cpu"))
     named = _distinct_names(detectors)
     if len({detector.is_2d for detector in detectors}) > 1:
@@ -120,7 +132,7 @@ def evaluate_predictions(dataset: Dataset, path: Path) -> Evaluation:
         log.warning("%s: %d frames are not in this split, and are not scored.", path, others)
     predictions = [dataset.in_own_axes(index, by_name[name]) for index, name in enumerate(dataset.names)]
     scores = np.concatenate([boxes.scores for boxes in predictions])
-    if len(scores) and 0.1 <= scores.min() < 1:
+    if len(scores) and _FILTERED_SCORE <= scores.min() < 1:
         log.warning(
             "%s has no score under %.2f. AP counts faint boxes too: detect with --min-score 0.",
             path,
@@ -193,7 +205,7 @@ def _distinct_names(detectors: Sequence[Detector]) -> dict[str, Detector]:
 
 
 def _check_axes(dataset: Dataset, path: Path, predictions: list[Boxes], truths: list[Boxes]) -> None:
-    """An estimate of up may fail in a few frames, and is scored for it. In most, the axes are other ones."""
+    """Refuses predictions whose up differs from the labels' in most frames, and warns if only in some."""
     angles = {
         name: degrees_between(found.upright_from_camera[2], true.upright_from_camera[2])
         for name, found, true in zip(dataset.names, predictions, truths, strict=True)

@@ -29,6 +29,8 @@ from rgbdet.workflows.recording import Recording
 
 @dataclass(frozen=True)
 class Explanation:
+    """One frame's detections, with the model's inner values that `explain` draws."""
+
     frame: Frame
     boxes: Boxes
     """What the detector gives."""
@@ -41,7 +43,7 @@ class Explanation:
 def explain_recording(
     recording: Recording, detector: Detector, exporter: Exporter, *, min_score: float | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Saves each frame's pictures, and gives its line of `detect --json` with their paths."""
+    """Saves each frame's pictures in the exporter's folder, and yields its JSON record with their paths."""
     _check_explainable(detector)
 
     def explanations() -> Iterator[Explanation]:
@@ -65,6 +67,10 @@ def explain_recording(
 
 
 def explain(detector: Detector, frame: Frame, *, min_score: float | None = None) -> Explanation:
+    """Detects in a frame that has a photo, and records DeMF's samples and the votes.
+
+    `min_score` is as for calling the `Detector`.
+    """
     _check_explainable(detector)
     if frame.color is None or frame.projection is None:
         raise InputError(f"{frame.name} has no photo to draw on. Give one with --color.")

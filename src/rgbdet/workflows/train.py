@@ -17,9 +17,15 @@ from rgbdet.training.start import resolve
 
 logger = logging.getLogger(__name__)
 
+# Comparing boxes with points reads the frames, so a run checks only a sample before it starts.
+_CHECKED_FRAMES = 50
+
 
 class Trained(NamedTuple):
+    """The result of `train`."""
+
     weights: Path
+    """The run's `best.safetensors`."""
     scores: dict[str, Any]
     """Those weights' scores on the validation frames."""
 
@@ -37,9 +43,18 @@ def train(
     labels: str | None = None,
     system: type[System] | None = None,
 ) -> Trained:
-    """Trains, or resumes, the run in `out`, and gives its best weights.
+    """Trains a run, or resumes it, and gives its best weights.
 
-    `system` is a class of your own, to be built from the recipe's `model` settings.
+    Args:
+        recipe: a recipe's name, or a YAML file.
+        dataset: a folder in any known layout.
+        out: the run's folder.
+        start: the model to start from, as for `--from`.
+        overrides: such as `epochs=50`.
+        device: such as `cpu` or `cuda`; by default the GPU if there is one.
+        yaw: the direction of the angles of a `.pth` starting model.
+        dataset_yaw, labels: as `yaw` and `labels` of `open_dataset`.
+        system: a class of your own, to be built from the recipe's `model` settings.
     """
     if system:
         overrides = [*overrides, f"model.system={system.__name__}"]
@@ -56,7 +71,7 @@ def train(
         logging.getLogger("rgbdet").setLevel(logging.ERROR)
     else:
         for each in filter(None, (training, mixed_in)):
-            check_labels(each, max_frames=50)
+            check_labels(each, max_frames=_CHECKED_FRAMES)
     state = fit(resolved.pin_backbone(), training, validation, source, run, fabric, system, mixed_in)
     use = f"rgbdet detect INPUT --model {out}"
     if system is not None:

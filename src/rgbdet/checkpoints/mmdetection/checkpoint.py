@@ -25,10 +25,13 @@ SUN_RGBD_MEAN_SIZES = {
     "bathtub": (0.765840, 1.398258, 0.472728),
 }
 
+# In characters. It bounds the time and memory that parsing a damaged file can take.
 _MAX_CONFIG_LENGTH = 1_000_000
 
 
 class Checkpoint:
+    """A `.pth` file's tensors under their original names, and its metadata. Nothing in it is run."""
+
     def __init__(self, path: Path, tensors: dict[str, Tensor], meta: dict[str, Any]) -> None:
         self.path, self.tensors, self.meta = path, tensors, meta
         config = meta.get("config") or meta.get("cfg")
@@ -47,7 +50,7 @@ class Checkpoint:
         return found
 
     def configured(self, *names: str, otherwise: Any, kind: Any = None) -> Any:
-        """The first such value, which must be of this `kind`, by default that of `otherwise`."""
+        """The first value that `stated` finds, or `otherwise`, whose type is the default `kind`."""
         found = self.stated(*names)
         try:
             return msgspec.convert(found[0], kind or type(otherwise), strict=False) if found else otherwise
@@ -57,6 +60,7 @@ class Checkpoint:
             ) from None
 
     def classes(self, count: int) -> tuple[str, ...]:
+        """The `count` class names from the metadata or the configuration, or else SUN RGB-D's ten."""
         described = self.meta.get("dataset_meta")
         names = (
             self.meta.get("CLASSES")

@@ -44,10 +44,12 @@ _RENAMES = [
 
 
 def is_fcaf3d(keys: Collection[str]) -> bool:
+    """Whether a checkpoint with these original tensor names is an FCAF3D."""
     return any(key.endswith((".centerness_conv.kernel", ".conv_center.kernel")) for key in keys)
 
 
 def import_fcaf3d(checkpoint: Checkpoint, tensors: dict[str, Tensor], yaw: Yaw | None) -> StoredModel:
+    """An FCAF3D or DeMF-FCAF3D, from `tensors` under our names. `yaw` is the user's, if given."""
     sparse, configured = _sparse_settings(checkpoint, tensors), checkpoint.configured
     settings = Fcaf3dSettings(
         inputs=InputSettings(configured("test_pipeline", "num_points", otherwise=100_000), colors=True),
@@ -61,9 +63,9 @@ def import_fcaf3d(checkpoint: Checkpoint, tensors: dict[str, Tensor], yaw: Yaw |
     )
     if count_modules(tensors, "fusion.layers"):
         add_demf(settings, tensors, checkpoint, FusionSettings(dropout=0.1, ensemble=False))
-    # Its authors' code, which DeMF's extends, is clockwise and divides colours by 255.
+    # The original code, which DeMF's extends, has clockwise yaws and divides colours by 255.
     is_original = any(key.startswith("neck_with_head.") for key in checkpoint.tensors)
-    # Of their datasets only SUN RGB-D has turned boxes, and only its colours were already divided by 255.
+    # Of their datasets only SUN RGB-D has oriented boxes, and only its colours were already divided by 255.
     if sparse.oriented and is_original:
         sparse.color_scale = 1 / 255
     if yaw_of(checkpoint.path, yaw, "cw" if is_original else "ccw") == "cw":
@@ -96,7 +98,7 @@ def _sparse_settings(checkpoint: Checkpoint, tensors: dict[str, Tensor]) -> Spar
 
 
 def convert_fcaf3d(key: str, tensor: Tensor) -> dict[str, Tensor]:
-    """Our tensors for one of the reference's."""
+    """Renames and reshapes one of the reference's tensors. It may become several of ours, or none."""
     if _NEVER_USED.match(key):
         return {}
     if key.startswith(("img_", "stage2_head.decoder.")):
@@ -116,5 +118,5 @@ def convert_fcaf3d(key: str, tensor: Tensor) -> dict[str, Tensor]:
 
 
 def negate_yaw(rows: Tensor) -> Tensor:
-    """A regressor's rows for the opposite sign of yaw."""
+    """A regressor's weight or bias, (8, ...), changed to predict the opposite sign of yaw."""
     return torch.cat([rows[:6], -rows[6:7], rows[7:]])

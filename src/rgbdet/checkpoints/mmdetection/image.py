@@ -46,6 +46,7 @@ def import_faster_rcnn(checkpoint: Checkpoint, tensors: dict[str, Tensor]) -> St
 def add_demf(
     settings: PointModelSettings, tensors: dict[str, Tensor], checkpoint: Checkpoint, fusion: FusionSettings
 ) -> None:
+    """Adds DeMF's image stream and `fusion` to `settings`, sized to fit `tensors`."""
     settings.inputs.published_pixels = True
     _size_photos(settings.inputs, checkpoint)
     settings.image, settings.fusion = ImageSettings(), fusion

@@ -16,7 +16,7 @@ from rgbdet.checkpoints.stored import StoredModel
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 
-# Options that change the boxes and leave no trace in the tensors, with the one value that is built here.
+# Options that change the boxes but not the tensors' shapes, each with the only value that rgbdet supports.
 _FIXED = {
     "pool_mod": "max",
     "normalize_xyz": True,
@@ -32,6 +32,7 @@ _FIXED = {
 
 
 def read_published(path: Path, yaw: Yaw | None) -> StoredModel:
+    """Imports a `.pth` file. `yaw` is the user's choice of the angles' direction, if given."""
     checkpoint = read_checkpoint(path)
     try:
         stored = _import(checkpoint, yaw)

@@ -77,18 +77,19 @@ _RENAMES = [
 
 
 def rename(key: str, rules: Iterable[tuple[str, Any]]) -> str:
+    """Applies each rule, a regular expression and its replacement, to `key` in turn."""
     for pattern, replacement in rules:
         key = re.sub(pattern, replacement, key)
     return key
 
 
 def count_modules(keys: Iterable[str], prefix: str) -> int:
-    """How many numbered modules stand under a prefix."""
+    """The number of distinct N among keys of the form `prefix.N.rest`."""
     return len({found[1] for key in keys if (found := re.match(rf"{re.escape(prefix)}\.(\d+)\.", key))})
 
 
 def convert(key: str, tensor: Tensor) -> dict[str, Tensor]:
-    """Our tensors for one of the reference's, which joins some layers that we keep apart."""
+    """Renames and reshapes one of the reference's tensors, and splits it where we have several layers."""
     if tower := re.match(r"pts_bbox_head_(pts|img)\.(.*)", key):
         alone = convert(f"bbox_head.{tower[2]}", tensor)
         return {f"towers.{int(tower[1] == 'img')}.{name}": part for name, part in alone.items()}

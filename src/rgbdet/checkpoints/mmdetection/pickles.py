@@ -33,10 +33,10 @@ class _NoAttributes(dict):
 
 
 class _Items:
-    """Stands in for any other that a file names. It may be a kind of dict, so its items alone are kept."""
+    """Stands in for any other class that a file names. It may be a dict subclass, so its items are kept."""
 
     def __new__(cls, *arguments: Any) -> Any:
-        # PyTorch's safe loader sets items only on the plain kinds, and puts any state in their `__dict__`.
+        # PyTorch's safe loader sets items only on plain dicts, and puts any other state in `__dict__`.
         items = OrderedDict(next((each for each in arguments if isinstance(each, dict)), {}))
         items.__dict__ = _NoAttributes()
         return items
@@ -54,6 +54,7 @@ def _named_in(path: Path) -> list[str]:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Loads a `.pth` file with `weights_only`, and with inert stand-ins for the classes that it names."""
     try:
         # mmengine stores its loggers' objects beside the weights.
         foreign: list[Any] = [

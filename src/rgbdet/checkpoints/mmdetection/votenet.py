@@ -26,6 +26,7 @@ from rgbdet.models.settings.parts import (
 
 
 def import_votenet(checkpoint: Checkpoint, tensors: dict[str, Tensor], yaw: Yaw | None) -> StoredModel:
+    """A VoteNet, DeMF-VoteNet or ImVoteNet, from `tensors` under our names. `yaw` is the user's, if given."""
     classes = checkpoint.classes(len(tensors["heads.0.classifier.bias"]))
     settings = _settings(checkpoint, tensors, len(classes))
     has_size_bins = settings.head.coding == "size_bins"

@@ -8,7 +8,13 @@ from rgbdet.geometry.boxes import Yaw
 
 
 def yaw_of(path: Path, given: Yaw | None, of_code_base: Yaw | None) -> Yaw:
-    """`of_code_base` is the sign of the code that wrote it, if that only ever had one."""
+    """The direction of a checkpoint's yaw: from its hash, or else as given, or else from its code base.
+
+    Args:
+        path: the file.
+        given: the user's `--yaw`. It is refused if it contradicts a known file.
+        of_code_base: the sign of the code that wrote the file, if that only ever had one.
+    """
     known = KNOWN_YAWS.get(sha256_of(path)[:8])
     if known and given not in (None, known):
         raise InputError(f"{path} is a published file whose yaw is {known}. Leave --yaw out.")

@@ -23,9 +23,11 @@ __all__ = ["Dataset", "open_dataset", "open_layout"]
 def open_dataset(
     root: str | Path, split: str = "val", *, yaw: Yaw | None = None, labels: str | None = None
 ) -> Dataset:
-    """The split `train`, `val` or `all` of a folder in any known layout.
+    """Opens one split of a dataset.
 
     Args:
+        root: a folder in any known layout.
+        split: `train`, `val` or `all`.
         yaw: which way an mmdetection3d pickle's angles run, where its files do not settle that.
         labels: `v1`, `v2` or `v2-complete`, where a SUN RGB-D layout holds more than one set.
     """
@@ -33,7 +35,7 @@ def open_dataset(
 
 
 def open_layout(root: str | Path, *, yaw: Yaw | None = None, labels: str | None = None) -> Layout:
-    """Every labelled frame. `select` gives a split of them without reading anything again."""
+    """Opens every labelled frame, with the arguments of `open_dataset`. Its `select` gives a split."""
     root = Path(os.path.abspath(root))  # noqa: PTH100 (resolving links would lose the folders beside it)
     if labels not in (None, *LABEL_SETS):
         raise InputError(f"{labels!r} is not a set of labels. Use one of {', '.join(LABEL_SETS)}.")
@@ -51,7 +53,7 @@ def open_layout(root: str | Path, *, yaw: Yaw | None = None, labels: str | None 
 
 
 def _recognise(root: Path, yaw: Yaw | None, labels: str | None) -> Layout:
-    """Where one folder holds several stages of a preparation, the last stage is the one in use."""
+    """Detects the layout. If a folder holds several stages of a preparation, the latest is used."""
     if (root / MANIFEST).is_file():
         return NativeDataset(root)
     if pickles := find_info_pickles(root):

@@ -47,7 +47,7 @@ class Dataset(ABC):
 
     @property
     def split_is_stated(self) -> bool:
-        """If not, `val` is a share of the frames that is set aside by their names."""
+        """Whether the files list the splits. Otherwise frames are split by a hash of their names."""
         return bool(self.splits)
 
     def select(self, split: str) -> "Dataset":
@@ -75,18 +75,18 @@ class Dataset(ABC):
 
     @abstractmethod
     def boxes(self, index: int) -> Boxes:
-        """Its true boxes of `classes`, in the upright frame that they state themselves."""
+        """The frame's true boxes, with this dataset's `classes`, in the upright frame of its labels."""
 
     def instances(self, index: int) -> np.ndarray | None:
         """The frame's (H, W) instance mask, if it has one: each pixel's box's id, or 0 for background."""
         return None
 
     def contents(self, index: int) -> list[bytes]:
-        """The bytes of the files that the frame is read from, by which a run notices a change."""
+        """The bytes of the frame's files. A run hashes them, to notice changed data when it resumes."""
         return []
 
     def in_own_axes(self, index: int, boxes: Boxes) -> Boxes:
-        """Boxes that were found in another form of this frame, with the rotation from this form's axes."""
+        """Restates boxes that were detected in another form of this frame, such as its depth image."""
         return boxes
 
 
@@ -97,8 +97,8 @@ class Layout(Dataset):
 
     @abstractmethod
     def stored(self, index: int) -> StoredFrame:
-        """The frame converted without loss."""
+        """The frame, converted without loss to the files of the project's own layout."""
 
     def revision(self, index: int) -> str:
-        """Text that changes with the frame's files, in a layout whose files people edit."""
+        """A string that changes when the frame's files do; empty for layouts that nobody edits."""
         return ""

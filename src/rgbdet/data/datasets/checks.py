@@ -22,13 +22,18 @@ EMPTY, REPEATED, WRONG_SIZE = (
     "repeats an earlier box",
     "is under 2 mm thick or over 15 m long",
 )
+# The thinnest and longest box, in metres, that is plausible indoors.
 _SIZES = (0.002, 15.0)
+# Two real objects cannot overlap this much.
 _DUPLICATE_IOU = 0.95
+# This many points fall in nearly every box, so the whole cloud seldom has to be computed.
 _FIRST_SAMPLE = 5000
 
 
 @dataclass(frozen=True)
 class Fault:
+    """One box that is probably mislabelled."""
+
     frame: str
     box: int
     """Counted from 1, in the order of the frame's labels."""
@@ -37,23 +42,27 @@ class Fault:
 
     @property
     def place(self) -> str:
+        """The frame, the box's number and its class, for a message."""
         return f"{self.frame} box {self.box} ({self.label})"
 
 
 @dataclass(frozen=True)
 class LabelReport:
+    """What `check_labels` found."""
+
     labels: dict[str, list[str]]
     """The class of each box, by frame."""
     faults: list[Fault]
 
     def counts(self, frames: Sequence[str]) -> Counter[str]:
+        """The number of boxes of each class in the frames with these names."""
         return Counter(label for frame in frames for label in self.labels[frame])
 
 
 def check_labels(dataset: Dataset, *, max_frames: int | None = None) -> LabelReport:
-    """Reads every label file, and logs a warning for each kind of fault. A file that is unusable raises.
+    """Reads every label file, and logs a warning for each kind of fault. An unusable file raises.
 
-    With `max_frames`, boxes are compared with points in only so many frames, evenly spread.
+    With `max_frames`, boxes are compared with the points of only that many frames, evenly spaced.
     """
     step = -(-len(dataset) // (max_frames or len(dataset)))
     labels, faults, compared = {}, [], 0
@@ -85,7 +94,6 @@ def _problems(boxes: Boxes, frame: Frame | None) -> Iterator[tuple[str, np.ndarr
     if frame is not None:
         empty = np.ones(len(boxes), bool)
         if frame.point_count:
-            # A few points settle nearly every box, so all of them are seldom made.
             empty = _holds_none(boxes, frame.draw_points(_FIRST_SAMPLE, np.random.default_rng(0)))
         yield EMPTY, _holds_none(boxes, frame.points) if empty.any() and frame.point_count else empty
 

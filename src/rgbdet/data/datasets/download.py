@@ -22,10 +22,19 @@ _DOWNLOAD_OF = {
     _V2_3D: _V2_3D,
     _V2_2D: _V2_2D,
 }
+# How many folders deep the parts are looked for, as unpacking often adds a level or two.
 _LEVELS = 4
 
 
 class Download(RawFrames):
+    """The download, read in place.
+
+    Args:
+        root: its folder.
+        parts: from `find_download`.
+        labels: `v1`, `v2` or `v2-complete`; None for `v2`.
+    """
+
     description = "the SUN RGB-D download"
 
     def __init__(self, root: Path, parts: dict[str, Location], labels: str | None) -> None:
@@ -46,7 +55,7 @@ class Download(RawFrames):
             for split, folders in read_split(parts[_SPLIT]).items()
         }
 
-        # Scores on a part of a split would pass for scores on all of it.
+        # Missing frames are refused, since scores on a part of a split could be taken for the official ones.
         if unlisted := len(entries) - sum(map(len, self.splits.values())):
             raise InputError(
                 f"{parts[_SPLIT]} does not fit {file_3d}: it leaves out {unlisted} of {len(entries)} "
@@ -70,7 +79,7 @@ def find_download(source: Path) -> dict[str, Location]:
     found = list(_parts(source, _LEVELS))
     if source.name.startswith("SUNRGBD") and 0 < len(dict(found)) < len(_DOWNLOAD_OF):
         found += _parts(source.parent, _LEVELS)
-    # An archive is whole or unreadable, where an unpacked copy may be neither. Otherwise the first wins.
+    # Archives are preferred, since an unpacked copy may be incomplete. Otherwise the first found is used.
     found.sort(key=lambda item: item[1].member is None)
     return dict(reversed(found))
 

@@ -21,6 +21,8 @@ _ANNOTATION = "annotation3Dfinal/index.json"
 
 
 class FrameFolders(RawFrames):
+    """The `folders` from `find_frame_folders`, each labelled by its own annotation file."""
+
     description = "SUN RGB-D frame folders"
     label_set = "SUN RGB-D v1 from the frames' annotation files"
 

@@ -14,6 +14,8 @@ from rgbdet.io.reading import read_json
 
 
 class LabelCloudDataset(LabelledFiles):
+    """The clouds of the project in `root`, with labelCloud's files in the folder `labels`."""
+
     description = "a labelCloud project"
 
     def __init__(self, root: Path, labels: Path) -> None:
@@ -46,6 +48,7 @@ class LabelCloudDataset(LabelledFiles):
 
 
 def is_labelcloud(labels: Path) -> bool:
+    """Whether the folder's first label file is in labelCloud's format."""
     first = next(labels.glob("[!._]*.json"), None)
     record = None if first is None else read_json(first)
     return isinstance(record, dict) and "objects" in record

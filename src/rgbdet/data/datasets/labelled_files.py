@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class LabelledFiles(Layout):
+    """Those of `frames` that have a label file in the folder `labels`. Split lists are read from `root`."""
+
     def __init__(self, root: Path, frames: Sequence[FrameFiles], labels: Path) -> None:
         self.root, self._labels = root, labels
         self._suffixes = _label_suffixes([files.name for files in frames], labels)
@@ -87,6 +89,7 @@ class LabelledFiles(Layout):
         return StoredFrame(files, self.boxes(index), self._labels_of(self.names[index])[1])
 
     def revision(self, index: int) -> str:
+        """The sizes and modification times of the frame's files, and its settings."""
         statuses = [path.stat() for path in self._paths(self.names[index]) if path]
         settings = self._labels_of(self.names[index])[1].values()
         return str([*((status.st_size, status.st_mtime_ns) for status in statuses), *settings])
@@ -100,7 +103,7 @@ class LabelledFiles(Layout):
 
 
 def _label_suffixes(frames: list[str], folder: Path) -> dict[str, str]:
-    """For each frame that has a label file, `.json` as that file spells it."""
+    """The suffix of each labelled frame's label file: `.json`, in the file's own case."""
     files = sorted(os.listdir(folder))  # noqa: PTH208 (path objects would take most of the time)
     stems = {name[:-5]: name[-5:] for name in files if name[-5:].lower() == ".json" and name[0] != "."}
     stems.pop("_classes", None)

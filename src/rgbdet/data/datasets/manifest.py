@@ -15,13 +15,16 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of `prepared.json`."""
+
     label_set: str | None
     source: str
-    """A digest of the source's frame names and labels: a run resumes only where this is the same."""
+    """A digest of the source's frame names and labels. `prepare` resumes only if it is the same."""
     complete: bool
 
 
 def read_manifest(root: Path) -> Manifest | None:
+    """The manifest in the folder `root`, or None if there is none."""
     path = root / MANIFEST
     if not path.is_file():
         return None
@@ -32,4 +35,5 @@ def read_manifest(root: Path) -> Manifest | None:
 
 
 def write_manifest(root: Path, manifest: Manifest) -> None:
+    """Writes the manifest into the folder `root`, atomically."""
     write_text(root / MANIFEST, json.dumps({"version": VERSION, **asdict(manifest)}, indent=2) + "\n")

@@ -9,7 +9,7 @@ import numpy as np
 
 from rgbdet.data.datasets.splits import SPLITS
 from rgbdet.data.datasets.trainval import label_folders
-from rgbdet.data.datasets.upright_clouds import TRAINVAL, UprightClouds, labels_of_frame_1
+from rgbdet.data.datasets.upright_clouds import BOX_TOLERANCE, TRAINVAL, UprightClouds, labels_of_frame_1
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.camera import Camera
@@ -20,14 +20,17 @@ log = logging.getLogger(__name__)
 
 _SIGNS = {"ccw": 1, "cw": -1}
 _SPLIT_IN_NAME = re.compile(r"(?<=_)(?:train|val)(?=[._])")
+# A box whose counter-clockwise yaw is known, so that a pickle's sign can be told without label files.
 _BED_OF_FRAME_1 = np.array([[1.047307, 4.168696, -0.246859, 2.30207, 1.887584, 1.969614, -1.695649]])
 
 
 class MMDet3DInfos(UprightClouds):
+    """The frames that info pickles list, with their yaws converted to counter-clockwise."""
+
     description = "mmdetection3d's layout"
 
     def __init__(self, root: Path, pickles: dict[str, Path], yaw: str | None) -> None:
-        """`pickles` are by split, or one under any other key if its name gives no split."""
+        """`pickles` are from `find_info_pickles`, and `yaw` is the user's `--dataset-yaw`."""
         self.root, self._trainval = root, root / TRAINVAL
         self._label_folders = list(label_folders(self._trainval).values())
         files = {split: read_infos(path) for split, path in pickles.items()}
@@ -45,7 +48,7 @@ class MMDet3DInfos(UprightClouds):
             first = self._infos.get("000001")
             self.label_set = LABEL_SETS[(first and labels_of_frame_1(first.rows[:, :3])) or "v2"]
 
-        # A pickle with no evidence of its own follows its partner, if the two are of one generation.
+        # A pickle whose sign cannot be proven takes the other split's, if both have the same format.
         proven = {split: self._proven_yaw(frames[split]) for split in files}
         self._signs: dict[str, int] = {}
         for split, path in pickles.items():
@@ -67,10 +70,10 @@ class MMDet3DInfos(UprightClouds):
         return ground_truth_boxes(rows, info.labels, info.corners, classes=self.classes)
 
     def _proven_yaw(self, frames: dict[str, Info]) -> str | None:
-        """The direction that agrees with a box whose yaw is known. The points are no evidence."""
+        """`cw` or `ccw`, if only one of them agrees with a box whose yaw is known."""
         for name, info in frames.items():
             for known in self._known_boxes(name):
-                same = abs(info.rows[:, None, :6] - known[:, :6]).max(axis=2) < 1e-3
+                same = abs(info.rows[:, None, :6] - known[:, :6]).max(axis=2) < BOX_TOLERANCE
                 stored, true = info.rows[same.nonzero()[0], 6], known[same.nonzero()[1], 6]
                 fitting = [
                     yaw for yaw, sign in _SIGNS.items() if (np.cos(sign * stored - true) > 1 - 1e-6).all()
@@ -104,7 +107,10 @@ class MMDet3DInfos(UprightClouds):
 
 
 def find_info_pickles(root: Path) -> dict[str, Path]:
-    """The pickles by split: those in a folder, or one that is named and its partner."""
+    """The pickles in a folder, or a given pickle and the other split's beside it.
+
+    They are keyed by split, or by `all` if the name gives none.
+    """
     if root.is_file():
         if root.suffix != ".pkl":
             return {}

@@ -18,6 +18,8 @@ from rgbdet.io.sunrgbd_metadata import Entry
 
 
 class RawFrames(Layout):
+    """Frames by name, whose `entries` give their cameras, their boxes and their paths within `files`."""
+
     classes = CLASSES
 
     def __init__(self, root: Path, files: Location, entries: Mapping[str, Entry]) -> None:

@@ -9,11 +9,19 @@ from rgbdet.errors import InputError
 from rgbdet.io.reading import decoding, error_context
 
 SPLITS = ("train", "val")
+# The usual 80 / 20 split, for a dataset that lists none.
 VALIDATION_SHARE = 0.2
 
 
 def frames_of_split(split: str, every: Sequence[str], stated: Mapping[str, Sequence[str]]) -> Sequence[str]:
-    """The frames stated for `split`, or else those not stated for the other, or else a share."""
+    """The names of the frames of `train`, `val` or `all`.
+
+    Args:
+        split: which of them.
+        every: all the frames' names.
+        stated: the names that the dataset lists, by split. A split that is not listed gets the remaining
+            frames. If neither is, frames are split by a hash of their names.
+    """
     if split == "all":
         return every
     if split not in SPLITS:
@@ -50,11 +58,11 @@ def _listed(path: Path, labelled: Sequence[str]) -> list[str]:
 
 
 def _split_by_hash(split: str, names: Sequence[str]) -> list[str]:
-    """Each frame's side follows from its own name, so more frames leave the earlier ones where they are."""
+    """A frame's split depends only on its name, so adding frames does not move earlier ones."""
     if len(names) == 1:
         return list(names)
     hashes = [int.from_bytes(sha256(os.fsencode(name)).digest()[:6], "big") / 2**48 for name in names]
-    # The limit gives way only as far as it must for neither side to be empty.
+    # The limit moves only if one of the splits would otherwise be empty.
     ranked = sorted(hashes)
     limit = ranked[-2] if ranked[-1] <= VALIDATION_SHARE else max(VALIDATION_SHARE, ranked[0])
     return [name for name, value in zip(names, hashes, strict=True) if (value <= limit) == (split == "val")]

@@ -11,18 +11,24 @@ from rgbdet.io.cameras import encode_camera
 from rgbdet.io.packed_depth import PACKED_DEPTH_SUFFIX, pack_depth
 from rgbdet.io.ply_writer import encode_ply
 
+# A stored cloud's rounding is allowed for. Both are well under the half step at which a value is ambiguous.
 _PIXEL_TOLERANCE = 0.1
 _MILLIMETRE_TOLERANCE = 0.25
 
 
 def store_depth(millimetres: np.ndarray, jpeg: bytes, camera: Camera, boxes: Boxes) -> StoredFrame:
+    """The files of a frame with an (H, W) uint16 depth image in millimetres and an encoded photo."""
     return _with_photo(PACKED_DEPTH_SUFFIX, pack_depth(millimetres), jpeg, camera, boxes)
 
 
 def store_upright_cloud(
     points: np.ndarray, colors: np.ndarray | None, jpeg: bytes, camera: Camera, boxes: Boxes
 ) -> StoredFrame:
-    """A cloud that was made from a depth image becomes that image again, at a tenth of the size."""
+    """The files of a frame with (N, 3) upright points in metres, and optional (N, 3) colour bytes.
+
+    A cloud that was made from a depth image is stored as that image, at a tenth of the size. Any other
+    becomes a PLY file.
+    """
     assert camera.upright_from_camera is not None
     points = points @ np.linalg.inv(camera.upright_from_camera).T
     boxes = replace(boxes, upright_from_camera=camera.upright_from_camera)

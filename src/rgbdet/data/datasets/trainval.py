@@ -15,6 +15,8 @@ LABEL_FOLDERS = {"v2": "label", "v1": "label_v1"}
 
 
 class Trainval(UprightClouds):
+    """The folder `root`, with the set of `labels` if it has that, and otherwise its default set."""
+
     description = "sunrgbd_trainval"
 
     def __init__(self, root: Path, labels: str | None) -> None:

@@ -18,11 +18,14 @@ from rgbdet.io.reading import decoding, error_context
 from rgbdet.io.sunrgbd import CLASSES, read_calibration, with_image_size
 
 TRAINVAL = "sunrgbd_trainval"
+# In metres. Two files' boxes are the same if they agree to a millimetre, since the files round differently.
+BOX_TOLERANCE = 1e-3
+# This box's centre differs between the two sets of labels, and so tells them apart.
 _NIGHT_STAND_OF_FRAME_1 = {"v1": (2.43182, 4.84091, -0.75), "v2": (2.583086, 4.811675, -0.786667)}
 
 
 class UprightClouds(Layout):
-    """The clouds' own axes are the upright frame, as they are for `detect` on one of these files."""
+    """A layout whose clouds' own axes are the upright frame, as in `detect` on one of its files."""
 
     classes = CLASSES
     _trainval: Path
@@ -59,7 +62,7 @@ class UprightClouds(Layout):
             )
 
     def in_own_axes(self, index: int, boxes: Boxes) -> Boxes:
-        """Boxes found in the depth image that a cloud was made from have the camera's up, not the cloud's."""
+        """Boxes from the original depth image state a rotation from the camera, not from the cloud."""
         camera, found = self._camera(self.names[index]), boxes.upright_from_camera
         tilt = None if camera is None else camera.upright_from_camera
         if tilt is None or found[2] @ tilt[2] <= found[2, 2]:
@@ -96,6 +99,6 @@ class UprightClouds(Layout):
 
 
 def labels_of_frame_1(centers: np.ndarray) -> str | None:
-    """Which set of labels has a box at one of these (N, 3) centres of frame 000001."""
+    """`v1`, `v2` or None: the set of labels that frame 000001's (N, 3) box centres belong to."""
     sets = _NIGHT_STAND_OF_FRAME_1.items()
-    return next((key for key, center in sets if (abs(centers - center).max(axis=1) < 1e-3).any()), None)
+    return next((key for key, center in sets if (abs(centers - center).max(1) < BOX_TOLERANCE).any()), None)

@@ -18,10 +18,12 @@ _FOLDER_NAME = re.compile(r"(.*?)(?<![a-z])(train|val)")
 
 
 class VoteNetFolders(UprightClouds):
+    """Clouds in `NAME_pc.npz`, and boxes in `NAME_bbox.npy`."""
+
     description = "VoteNet's layout"
 
     def __init__(self, root: Path, folders: dict[str, Path]) -> None:
-        """`folders` are by split, or one under any other key if its name gives no split."""
+        """`folders` are from `find_votenet_folders`."""
         self.root = root
         first = next(iter(folders.values()))
         self._trainval = first.parent / TRAINVAL
@@ -72,7 +74,10 @@ class VoteNetFolders(UprightClouds):
 
 
 def find_votenet_folders(root: Path, labels: str | None) -> dict[str, Path]:
-    """The folders of one set of labels by split: `root` and its partner, or a pair in `root`."""
+    """The folders of one set of `labels`: `root` and the other split's beside it, or a pair in `root`.
+
+    They are keyed by split, or by `all` if the name gives none.
+    """
     own = _holds_clouds(root)
     if own and not _FOLDER_NAME.fullmatch(root.name):
         return {"all": root}

@@ -1,1 +1,1 @@
-"""Where points meet the image."""
+"""The layers that fuse point features with image features and 2D boxes."""

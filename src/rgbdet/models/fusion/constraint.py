@@ -18,18 +18,30 @@ _EDGE = 0.01
 
 
 class Constrained(NamedTuple):
+    """How the constraint grouped N votes by K 2D boxes, and chose M candidates."""
+
     copies: Tensor
-    """(B, K + 1, N): the votes that each 2D box has a copy of. The last row is the votes in no box."""
+    """(B, K + 1, N): which votes project into each 2D box. The last row marks those in no box."""
     labels: Tensor
     """(B, M) each candidate's row of `copies`."""
     boxes: Boxes2d
 
 
 class Constraint(nn.Module):
+    """Samples and groups the votes within each 2D box, and adds the box's class to the features."""
+
     def __init__(
         self, settings: ConstraintSettings, width: int, class_count: int, *, knows_all: bool
     ) -> None:
-        """Unless the 2D detector `knows_all` the classes, half of the candidates are votes in no box."""
+        """Builds the class embedding.
+
+        Args:
+            settings: the thresholds.
+            width: the candidates' channels.
+            class_count: the 2D detector's.
+            knows_all: whether it has all the model's classes. If not, half of the candidates are reserved for
+                votes in no box.
+        """
         super().__init__()
         self.settings, self.class_count, self.knows_all = settings, class_count, knows_all
         self.embed = Linear(class_count, width, bias=False)
@@ -37,7 +49,7 @@ class Constraint(nn.Module):
     def forward(
         self, votes: PointSet, aggregation: SetAbstraction, batch: Batch
     ) -> tuple[PointSet, Constrained]:
-        """The candidates of votes in furthest-point order."""
+        """The (B, M) candidates that `aggregation` pools from (B, N) votes in furthest-point order."""
         boxes = Boxes2d.of(batch, self.settings.min_score, self.class_count)
         if self.training:
             is_shown = torch.rand_like(boxes.corners[:, :1, 0]) >= self.settings.hidden_share
@@ -55,7 +67,7 @@ class Constraint(nn.Module):
 
 
 def votes_in_boxes(votes: Tensor, boxes: Boxes2d, batch: Batch) -> Tensor:
-    """`Constrained.copies` of (B, N, 3) votes."""
+    """`Constrained.copies` for (B, N, 3) votes in metres."""
     places, _, is_ahead = batch.project_unclamped(votes)
     places = places.clamp(_EDGE, 1 - _EDGE)[:, None]
     low, high = boxes.corners[:, :, None].chunk(2, dim=-1)
@@ -64,14 +76,20 @@ def votes_in_boxes(votes: Tensor, boxes: Boxes2d, batch: Batch) -> Tensor:
 
 
 def sample_round_robin(copies: Tensor, count: int, reserved: int) -> tuple[Tensor, Tensor]:
-    """(B, count) labels and votes. The boxes take turns, each giving its next vote.
+    """Chooses candidates by taking the next vote from each 2D box in turn.
 
-    Votes in no box get `reserved` places, and any that the boxes cannot fill.
+    Args:
+        copies: as in `Constrained`.
+        count: how many to choose.
+        reserved: how many are votes in no box. Such votes also fill any places that the boxes cannot.
+
+    Returns:
+        (B, count) rows of `copies`, and (B, count) indices of the votes.
     """
     _, label_count, vote_count = copies.shape
     in_boxes, in_none = copies.cumsum(-1).split([label_count - 1, 1], dim=1)
     rounds = torch.cat([in_boxes, (in_none + vote_count) * (in_none > reserved)], dim=1)
-    # With its own index in each key there are no ties, which devices would break differently.
+    # Each key includes its index, since devices would break ties differently.
     rounds = rounds.masked_fill(~copies, 3 * vote_count).flatten(1)
     keys = rounds * rounds.shape[1] + torch.arange(rounds.shape[1], device=rounds.device)
     chosen = keys.topk(count, largest=False).indices

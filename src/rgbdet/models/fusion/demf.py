@@ -13,15 +13,19 @@ from rgbdet.models.settings.parts import FusionSettings, ImageSettings
 
 
 class DescribesBoxes(Protocol):
+    """What DeMF needs of a head's prediction."""
+
     @property
     def description(self) -> Tensor:
-        """(B, M, description_width) numbers that tell the next layer of each candidate's box."""
+        """(B, M, description_width) numbers for each candidate's box, which the next layer embeds."""
 
 
 Predicted = TypeVar("Predicted", bound=DescribesBoxes)
 
 
 class BoxEmbedding(nn.Module):
+    """The MLP that makes a query's position embedding from its last predicted box."""
+
     def __init__(self, description_width: int, width: int) -> None:
         super().__init__()
         self.first = ExactLinear(description_width, width)
@@ -29,14 +33,19 @@ class BoxEmbedding(nn.Module):
         self.last = Linear(width, width)
 
     def forward(self, description: Tensor) -> Tensor:
+        """(B, M, width) from (B, M, description_width)."""
         hidden = self.norm(self.first(description.flatten(0, 1))).relu()
         return self.last(hidden).unflatten(0, description.shape[:2])
 
 
 class Demf(nn.Module):
-    """Works with any point stream that gives candidates: features of `width`, positions, and heads for them.
+    """DeMF's decoder layers (Yang et al., 2022), for any point stream that gives candidates.
 
-    With no image stream, the layers have self-attention only.
+    Args:
+        settings: the recipe's `model.fusion`.
+        width: the candidates' channels.
+        image: the image stream's settings. With None, the layers have self-attention only.
+        description_width: the channels of a prediction's `description`.
     """
 
     def __init__(
@@ -71,7 +80,18 @@ class Demf(nn.Module):
         image: ImageFeatures | None,
         batch: Batch,
     ) -> list[Predicted]:
-        """One prediction from each head: the first from the candidates as they came, then one a layer."""
+        """Refines the candidates layer by layer.
+
+        Args:
+            features: (B, M, width).
+            positions: (B, M, 3) in metres. Their projections are the reference points.
+            heads: one more than there are layers, each called with features and positions.
+            image: the image stream's features, or None.
+            batch: gives the projection.
+
+        Returns:
+            A prediction from each head: the first before any layer, and then one after each.
+        """
         references, is_seen = batch.project(positions)
         if self.reference:
             references = self.reference(features).sigmoid()

@@ -1,4 +1,4 @@
-"""ImVoteNet's image votes: what each 2D box tells a seed within it of its object's centre and class."""
+"""ImVoteNet's image votes: geometric, semantic and texture cues from the 2D boxes that a seed lies in."""
 
 import numpy as np
 import torch
@@ -11,13 +11,15 @@ from rgbdet.models.layers import normed_mlp
 from rgbdet.models.points.pointnet import PointSet
 from rgbdet.models.settings.parts import ImageVoteSettings
 
-BOXES_PER_SEED = 3
-_MEAN_COLOR = (0.485, 0.456, 0.406)
+BOXES_PER_SEED = 3  # mmdetection3d's max_imvote_per_pixel
+_MEAN_COLOR = (0.485, 0.456, 0.406)  # ImageNet's
 _MAX_OFFSET = 50.0
 """Metres. The offsets have no bound where a ray runs across the y axis."""
 
 
 class ImageVotes(nn.Module):
+    """Pairs `seed_count` seeds with 2D boxes of `class_count` classes. The cues get `width` channels."""
+
     shuffle: Tensor
     mean_color: Tensor
 
@@ -25,13 +27,13 @@ class ImageVotes(nn.Module):
         super().__init__()
         self.settings, self.class_count = settings, class_count
         self.mlp = normed_mlp(5 + class_count + 3, width, width, bias=True)
-        # One fixed shuffle is a random choice, since the seeds come from each frame's own draw of points.
+        # A fixed permutation is random enough, since each frame's points are sampled at random.
         shuffle = np.random.RandomState(0).permutation(BOXES_PER_SEED * seed_count)
         self.register_buffer("shuffle", torch.from_numpy(shuffle), persistent=False)
         self.register_buffer("mean_color", torch.tensor(_MEAN_COLOR), persistent=False)
 
     def forward(self, seeds: PointSet, batch: Batch) -> PointSet:
-        """As many seeds, chosen among their pairs with boxes. The image's features follow their own."""
+        """Samples N pairs of a seed and a 2D box. Gives (B, N) seeds with the cues' features appended."""
         boxes = Boxes2d.of(batch, self.settings.min_score, self.class_count)
         if self.training:
             boxes = boxes._replace(exists=drop_half(boxes.exists))
@@ -41,9 +43,11 @@ class ImageVotes(nn.Module):
         return PointSet(positions, torch.cat([features, self.mlp(ops.gather_rows(cues, entries))], dim=-1))
 
     def cues(self, seeds: Tensor, boxes: Boxes2d, batch: Batch) -> tuple[Tensor, Tensor]:
-        """(B, 3 N, cues) geometry, semantics and texture, and (B, 3 N) whether the seed is in so many boxes.
+        """The cues of (B, N, 3) seeds, for each of the three best-scoring boxes that hold a seed.
 
-        Entry `rank * N + seed` is for a seed's box of that rank by score.
+        Returns:
+            (B, 3 N, 8 + classes) cues, and (B, 3 N) whether there is such a box. Entry `rank * N + seed` is
+            for that seed's box of that rank.
         """
         assert batch.photo_sizes is not None
         photo_sizes = batch.photo_sizes[:, None].clamp(min=1).to(seeds.dtype)
@@ -64,7 +68,7 @@ class ImageVotes(nn.Module):
         return torch.cat(cues, dim=-1).flatten(1, 2), is_valid.flatten(1)
 
     def choose(self, is_valid: Tensor) -> Tensor:
-        """(B, N) valid entries at random; if there are too few, all of them and then seeds in no box."""
+        """(B, N) indices of random valid entries of (B, 3 N). Seeds in no box make up any shortfall."""
         total = is_valid.shape[1]
         count, entry = total // BOXES_PER_SEED, torch.arange(total, device=is_valid.device)
         among_valid = self.shuffle.where(is_valid.sum(1, keepdim=True) >= count, entry)
@@ -72,7 +76,7 @@ class ImageVotes(nn.Module):
 
 
 def drop_half(exists: Tensor) -> Tensor:
-    """Half of each row's true entries, rounded up, so that the model learns not to rely on the boxes."""
+    """Keeps a random half, rounded up, of each row of a (B, K) mask, so that no box is relied on."""
     ranks = (torch.rand(exists.shape, device=exists.device) + ~exists).argsort().argsort()
     return 2 * ranks < exists.sum(1, keepdim=True)
 

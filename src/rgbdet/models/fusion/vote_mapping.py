@@ -11,7 +11,7 @@ from rgbdet.models.points.pointnet import PointSet
 
 
 class VoteMapping(nn.Module):
-    """The two features are concatenated, passed through one layer, and added to the seed's."""
+    """Concatenates seed and image features, applies one layer, and adds the result to the seed's."""
 
     def __init__(self, width: int, image_width: int) -> None:
         super().__init__()
@@ -19,6 +19,7 @@ class VoteMapping(nn.Module):
         self.fuse = NormedLinear(width + image_width, width)
 
     def forward(self, seeds: PointSet, image: ImageFeatures | None, batch: Batch) -> PointSet:
+        """The (B, N) seeds with updated features. With no `image`, its features are zeros."""
         if image:
             sampled = read_pixels(image, *batch.project(seeds.positions)).to(seeds.features.dtype)
         else:
@@ -29,8 +30,17 @@ class VoteMapping(nn.Module):
 
 
 def read_pixels(image: ImageFeatures, places: Tensor, is_seen: Tensor) -> Tensor:
-    """(B, N, C): the levels' mean at (B, N, 2) fractions of the photo; zero where it does not show them."""
-    # Held within the outer cells' centres, so that the edge is not blended with the zeros beyond it.
+    """Samples the image bilinearly, and averages over its levels.
+
+    Args:
+        image: with C channels.
+        places: (B, N, 2) fractions of the photo.
+        is_seen: (B, N). The others get zeros.
+
+    Returns:
+        (B, N, C).
+    """
+    # Clamped to the outer cells' centres, so that the edge is not blended with the zeros beyond it.
     half_cell = 0.5 / image.level_sizes
     on_levels = image.on_levels(places).minimum(image.valid_ratios[:, None] - half_cell).maximum(half_cell)
     weights = (is_seen.to(places.dtype) / len(image.shapes))[..., None].expand(on_levels.shape[:-1])

@@ -11,7 +11,7 @@ from rgbdet.models.settings.parts import BoxHeadSettings
 
 
 class Assignment(NamedTuple):
-    """Each of (B, M) candidates with the true box whose centre is nearest."""
+    """For each of (B, M) candidates, the (7,) true box whose centre is nearest, and its class."""
 
     boxes: Tensor
     labels: Tensor
@@ -19,6 +19,7 @@ class Assignment(NamedTuple):
     is_negative: Tensor
 
     def mean_over_positives(self, values: Tensor) -> Tensor:
+        """`masked_mean` of (B, M) or (B, M, C) values over the positive candidates."""
         return masked_mean(values, self.is_positive)
 
 
@@ -29,9 +30,11 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def vote_targets(seeds: Tensor, truth: GroundTruth) -> tuple[Tensor, Tensor]:
-    """(B, N, 3, 3) three centres that each seed may vote for, and (B, N) whether it lies in any box.
+    """VoteNet's vote targets for (B, N, 3) seeds in metres.
 
-    They belong to the first, second and last box that hold it; the first stands in for missing ones.
+    Returns:
+        (B, N, 3, 3) the centres of the first, second and last box that hold each seed, with the first
+        repeated for missing ones; and (B, N) whether any box holds it.
     """
     holds = ops.points_in_boxes(seeds, truth.boxes) & (truth.labels >= 0)[..., None]
     rank, count = holds.cumsum(1) * holds, holds.sum(1, keepdim=True)
@@ -43,7 +46,14 @@ def vote_targets(seeds: Tensor, truth: GroundTruth) -> tuple[Tensor, Tensor]:
 def assign(
     candidates: Tensor, truth: GroundTruth, settings: BoxHeadSettings, *, must_be_inside: bool
 ) -> Assignment:
-    """Positives are near a true centre and negatives far from all. Near but outside may be negative."""
+    """Assigns each candidate to the nearest true centre. It is positive if near, and negative if far.
+
+    Args:
+        candidates: (B, M, 3) in metres.
+        truth: candidates in its regions to ignore are never negative.
+        settings: gives the two radii.
+        must_be_inside: a candidate that is near, but outside the box, is then negative.
+    """
     squared = (candidates.detach()[:, :, None] - truth.boxes[:, None, :, :3]).square().sum(-1)
     nearest, index = squared.masked_fill(truth.labels[:, None] < 0, torch.inf).min(dim=-1)
     distance = (nearest + 1e-6).sqrt()

@@ -21,7 +21,7 @@ from rgbdet.models.settings.parts import ImageSettings
 
 logger = logging.getLogger(__name__)
 
-# What lets each family of transformers take images of any size.
+# The timm options that let each family of transformers take images of any size.
 _ANY_SIZE = {
     "vision_transformer": {"dynamic_img_size": True},
     "deit": {"dynamic_img_size": True},
@@ -38,7 +38,7 @@ _COMMIT = re.compile("[0-9a-f]{40}")
 
 
 class BackboneUnavailableError(InputError):
-    """Pre-trained weights are neither cached nor to be had."""
+    """Pre-trained weights are not cached, and could not be downloaded."""
 
 
 _is_random = ContextVar("random weights", default=False)
@@ -46,7 +46,7 @@ _is_random = ContextVar("random weights", default=False)
 
 @contextmanager
 def random_weights() -> Iterator[None]:
-    """Within it no backbone is pre-trained, so that a model can be timed with no network."""
+    """Backbones that are built in this block get random weights, so that timing needs no download."""
     token = _is_random.set(True)
     try:
         yield
@@ -55,7 +55,7 @@ def random_weights() -> Iterator[None]:
 
 
 class Backbone(nn.Module):
-    """Takes bytes. Its batch norms always use their running statistics, and are never trained."""
+    """A timm model's feature maps. Its batch norms are frozen, and `pretrained` loads timm's weights."""
 
     mean: Tensor
     std: Tensor
@@ -96,10 +96,11 @@ class Backbone(nn.Module):
                 module.conv1.stride, module.conv2.stride = module.conv2.stride, module.conv1.stride
 
     def train(self, mode: bool = True) -> "Backbone":
+        """Stays in evaluation mode, so that batch norms use their running statistics."""
         return super().train(False)
 
     def freeze_first_stage(self) -> None:
-        """Stops training the layers up to a quarter of the image's size, as 2D detectors do."""
+        """Freezes the layers up to a stride of 4, as 2D detectors usually do."""
         early = [stage["module"] for stage in self.network.feature_info.info if stage["reduction"] <= 4]
         names = [name for name, _ in self.network.named_children()]
         if early and (last := early[-1].replace(".", "_")) in names:
@@ -107,7 +108,7 @@ class Backbone(nn.Module):
                 self.network.get_submodule(name).requires_grad_(False)
 
     def normalised(self, images: Tensor, sizes: Tensor) -> Tensor:
-        """The network's input, whose padding is zero after normalising."""
+        """The network's (B, 3, H, W) input for `forward`'s arguments, with zeros in the padding."""
         columns, rows = (
             torch.arange(side, device=images.device) for side in (images.shape[3], images.shape[2])
         )
@@ -115,6 +116,7 @@ class Backbone(nn.Module):
         return ((images - self.mean) / self.std * is_photo).contiguous(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
+        """Each stage's (B, C, h, w) map, from (B, 3, H, W) RGB bytes and (B, 2) unpadded sizes."""
         maps = self.network(self.normalised(images, sizes))
         is_channels_last = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
         return [level.permute(0, 3, 1, 2) if is_channels_last else level for level in maps]

@@ -12,7 +12,7 @@ from rgbdet.models.settings.parts import ImageSettings
 
 
 class Neck(nn.Module):
-    """Brings the backbone's maps to one width, and adds a level at half the size of the last."""
+    """Projects the backbone's maps to `width` channels, and adds a level at half the size of the last."""
 
     def __init__(self, widths_in: Sequence[int], width: int) -> None:
         super().__init__()
@@ -21,10 +21,13 @@ class Neck(nn.Module):
         self.levels = nn.ModuleList(nn.Sequential(conv, nn.GroupNorm(32, width)) for conv in convolutions)
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """(B, width, H, W) levels, finest first, from the backbone's maps."""
         return [level(source) for level, source in zip(self.levels, [*maps, maps[-1]], strict=True)]
 
 
 class EncoderLayer(nn.Module):
+    """Deformable self-attention and a feed-forward network."""
+
     def __init__(self, settings: ImageSettings, dropout: float) -> None:
         super().__init__()
         self.attention = DeformableAttention(
@@ -34,13 +37,14 @@ class EncoderLayer(nn.Module):
         self.feed_forward = FeedForward(settings.width, settings.hidden, dropout)
 
     def forward(self, image: ImageFeatures, position: Tensor, centres: Tensor) -> Tensor:
+        """New (B, T, C) tokens, given their position embeddings and (B, T, 2) `cell_centres`."""
         return self.feed_forward(
             self.add(image.tokens, self.attention(image.tokens + position, centres, image))
         )
 
 
 class Encoder(nn.Module):
-    """Layers in which every cell attends around its own place."""
+    """The deformable encoder. Each token's reference point is its own cell."""
 
     def __init__(self, settings: ImageSettings, dropout: float) -> None:
         super().__init__()
@@ -48,13 +52,14 @@ class Encoder(nn.Module):
         self.layers = nn.ModuleList(EncoderLayer(settings, dropout) for _ in range(settings.encoder_layers))
 
     def forward(self, image: ImageFeatures) -> ImageFeatures:
+        """The same levels, with updated tokens."""
         centres, position = image.cell_centres(), self._position_codes(image)
         for layer in self.layers:
             image = image._replace(tokens=layer(image, position, centres))
         return image
 
     def _position_codes(self, image: ImageFeatures) -> Tensor:
-        """(B, T, C). Half of a cell's code is its row's and half its column's, so each is made only once."""
+        """(B, T, C) sine position embeddings plus level embeddings, computed per row and per column."""
         sizes = image.level_sizes
         lines = torch.arange(max(map(max, image.shapes)), dtype=sizes.dtype, device=sizes.device) + 0.5
         places = lines[:, None] / (image.valid_ratios * sizes)[:, :, None]

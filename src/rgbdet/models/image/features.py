@@ -1,4 +1,4 @@
-"""What an image stream hands on."""
+"""The multi-scale features that an image stream gives."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,9 +25,12 @@ class ImageFeatures(NamedTuple):
 
     @classmethod
     def from_maps(cls, maps: Sequence[Tensor], photo_shares: Tensor, *, whole_cells: bool) -> "ImageFeatures":
-        """From (B, C, H, W) maps of padded images, of whose width and height the photos take (B, 2) shares.
+        """Flattens feature maps into tokens.
 
-        With `whole_cells` the photo is taken to reach the end of its last cell, as in Deformable DETR.
+        Args:
+            maps: (B, C, H, W) for each level, of padded images.
+            photo_shares: (B, 2) the share of the padded width and height that each photo takes.
+            whole_cells: round the photo's extent up to whole cells, as Deformable DETR does.
         """
         shapes = [(level.shape[2], level.shape[3]) for level in maps]
         tokens = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], dim=1)
@@ -36,12 +39,14 @@ class ImageFeatures(NamedTuple):
         sizes = torch.stack([shares.new_full((), side) for shape in shapes for side in shape[::-1]]).view(
             -1, 2
         )
+        # The small margin keeps rounding error from adding a cell.
         valid_cells = (shares[:, None] * sizes - 1e-4).ceil()
         is_padding = (_cells(shapes, shares) >= _per_token(valid_cells, shapes)).any(-1)
         ratios = valid_cells / sizes if whole_cells else shares[:, None].expand_as(valid_cells)
         return cls(tokens, is_padding, shapes, sizes, ratios)
 
     def maps(self) -> list[Tensor]:
+        """Each level as a (B, C, H, W) map again."""
         levels = self.tokens.split([height * width for height, width in self.shapes], dim=1)
         return [
             level.transpose(1, 2).unflatten(2, shape)
@@ -59,6 +64,7 @@ class ImageFeatures(NamedTuple):
         )
 
     def select_levels(self, levels: Sequence[int]) -> "ImageFeatures":
+        """The features of the levels with these indices, in this order."""
         counts = [height * width for height, width in self.shapes]
 
         def pick(joined: Tensor, sections: list[int] | int, dim: int) -> Tensor:

@@ -15,11 +15,14 @@ from rgbdet.models.settings.parts import ImageSettings
 
 
 class ImageStream(nn.Module, ABC):
+    """From photos to `ImageFeatures`, in two parts: `frozen_maps`, which can be cached, and `features`."""
+
     @abstractmethod
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
-        """(B, C, H, W) maps, from a `Batch`'s images and their sizes."""
+        """(B, C, h, w) maps, from (B, 3, H, W) RGB bytes and (B, 2) unpadded widths and heights."""
 
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
+        """The rest of the stream, on `frozen_maps`. `photo_shares` is as for `ImageFeatures.from_maps`."""
         return ImageFeatures.from_maps(maps, photo_shares, whole_cells=False)
 
     def frozen(self, images: Tensor, sizes: Tensor) -> tuple[list[Tensor], Tensor | None]:
@@ -27,21 +30,22 @@ class ImageStream(nn.Module, ABC):
         return self.frozen_maps(images, sizes), None
 
     def maps(self, batch: Batch) -> list[Tensor]:
+        """The batch's `frozen_maps`, computed unless they are cached."""
         return batch.frozen_maps or self.frozen_maps(batch.images, batch.image_sizes)
 
     def with_frozen(self, batch: Batch) -> Batch:
-        """The batch with all that this stream's frozen part gives."""
+        """The batch with the frozen part's results filled in."""
         return batch._replace(frozen_maps=self.maps(batch)) if batch.images.numel() else batch
 
     def forward(self, batch: Batch) -> ImageFeatures | None:
-        """None if no frame has a photo."""
+        """The features of the batch's photos, or None if no frame has one."""
         if batch.images.numel() == 0:
             return None
         return self.features(self.maps(batch), _photo_shares(batch.images, batch.image_sizes))
 
 
 class EncodedStream(ImageStream):
-    """DeMF's: a backbone and a deformable encoder, which are trained as part of Deformable DETR."""
+    """DeMF's stream: a backbone and a deformable encoder, which are trained as part of Deformable DETR."""
 
     def __init__(self, settings: ImageSettings, *, pretrained: bool = False, dropout: float = 0.0) -> None:
         super().__init__()
@@ -81,14 +85,14 @@ class FrozenBackbone(ImageStream):
 
 
 def frozen_stream(settings: ImageSettings) -> ImageStream:
-    """The stream of a 3D model."""
+    """A 3D model's image stream: a frozen `EncodedStream` or, with no encoder layers, a `FrozenBackbone`."""
     return (
         EncodedStream(settings).requires_grad_(False) if settings.encoder_layers else FrozenBackbone(settings)
     )
 
 
 def layer_norm_2d(level: Tensor) -> Tensor:
-    """Normalises each cell: networks' inner scales differ greatly, and some overflow half precision."""
+    """Layer norm over the channels of a (B, C, H, W) map, whose raw scale may overflow half precision."""
     return functional.layer_norm(level.permute(0, 2, 3, 1), level.shape[1:2]).permute(0, 3, 1, 2)
 
 

@@ -13,26 +13,38 @@ from rgbdet.models.layers import Linear
 from rgbdet.models.points.pointnet import PointSet
 from rgbdet.ops.neighbours import squared_distances
 
+# The ball query around each seed, in metres and points. The bundled model was trained with these.
 _PATCH_RADIUS, _PATCH_POINTS = 0.22, 24
 _SCALES = (0.3, 0.7, 5.0)
-"""Metres around a candidate: its own sides, its neighbours, and the room."""
+"""The Gaussian widths in metres around a candidate: for its own sides, its neighbours, and the room."""
 
 
 class SurfaceDirections(nn.Module):
+    """Embeds `directions_around` each candidate in `width` channels."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.embed = Linear(5 * len(_SCALES), width)
 
     def forward(self, candidates: PointSet, seeds: Tensor, cloud: Tensor) -> PointSet:
-        """Adds to the candidates' features the directions of the cloud's patches at nearby seeds."""
+        """Adds that embedding to the candidates' features. `seeds` and `cloud` are (B, N, 3) metres."""
         cues = directions_around(candidates.positions.detach(), seeds, cloud)
         return candidates._replace(features=candidates.features + self.embed(cues))
 
 
 def directions_around(centres: Tensor, seeds: Tensor, cloud: Tensor) -> Tensor:
-    """(B, M, 5 * reaches): a unit vector at four times the angle, its strength, and a vector at twice it.
+    """The dominant horizontal direction of the surfaces near each centre, at each of `_SCALES`.
 
-    At twice the angle, opposite directions agree. At four times, so do those at right angles.
+    Directions are averaged as vectors at twice their angle, where opposite ones agree, and at four times it,
+    where perpendicular ones agree too.
+
+    Args:
+        centres: (B, M, 3) in metres.
+        seeds: (B, S, 3), the centres of the surface patches.
+        cloud: (B, N, 3).
+
+    Returns:
+        (B, M, 5 * scales): the fourfold vector's direction and length, and the twofold vector.
     """
     index = ops.ball_query(cloud, seeds, _PATCH_RADIUS, _PATCH_POINTS)
     footprints = ops.gather_rows(cloud[..., :2], index)

@@ -10,10 +10,12 @@ from rgbdet.models.settings.parts import PointSettings
 
 
 class Voting(nn.Module):
+    """VoteNet's voting module and vote aggregation."""
+
     def __init__(
         self, settings: PointSettings, width: int, hidden: int, *, is_fps_ordered: bool = True
     ) -> None:
-        """`is_fps_ordered` says that they come in furthest-point order."""
+        """Takes seeds of `width` channels. `is_fps_ordered` says that they are in furthest-point order."""
         super().__init__()
         self.settings, self.is_fps_ordered = settings, is_fps_ordered
         self.mlp = normed_mlp(width, width, hidden, bias=True)
@@ -22,12 +24,13 @@ class Voting(nn.Module):
         self.aggregation = SetAbstraction(settings.candidates, width)
 
     def forward(self, seeds: PointSet) -> PointSet:
+        """One vote for each of (B, N) seeds: a position in metres, and features of unit length."""
         hidden = self.mlp(seeds.features)
         features = functional.normalize(seeds.features + self.residual(hidden), dim=-1)
         return PointSet(seeds.positions + self.offset(hidden), features)
 
     def propose(self, seeds: PointSet, votes: PointSet) -> PointSet:
-        """The candidates: evenly spread votes, each pooling the votes near it."""
+        """The (B, M) candidates: votes chosen by furthest point sampling, each pooling those near it."""
         count = self.settings.candidates.count
         by_votes = self.training and self.settings.sample_in_training == "votes"
         if self.is_fps_ordered and not by_votes:

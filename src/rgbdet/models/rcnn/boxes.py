@@ -1,4 +1,4 @@
-"""What both stages do with boxes: coding and suppressing them."""
+"""Box coding and NMS, for both stages."""
 
 from math import log
 
@@ -11,6 +11,7 @@ from rgbdet.geometry.batch import Batch
 from rgbdet.geometry.box_tensors import min_max_corners
 
 _MAX_LOG_SCALE = log(1000 / 16)
+"""Keeps `exp` from overflowing. It is Detectron's value: a box of 16 pixels may grow to 1,000."""
 
 
 def pixel_scale(batch: Batch) -> Tensor:
@@ -19,7 +20,13 @@ def pixel_scale(batch: Batch) -> Tensor:
 
 
 def apply_deltas(boxes: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
-    """Boxes shifted by shares of their size, grown by exponents, and clipped to the photo."""
+    """Decodes (..., 4) boxes.
+
+    Args:
+        boxes: (..., 4) anchors or proposals.
+        deltas: (..., 4) the centre's shift in box sizes, and the log of the size's factor.
+        limits: the photo's `pixel_scale`, to which the result is clipped.
+    """
     centre, size = _centre_and_size(boxes)
     centre = centre + deltas[..., :2] * size
     size = size * deltas[..., 2:].clamp(-_MAX_LOG_SCALE, _MAX_LOG_SCALE).exp()
@@ -27,7 +34,7 @@ def apply_deltas(boxes: Tensor, deltas: Tensor, limits: Tensor) -> Tensor:
 
 
 def encode_deltas(boxes: Tensor, targets: Tensor) -> Tensor:
-    """The deltas by which `apply_deltas` takes boxes to their targets."""
+    """The (..., 4) deltas by which `apply_deltas` takes (..., 4) `boxes` to `targets`."""
     (centre, size), (target_centre, target_size) = _centre_and_size(boxes), _centre_and_size(targets)
     return torch.cat([(target_centre - centre) / size, (target_size / size).log()], dim=-1)
 
@@ -35,9 +42,17 @@ def encode_deltas(boxes: Tensor, targets: Tensor) -> Tensor:
 def batched_nms(
     boxes: Tensor, scores: Tensor, min_score: float, max_overlap: float, count: int
 ) -> tuple[Tensor, Tensor]:
-    """The best `count` of (B, groups, N, 4) boxes that survive suppression within their group.
+    """NMS within each group, such as a class or a pyramid level, with results of a fixed shape.
 
-    Gives their (B, count) places among the flattened groups, best first, and which of them exist.
+    Args:
+        boxes: (B, groups, N, 4).
+        scores: (B, groups, N).
+        min_score: a box must score above this.
+        max_overlap: the IoU threshold.
+        count: the most boxes to give for a frame.
+
+    Returns:
+        (B, count) indices into the flattened groups, best first, and (B, count) which are not padding.
     """
     centre, size = _centre_and_size(boxes)
     eligible = (scores > min_score) & (size > 0).all(-1)

@@ -1,4 +1,4 @@
-"""The first stage: boxes that may hold an object, from three anchors at each cell of the pyramid."""
+"""The region proposal network (RPN), with three anchors at each cell of the pyramid."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,22 +14,33 @@ from rgbdet.models.layers import at_least_float32
 from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, pixel_scale
 from rgbdet.models.rcnn.targets import assign_and_sample, box_loss
 
+# All as in the Faster R-CNN paper. An anchor is negative below the first IoU and positive from the second.
 _ASPECTS = (0.5, 1.0, 2.0)
-_SAMPLED_ANCHORS = 256
+_SAMPLES, _ASSIGNMENT_IOUS = 256, (0.3, 0.7)
 _NMS_IOU = 0.7
 
 
 class RpnOutput(NamedTuple):
-    """For each anchor: level by level, then row by row."""
+    """The RPN's predictions for A anchors: level by level, then row by row."""
 
     anchors: Tensor
-    """(A, 4)"""
+    """(A, 4) in pixels."""
     logits: Tensor
+    """(B, A) objectness."""
     deltas: Tensor
+    """(B, A, 4), for `apply_deltas`."""
     level_counts: list[int]
 
 
 class ProposalNetwork(nn.Module):
+    """The RPN's head, shared by all levels and by one more at twice the coarsest stride.
+
+    Args:
+        width: the pyramid's channels.
+        strides: each level's pixels per cell.
+        anchor_size: in cells.
+    """
+
     shapes: Tensor
 
     def __init__(self, width: int, strides: Sequence[int], anchor_size: float) -> None:
@@ -45,6 +56,7 @@ class ProposalNetwork(nn.Module):
         self.register_buffer("shapes", torch.cat([-halves, halves], dim=-1), persistent=False)
 
     def forward(self, pyramid: Sequence[Tensor]) -> RpnOutput:
+        """Predicts from (B, width, H, W) levels, finest first."""
         anchors, logits, deltas = [], [], []
         for level, stride in zip([*pyramid, pyramid[-1][..., ::2, ::2]], self.strides, strict=True):
             rows, columns = (torch.arange(side, device=level.device) for side in level.shape[2:])
@@ -63,8 +75,12 @@ class ProposalNetwork(nn.Module):
 
 @torch.no_grad()
 def propose(rpn: RpnOutput, batch: Batch, per_level: int, count: int) -> tuple[Tensor, Tensor]:
-    """(B, count, 4) boxes, best first, and which of them exist."""
-    # A level with too few anchors is filled up with the last, at a score that is never kept.
+    """Decodes each level's `per_level` best anchors, and runs NMS within each level.
+
+    Returns:
+        (B, count, 4) boxes in pixels, best first, and (B, count) which are not padding.
+    """
+    # A level with too few anchors is padded with its last one, at a score that is never kept.
     places, scores, start = [], [], 0
     for logits in rpn.logits.split(rpn.level_counts, dim=1):
         best = functional.pad(logits, (0, per_level), value=-torch.inf).topk(per_level)
@@ -78,11 +94,10 @@ def propose(rpn: RpnOutput, batch: Batch, per_level: int, count: int) -> tuple[T
 
 
 def proposal_losses(rpn: RpnOutput, batch: Batch) -> dict[str, Tensor]:
+    """The RPN's objectness and box losses, on anchors sampled among those centred in the photo."""
     anchors = rpn.anchors.expand(len(rpn.logits), -1, -1)
     is_in_photo = (anchors[..., :2] + anchors[..., 2:] < 2 * batch.image_sizes[:, None]).all(-1)
-    samples = assign_and_sample(
-        anchors, is_in_photo, batch, (0.3, 0.7), _SAMPLED_ANCHORS, _SAMPLED_ANCHORS // 2
-    )
+    samples = assign_and_sample(anchors, is_in_photo, batch, _ASSIGNMENT_IOUS, _SAMPLES, _SAMPLES // 2)
     logits = rpn.logits.gather(1, samples.rows)
     loss = functional.binary_cross_entropy_with_logits(
         logits, samples.is_positive.to(logits.dtype), reduction="none"

@@ -1,4 +1,4 @@
-"""The second stage: a class, and a box for each class, from the features within each proposal."""
+"""The second stage: RoIAlign, and the RoI head that gives a class and a box for each class."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,13 @@ from rgbdet.models.layers import ExactLinear, Linear
 from rgbdet.models.rcnn.targets import SampledBoxes, box_loss
 from rgbdet.models.settings.parts import RcnnSettings
 
+# RoIAlign's bins along each axis, as in the feature pyramid paper.
 _SIDE = 7
 
 
 class RegionHead(nn.Module):
+    """The RoI head, of two fully connected layers, on a pyramid of `width` channels at `strides` pixels."""
+
     delta_scales: Tensor
 
     def __init__(self, settings: RcnnSettings, width: int, strides: Sequence[int], class_count: int) -> None:
@@ -29,11 +32,16 @@ class RegionHead(nn.Module):
         self.regressor = ExactLinear(settings.hidden, 4 * class_count)
         nn.init.normal_(self.classifier.weight, std=0.01)
         nn.init.normal_(self.regressor.weight, std=0.001)
+        # mmdetection's standard deviations of the box coding.
         self.register_buffer("delta_scales", torch.tensor([0.1, 0.1, 0.2, 0.2]), persistent=False)
 
     def forward(self, pyramid: Sequence[Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """For (B, R, 4) boxes, logits with the background's last, and (B, R, classes, 4) deltas."""
-        # Each box reads the level that suits its size.
+        """Pools (B, R, 4) boxes in pixels from (B, C, H, W) levels.
+
+        Returns:
+            (B, R, classes + 1) logits with the background last, and (B, R, classes, 4) deltas.
+        """
+        # The feature pyramid's level assignment: one level coarser each time that a box's size doubles.
         sizes = (boxes[..., 2:] - boxes[..., :2]).prod(-1).sqrt()
         levels = (sizes / self.finest_size + 1e-6).log2().clamp(0, len(pyramid) - 1).long()
         hidden = ops.pool_regions(boxes, levels, pyramid, self.strides, _SIDE).flatten(2)
@@ -44,6 +52,7 @@ class RegionHead(nn.Module):
     def losses(
         self, logits: Tensor, deltas: Tensor, samples: SampledBoxes, truth: GroundTruth
     ) -> dict[str, Tensor]:
+        """Cross-entropy, and the L1 loss of the true class's deltas, for `forward`'s result on `samples`."""
         labels = samples.labels.where(samples.is_positive, logits.shape[-1] - 1)
         loss = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
         is_known = samples.is_positive | ~truth.is_unlabelled(logits[..., :-1].argmax(-1))

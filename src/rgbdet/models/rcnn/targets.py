@@ -1,4 +1,4 @@
-"""The boxes that a stage learns from, and its loss on their deltas."""
+"""Target assignment and sampling for both stages, and their box loss."""
 
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ from rgbdet.models.rcnn.boxes import encode_deltas, pixel_scale
 
 
 class SampledBoxes(NamedTuple):
-    """(B, S) boxes to learn from."""
+    """(B, S) sampled anchors or proposals, with their targets."""
 
     rows: Tensor
+    """Their indices among the boxes that were sampled from."""
     exists: Tensor
     """False where a frame has too few."""
     is_positive: Tensor
@@ -25,10 +26,16 @@ class SampledBoxes(NamedTuple):
 def assign_and_sample(
     boxes: Tensor, usable: Tensor, batch: Batch, overlaps: tuple[float, float], count: int, positives: int
 ) -> SampledBoxes:
-    """A random `count` of (B, N, 4) boxes, with up to `positives` on objects.
+    """Assigns boxes to true boxes by IoU, and samples some at random to train on.
 
-    A box is negative below the first of `overlaps`. It is positive from the second, or if it is a true
-    box's best and not negative.
+    Args:
+        boxes: (B, N, 4) in pixels.
+        usable: (B, N) which may be sampled.
+        batch: with its `truth`.
+        overlaps: a box is negative below the first IoU. It is positive from the second, or if it is a true
+            box's best match and not negative.
+        count: the samples for each frame.
+        positives: the most of those that are positive.
     """
     from torchvision.ops import box_iou
 
@@ -53,5 +60,6 @@ def assign_and_sample(
 
 
 def box_loss(deltas: Tensor, samples: SampledBoxes, scales: Tensor | float = 1) -> Tensor:
+    """The L1 loss of the positives' (B, S, 4) deltas in units of `scales`, averaged over all samples."""
     errors = ((deltas - samples.deltas) / scales).abs().sum(-1)
     return errors.where(samples.is_positive, 0).sum() / samples.exists.sum().clamp(min=1)

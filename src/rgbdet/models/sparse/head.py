@@ -1,49 +1,53 @@
 """The anchor-free head: a box, its classes and its centreness at every location."""
 
 from collections.abc import Sequence
-from math import log
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rgbdet import ops
-from rgbdet.models.layers import ExactLinear, at_least_float32
+from rgbdet.models.layers import FOCAL_PRIOR_BIAS, ExactLinear, at_least_float32
 
 # Distances stop at 22 km, so that no volume overflows.
 _MAX_EXPONENT = 10.0
 
 
 class HeadOutput(NamedTuple):
-    """What a head says at (B, L) locations."""
+    """A head's predictions at (B, L) locations."""
 
     positions: Tensor
-    """(B, L, 3)"""
+    """(B, L, 3) in metres."""
     centreness_logits: Tensor
     """(B, L, 1)"""
     code: Tensor
-    """(B, L, 6) metres to the low and high face along x, y and z; then, for turned boxes, two for the yaw."""
+    """(B, L, 6) metres to the low and high face along x, y and z. Oriented boxes add two for the yaw."""
     class_logits: Tensor
     """(B, L, classes)"""
 
     @classmethod
     def concatenate(cls, several: Sequence["HeadOutput"]) -> "HeadOutput":
+        """Joins several heads' predictions along L."""
         return cls(*(torch.cat(parts, dim=1) for parts in zip(*several, strict=True)))
 
     def at(self, index: Tensor) -> "HeadOutput":
-        """Those at a (B, M) index."""
+        """The predictions at a (B, M) index into L."""
         return HeadOutput(*(ops.gather_rows(part, index) for part in self))
 
     @property
     def scores(self) -> Tensor:
+        """(B, L, classes): the class probability times the centreness."""
         return self.class_logits.sigmoid() * self.centreness_logits.sigmoid()
 
     @property
     def description(self) -> Tensor:
+        """(B, L, 9) face distances and positions, which DeMF's next layer embeds."""
         return torch.cat([self.code[..., :6], self.positions], dim=-1)
 
 
 class AnchorFreeHead(nn.Module):
+    """One linear layer each for centreness, box and class. `bias` is for the first two."""
+
     def __init__(self, width: int, class_count: int, *, oriented: bool, bias: bool) -> None:
         super().__init__()
         self.centreness = ExactLinear(width, 1, bias)
@@ -51,9 +55,10 @@ class AnchorFreeHead(nn.Module):
         self.classifier = ExactLinear(width, class_count)
         for layer in (self.centreness, self.regressor, self.classifier):
             nn.init.normal_(layer.weight, std=0.01)
-        nn.init.constant_(self.classifier.bias, -log(99))
+        nn.init.constant_(self.classifier.bias, FOCAL_PRIOR_BIAS)
 
     def forward(self, features: Tensor, positions: Tensor, scale: Tensor | float = 1.0) -> HeadOutput:
+        """Predicts from (B, L, C) features at (B, L, 3) positions. `scale` multiplies the log distances."""
         features = at_least_float32(features)
         raw = self.regressor(features)
         distances = (scale * raw[..., :6]).clamp(max=_MAX_EXPONENT).exp()
@@ -62,9 +67,11 @@ class AnchorFreeHead(nn.Module):
 
 
 def decode_boxes(positions: Tensor, code: Tensor) -> Tensor:
-    """(..., 7) boxes. A turned one is never longer along its x than its y, and has no front.
+    """FCAF3D's box coding: (..., 7) boxes from (..., 3) positions and a `HeadOutput.code`.
 
-    Its last two numbers have the angle of twice the yaw, and the length of the log of the sides' ratio.
+    The last two numbers of an oriented code are a vector whose angle is twice the yaw, and whose length is
+    the log of the footprint's aspect ratio. Such a box has no front, and is never longer along its x than its
+    y.
     """
     low, high, yaw_code = code[..., 0:6:2], code[..., 1:6:2], code[..., 6:]
     centres, sizes = positions + (high - low) / 2, low + high

@@ -9,7 +9,7 @@ from rgbdet.ops.sparse import Sparse
 
 
 class Convolution(nn.Module):
-    """With no bias. `is_generative` makes it the transposed one that halves the stride."""
+    """A sparse convolution with no bias. `is_generative` makes it transposed, which halves the stride."""
 
     def __init__(
         self, width_in: int, width: int, size: int = 3, stride: int = 1, *, is_generative: bool = False
@@ -20,26 +20,31 @@ class Convolution(nn.Module):
         self.kernel = nn.Parameter(torch.empty(size**3, width_in, width).uniform_(-bound, bound))
 
     def forward(self, x: Sparse) -> Sparse:
+        """`width` channels from `width_in`."""
         if self.is_generative:
             return sparse.generate(x, self.kernel)
         return sparse.convolve(x, self.kernel, self.stride)
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """Over all voxels of the batch. A single voxel has no statistics, and takes the running ones."""
+    """Batch norm over all voxels of the batch."""
 
     def forward(self, rows: Tensor) -> Tensor:
+        """Normalises (N, C) rows. A single row has no variance, so it uses the running statistics."""
         if len(rows) > 1:
             return super().forward(rows)
         return functional.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias)
 
 
 class InstanceNorm(nn.Module):
+    """Instance norm, with a learnt scale and bias for each of `width` channels."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Sparse) -> Sparse:
+        """Normalises each channel over each scene's voxels."""
         return sparse.instance_norm(x, self.weight, self.bias)
 
 
@@ -52,5 +57,6 @@ class ConvNorm(nn.Module):
         self.activation = activation or nn.Identity()
 
     def forward(self, x: Sparse) -> Sparse:
+        """The activated features, on the convolution's output voxels."""
         x = self.convolution(x)
         return x.with_features(self.activation(self.norm(x.features)))

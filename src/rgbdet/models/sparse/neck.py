@@ -1,4 +1,4 @@
-"""The neck, which grows voxels into empty space from the coarsest level down."""
+"""FCAF3D's neck: a top-down pyramid of generative convolutions, which also create voxels in empty space."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -13,6 +13,8 @@ from rgbdet.ops.sparse import Sparse
 
 
 class Neck(nn.Module):
+    """Upsamples each level into the next finer one and prunes it. Every output has `width` channels."""
+
     def __init__(self, settings: SparseSettings, width: int) -> None:
         super().__init__()
         self.settings, elu = settings, nn.ELU(inplace=True)
@@ -26,7 +28,12 @@ class Neck(nn.Module):
         self.out = nn.ModuleList(ConvNorm(Convolution(each, width), elu) for each in settings.widths)
 
     def forward(self, levels: list[Sparse], classify: Callable[[Tensor], Tensor]) -> list[Sparse]:
-        """Features of each level, finest first. A level's class logits decide the next one's voxels."""
+        """Gives each level's features, finest first.
+
+        Args:
+            levels: the backbone's, finest first.
+            classify: from (N, width) features to class logits, by which the next finer level is pruned.
+        """
         x, limit = levels[-1], self.settings.max_voxels
         outputs = [self.out[-1](x)]
         for level in reversed(range(len(levels) - 1)):

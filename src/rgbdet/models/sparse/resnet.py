@@ -9,14 +9,17 @@ from rgbdet.ops.sparse import Sparse
 
 
 class Block(nn.Module):
+    """ResNet's basic block, on sparse tensors."""
+
     def __init__(self, width_in: int, width: int, stride: int) -> None:
         super().__init__()
         self.first = ConvNorm(Convolution(width_in, width, 3, stride), nn.ReLU(inplace=True))
         self.second = ConvNorm(Convolution(width, width))
-        # It reads only the lowest corner of each cell, which is mostly empty.
+        # A strided 1 x 1 convolution reads only each cell's lowest corner, which is usually empty.
         self.shortcut = ConvNorm(Convolution(width_in, width, 1, stride)) if stride > 1 else nn.Identity()
 
     def forward(self, x: Sparse) -> Sparse:
+        """Two 3 x 3 x 3 convolutions, added to the shortcut."""
         y = self.second(self.first(x))
         return y.with_features((y.features + self.shortcut(x).features).relu_())
 
@@ -36,6 +39,7 @@ class SparseResNet(nn.Module):
             nn.init.normal_(kernel, std=(2 / (len(kernel) * kernel.shape[2])) ** 0.5)
 
     def forward(self, x: Sparse) -> list[Sparse]:
+        """The levels, finest first, from voxels with three colour channels."""
         x = sparse.max_pool(self.stem_norm(self.stem(x)))
         x = x.with_features(x.features.relu())
         return [x := level(x) for level in self.levels]

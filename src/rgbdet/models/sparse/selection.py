@@ -9,12 +9,19 @@ from rgbdet.models.system import Detections
 
 
 def best_locations(scores: Tensor, exists: Tensor, count: int) -> Tensor:
-    """(B, count or fewer) the locations whose best class scores highest."""
+    """(B, up to `count`) indices of the best of (B, L, classes) `scores`, among those that `exists` marks."""
     return scores.amax(-1).where(exists, -1).topk(min(count, scores.shape[1])).indices
 
 
 def select(predicted: HeadOutput, exists: Tensor, settings: NmsSettings, *, mirrored: bool) -> Detections:
-    """Suppresses within each class by the overlap of footprints. One box may stay under several classes."""
+    """Decodes the boxes, and runs rotated NMS on their footprints within each class.
+
+    Args:
+        predicted: at (B, L) locations. One box may be kept under several classes.
+        exists: (B, L), False for padding.
+        settings: the thresholds.
+        mirrored: negate the yaws for NMS, as the authors' code does.
+    """
     boxes, scores = decode_boxes(predicted.positions, predicted.code), predicted.scores
     footprints = boxes.clone()
     footprints[..., 2], footprints[..., 5] = 0, 1

@@ -1,4 +1,4 @@
-"""Which locations answer for which true box, and the head's losses."""
+"""FCAF3D's target assignment and losses."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from rgbdet.ops.containment import box_offsets
 
 
 class Targets(NamedTuple):
+    """What each of (B, L) locations should predict."""
+
     box: Tensor
     """(B, L) an index into the true boxes, or -1 for background."""
     centreness: Tensor
@@ -28,14 +30,22 @@ def assign(
     truth: GroundTruth,
     settings: SparseSettings,
 ) -> Targets:
-    """Gives each box its most central locations on one level. A contested one goes to the smallest box."""
+    """Assigns each true box its most central locations on one level. Where boxes compete, the smallest wins.
+
+    Args:
+        positions: (B, L, 3) in metres, level by level.
+        exists: (B, L), False for padding.
+        level_sizes: how many locations each level has, finest first.
+        truth: the batch's true boxes.
+        settings: gives `min_inside` and `positives`.
+    """
     scenes = []
     # A scene at a time, since every location is compared with every box.
     for points, is_location, boxes, labels in zip(positions, exists, truth.boxes, truth.labels, strict=True):
         centreness = _centreness(points, boxes) * (is_location & (labels >= 0)[:, None])
         by_level = centreness.split(list(level_sizes), dim=1)
         has_enough = torch.stack([(part > 0).sum(1) >= settings.min_inside for part in by_level])
-        # The last of the unbroken run of levels, from the finest, on which the box holds enough.
+        # Going from fine to coarse, the level before the first one with too few locations in the box.
         chosen = (has_enough.cumprod(0).sum(0) - 1).clamp(min=0)
         centreness = torch.cat([part * (chosen == n)[:, None] for n, part in enumerate(by_level)], dim=1)
         ranked = functional.pad(centreness, (0, settings.positives + 1)).topk(settings.positives + 1).values
@@ -56,7 +66,10 @@ def _centreness(points: Tensor, boxes: Tensor) -> Tensor:
 def head_losses(
     predicted: HeadOutput, exists: Tensor, targets: Targets, truth: GroundTruth
 ) -> dict[str, Tensor]:
-    """Each term is normalised within a scene, and then averaged over the scenes."""
+    """Focal, centreness and IoU losses over the (B, L) locations that `exists` marks.
+
+    Each is normalised within a scene, and then averaged over the scenes.
+    """
     from torchvision.ops import sigmoid_focal_loss
 
     positives = scenes, _ = (targets.box >= 0).nonzero(as_tuple=True)
