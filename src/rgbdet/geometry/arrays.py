@@ -57,7 +57,7 @@ def as_pose(value: Any, what: str) -> np.ndarray:
 
 
 def as_color_bytes(value: Any, what: str) -> np.ndarray:
-    """A uint8 copy of colours. Whole numbers run to 255 (or 65,535), and floats to 1 unless any is over."""
+    """A uint8 copy of colours. The largest value shows their range: 0 to 1, or 8, 10, 12, 14 or 16 bits."""
     colors = as_array(value, what)
     if colors.dtype == np.uint8:
         return np.array(colors, order="C")
@@ -67,5 +67,6 @@ def as_color_bytes(value: Any, what: str) -> np.ndarray:
     top = colors.max(initial=0)
     if colors.min(initial=0) < -0.1 or top > 65535:
         raise InputError(f"{what} runs from {colors.min():g} to {top:g}. Give RGB in 0 to 255 or in 0 to 1.")
-    scale = 1 / 257 if top > 256 else 255.0 if colors.dtype.kind == "f" and top < 1.5 else 1.0
+    white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if top <= 2**bits)
+    scale = 255.0 if colors.dtype.kind == "f" and top < 1.5 else 255 / white
     return np.rint(colors * np.float32(scale)).clip(0, 255).astype(np.uint8, order="C")
