@@ -19,7 +19,7 @@ from rgbdet.errors import InputError
 from rgbdet.fast.inference import Inference, Precision, detect
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes, Yaw, nms_groups
-from rgbdet.geometry.tiling import merge_tiles
+from rgbdet.geometry.tiling import Tile, merge_tiles
 from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.models.system import Detections, System
 from rgbdet.threads import map_ahead
@@ -133,7 +133,7 @@ class Detector:
             raise InputError(f"The minimum score is from 0 to 1, not {min_score}.")
         remaining, batch_size = iter(frames), self.batch_size
         while group := list(islice(remaining, batch_size)):
-            tiled = [self._checked(frame).tiles() for frame in group]
+            tiled = [self._tiles(frame) for frame in group]
             found = self._detect([tile.frame for tiles in tiled for tile in tiles], seed, batch_size)
             for frame, tiles in zip(group, tiled, strict=True):
                 boxes = merge_tiles(tiles, list(islice(found, len(tiles))))
@@ -161,7 +161,8 @@ class Detector:
                 for index, (frame, _) in enumerate(group):
                     yield self._as_boxes(frame, detections, index)
 
-    def _checked(self, frame: Frame) -> Frame:
+    def _tiles(self, frame: Frame) -> list[Tile[Frame]]:
+        """What to run the model on. Refuses a frame that lacks what the model needs."""
         if not isinstance(frame, Frame):
             raise InputError(
                 f"A detector takes a Frame, not a {type(frame).__name__}. Make one with Frame.read()."
@@ -176,7 +177,15 @@ class Detector:
                 f"{frame.name} has no colour, which {self.name} needs. Give a photo with --color or a cloud "
                 "with colours, or use a model that works from points alone: bundled or votenet."
             )
-        return frame
+        colors_from_photo = self.model.settings.inputs.colors and frame.depth is not None
+        if (self.model.needs_photo or colors_from_photo) and frame.photo_fault:
+            raise InputError(
+                f"The photo of {frame.name} is {frame.photo_fault}, and {self.name} needs one that shows the "
+                "scene. Check the camera's exposure, or use a model that works from points alone: "
+                "bundled or votenet."
+            )
+        # The far tiles of a hall have no photo.
+        return [Tile(frame)] if self.model.needs_photo else frame.tiles()
 
     def _draw(self, frame: Frame, seed: int) -> Sample:
         inputs = self.model.settings.inputs
@@ -184,7 +193,7 @@ class Detector:
             frame,
             inputs.points,
             np.random.default_rng(seed),
-            with_photo=self.model.image is not None,
+            with_photo=self.model.image is not None and not frame.photo_fault,
             with_colors=inputs.colors,
         )
         return fit_to_model(sample, inputs)
@@ -206,7 +215,10 @@ class Detector:
         )
 
     def _notes(self, frame: Frame) -> tuple[str, ...]:
-        is_blind = self.model.settings.image is not None and (
-            frame.projection is None or self.model.image is None
-        )
-        return (*frame.notes, self._no_photo_note) if is_blind else frame.notes
+        if self.model.settings.image is None:
+            return frame.notes
+        if frame.projection is None or self.model.image is None:
+            return (*frame.notes, self._no_photo_note)
+        if fault := frame.photo_fault:
+            return (*frame.notes, f"The photo is {fault}, so these boxes come from the points alone.")
+        return frame.notes

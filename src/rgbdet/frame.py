@@ -1,5 +1,6 @@
 """One view of a scene: what a detector is given."""
 
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -8,22 +9,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rgbdet.errors import InputError
+from rgbdet.geometry import tiling
 from rgbdet.geometry.arrays import as_pose, as_rotation
 from rgbdet.geometry.calibration import as_camera, fit_camera
 from rgbdet.geometry.camera import Camera, project
 from rgbdet.geometry.cloud import Cloud
-from rgbdet.geometry.cloud_axes import camera_from_cloud, level_cloud
+from rgbdet.geometry.cloud_axes import camera_from_cloud, check_scale, level_cloud
 from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.floor import MARGIN, SLOPE, Floor, check_camera_height, find_floor
 from rgbdet.geometry.gravity import Gravity, level_depth
+from rgbdet.geometry.levelling import rotation_about_z
 from rgbdet.geometry.photo import (
     as_photo,
     colors_at,
+    photo_fault,
     quarter_turns,
     turns_to_upright,
     upright_photo,
 )
-from rgbdet.geometry.tiling import Tile, cut_tiles
+from rgbdet.geometry.sampling import density_cap_depth, sample_indices, thin_near_points
+from rgbdet.geometry.storeys import find_storeys
+from rgbdet.geometry.tiling import Tile
 from rgbdet.geometry.units import check_floor, depth_in_metres
 from rgbdet.geometry.world import Survey, World
 from rgbdet.io.cameras import NO_CAMERA, read_camera
@@ -35,6 +41,9 @@ from rgbdet.io.reading import error_context
 Up = ArrayLike | Literal["auto"] | None
 
 _MOST_TILED_POINTS = 20_000_000
+"""A larger scan is thinned to this before it is tiled, to bound the memory."""
+_MOST_SURVEYED_POINTS = 1_000_000
+"""Enough to find a building's heading and storeys."""
 
 
 class Frame:
@@ -48,7 +57,8 @@ class Frame:
             numbers and metres for floats.
         up: against gravity, in the camera frame, or the whole 3 x 3 `upright_from_camera`. By default the
             camera's tilt, or else an estimate; `auto` always estimates.
-        rotate: the degrees clockwise that stand the images upright: 0, 90, 180 or 270.
+        rotate: the degrees clockwise that stand the images upright: 0, 90, 180 or 270. By default the
+            surfaces decide, if up is estimated.
         camera_height: metres above the floor. By default the floor is found.
         pose: 4 x 4, camera to world. The world's z is taken as up only if the surfaces agree.
         world: the pose's world, if its up and its floor are known. `up` and `camera_height` win over it.
@@ -88,7 +98,7 @@ class Frame:
         world: World | None = None,
         name: str = "frame",
     ) -> None:
-        camera, turns = as_camera(camera), quarter_turns(rotate or 0)
+        camera, turns = as_camera(camera), None if rotate is None else quarter_turns(rotate)
         self.depth, unit = depth_in_metres(depth, depth_unit, camera.depth_units_per_metre)
         photo = None if color is None else as_photo(color)
         self.camera = fit_camera(camera, _size(self.depth), _size(photo))
@@ -99,7 +109,7 @@ class Frame:
         else:
             gravity = level_depth(source, up, turns, self.pose)
         self._settle(name, source, gravity, camera_height)
-        self._take_photo(photo, self.upright_from_camera, turns)
+        self._take_photo(photo, self.upright_from_camera, turns or 0)
         if unit.is_suspect:
             check_floor(unit, self.floor)
 
@@ -125,7 +135,9 @@ class Frame:
         `camera_from_points` turns them into the camera's frame, and is also found if it is not given.
         `camera_height` is the origin's height above the floor.
         """
-        frame, cloud = cls.__new__(cls), Cloud(points, point_colors, depth_unit)
+        frame = cls.__new__(cls)
+        cloud = Cloud(points, point_colors, depth_unit, one_view=None if camera is None else True)
+        check_scale(cloud)
         photo = None if color is None else as_photo(color)
         if photo is not None and camera is None:
             raise InputError("A photo needs its camera. Give --camera, or leave the photo out.")
@@ -133,7 +145,7 @@ class Frame:
             camera = as_camera(camera)
             frame.camera = camera if photo is None else fit_camera(camera, _size(photo))
         tilt = None if frame.camera is None else frame.camera.upright_from_camera
-        turns, to_camera = quarter_turns(rotate or 0), np.eye(3)
+        turns, to_camera = None if rotate is None else quarter_turns(rotate), np.eye(3)
         if camera_from_points is not None:
             to_camera = as_rotation(camera_from_points, "camera_from_points")
         elif upright_from_camera is None and (photo is not None or tilt is not None or turns):
@@ -142,7 +154,7 @@ class Frame:
             up = as_rotation(upright_from_camera, "upright_from_camera")
         gravity = level_cloud(cloud, up, tilt, turns, to_camera)
         frame._settle(name, cloud, gravity, camera_height)
-        frame._take_photo(photo, gravity.upright_from_camera @ np.linalg.inv(to_camera), turns)
+        frame._take_photo(photo, gravity.upright_from_camera @ np.linalg.inv(to_camera), turns or 0)
         return frame
 
     @classmethod
@@ -172,7 +184,7 @@ class Frame:
         options: dict[str, Any] = {
             "depth_unit": depth_unit,
             "up": up,
-            "rotate": tagged if rotate is None else rotate,
+            "rotate": (tagged or None) if rotate is None else rotate,
             "camera_height": camera_height,
             "name": name or path.stem,
         }
@@ -200,10 +212,19 @@ class Frame:
             self.projection[:, :3] = self.projection[:, :3] @ np.linalg.inv(upright_from_optical)
 
     @cached_property
+    def photo_fault(self) -> str | None:
+        """`too dark`, `blown out` or `blank` if the photo shows nothing of use; otherwise None."""
+        return None if self.color is None else photo_fault(self.color)
+
+    @cached_property
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._source.sample()
+
+    @cached_property
     def _floor(self) -> Floor:
         if self.camera_height is not None:
             return Floor(-self.camera_height, -self.camera_height - MARGIN, "camera_height")
-        points, solid = self._source.sample()
+        points, solid = self._sample
         own = find_floor(points @ self.upright_from_camera.T, solid, one_view=self._source.view is not None)
         return own if self._world is None or self.pose is None else self._world.floor_at(self.pose, own)
 
@@ -227,7 +248,10 @@ class Frame:
 
     @cached_property
     def points(self) -> np.ndarray:
-        """(N, 3) float32: every reading that is not under the floor, in the upright frame."""
+        """(N, 3) upright points: every reading that is not under the floor.
+
+        They are float32, or float64 for a cloud that lies over a kilometre from its origin.
+        """
         return self._source.points(self._kept, self.upright_from_camera)
 
     @property
@@ -240,7 +264,10 @@ class Frame:
         return self._colors(self._kept, self.points) if self.has_point_colors else None
 
     def draw_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, 3) float32 of `points` in random order, with repeats only if there are too few."""
+        """(count, 3) of `points` in random order, with repeats only if there are too few.
+
+        They are spread evenly over the pixels, but near surfaces are thinned if they would take most of them.
+        """
         return self._source.points(self._draw(count, rng), self.upright_from_camera)
 
     def draw_colored_points(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -252,11 +279,15 @@ class Frame:
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if not self.point_count:
             raise InputError(f"{self.name}: {self.notes[-1]}")
-        if count <= self.point_count:
-            # One from each of `count` equal runs, so that chance cannot thin out a part of the view.
-            starts = np.arange(count + 1) * self.point_count // count
-            return self._kept[rng.permutation(rng.integers(starts[:-1], starts[1:]))]
-        return self._kept[rng.permutation(np.resize(rng.permutation(self.point_count), count))]
+        pool = self._kept
+        if count < len(pool) and self._cap_depth is not None:
+            pool = pool.take(thin_near_points(self._source.depths(pool), self._cap_depth, count))
+        return pool[sample_indices(len(pool), count, rng)]
+
+    @cached_property
+    def _cap_depth(self) -> float | None:
+        view = self._source.view
+        return None if view is None else density_cap_depth(self._sample[0], view)
 
     def _colors(self, indices: np.ndarray, points: np.ndarray) -> np.ndarray:
         if isinstance(self._source, Cloud) and self._source.colors is not None:
@@ -266,26 +297,58 @@ class Frame:
         return colors_at(self.color, project(self.projection, points))
 
     def tiles(self) -> list[Tile["Frame"]]:
-        """What to run a model on: this frame, or a scan's pieces. `merge_tiles` joins their boxes."""
-        is_a_view = self._source.view is not None and self.floor < -0.1
-        if not isinstance(self._source, Cloud) or is_a_view or self.color is not None:
-            return [Tile(self)]
-        kept = self._kept[:: 1 + self.point_count // _MOST_TILED_POINTS]
-        xyz, colors, tiles = self._source.xyz, self._source.colors, []
-        points = xyz.take(kept, axis=0) @ self.upright_from_camera.T.astype(xyz.dtype)
-        for indices, offset, share in cut_tiles(points, self.floor):
-            own_offset = np.linalg.solve(self.upright_from_camera, offset).astype(xyz.dtype)
-            piece = Frame.from_points(
-                xyz.take(kept[indices], axis=0) - own_offset,
-                point_colors=None if colors is None else colors.take(kept[indices], axis=0),
-                depth_unit="m",
-                upright_from_camera=self.upright_from_camera,
-                camera_height=offset[2] - self.floor,
-                name=self.name,
+        """What to run a model on: this frame, or the tiles of a scan or a hall. See `merge_tiles`."""
+        source = self._source
+        # An origin level with the floor is a corner of a floor plan, not a camera.
+        is_view = self.color is not None or (source.view is not None and self.floor < -0.1)
+        if isinstance(source, Cloud) and not is_view and self.point_count:
+            return self._scan_tiles(source) or [Tile(self)]
+        is_hall = source.view is not None and tiling.is_hall(self._sample[0], source.view)
+        return self._hall_tiles() if is_hall else [Tile(self)]
+
+    def _hall_tiles(self) -> list[Tile["Frame"]]:
+        """The near part as one view with the photo, then tiles without it, in which it would show little."""
+        points = self._source.points(self._kept, self.upright_from_camera)
+        reach = np.maximum(np.abs(points[:, 0]), np.abs(points[:, 1]))
+        near = copy(self)
+        for cached in ("points", "point_colors"):
+            vars(near).pop(cached, None)
+        near._kept = self._kept[reach < tiling.NEAR_REACH]
+        tiles, within = [Tile(near, share=tiling.NEAR_SHARE)], reach < tiling.FAR_REACH
+        indices, points = self._kept[within], points[within]
+        for tile in tiling.cut_tiles(points, [self.floor]):
+            if np.abs(tile.offset + tiling.VIEW_CENTRE)[:2].max() + tiling.TILE / 2 > tiling.NEAR_REACH:
+                frame = self._tile_frame(indices[tile.frame], points[tile.frame] - tile.offset)
+                tiles.append(Tile(frame, tile.offset, tile.share))
+        return tiles
+
+    def _scan_tiles(self, cloud: Cloud) -> list[Tile["Frame"]]:
+        """Tiles on a grid that the scan's own points fix, so that they move and rotate with it."""
+        indices = self._kept[:: 1 + self.point_count // _MOST_TILED_POINTS]
+        points = cloud.xyz.take(indices, axis=0) @ self.upright_from_camera.T
+        points -= (centre := points.mean(axis=0))
+        some = slice(None, None, 1 + len(points) // _MOST_SURVEYED_POINTS)
+        yaw = tiling.scan_heading(points[some], cloud.patches[1] @ self.upright_from_camera.T)
+        points = (points @ (turn := rotation_about_z(yaw))).astype(np.float32)
+        return [
+            Tile(
+                self._tile_frame(indices[tile.frame], points[tile.frame] - tile.offset),
+                turn @ tile.offset + centre,
+                tile.share,
+                yaw,
             )
-            piece.notes = self.notes
-            tiles.append(Tile(piece, offset, share))
-        return tiles or [Tile(self)]
+            for tile in tiling.cut_tiles(points, find_storeys(points[some], self.floor - centre[2]))
+        ]
+
+    def _tile_frame(self, indices: np.ndarray, points: np.ndarray) -> "Frame":
+        """A frame of the readings at `indices`, moved to these (N, 3) upright points."""
+        tile, rotation, colors = Frame.__new__(Frame), self.upright_from_camera, None
+        if self.has_point_colors:
+            colors = self._colors(indices, self._source.points(indices, rotation))
+        cloud = Cloud(points @ np.linalg.inv(rotation).T, colors, "m", one_view=False)
+        tile._settle(self.name, cloud, self._gravity, -tiling.VIEW_CENTRE[2])
+        tile.notes = self.notes
+        return tile
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -298,6 +361,11 @@ class Frame:
         elif self._gravity.doubt:
             cure = "--up x,y,z" if self.depth is None else "--up x,y,z, or --rotate for a turned frame"
             notes.append(f"The estimate of up is doubtful: {self._gravity.doubt}. Give {cure}.")
+        if turned := self._gravity.turned:
+            notes.append(
+                f"The frame was not upright, so it was turned {turned} degrees clockwise. "
+                f"Give --rotate {turned} to confirm that, or --rotate 0 to keep it as it is."
+            )
         if (dropped := 1 - self.point_count / readings) > 0.15:
             notes.append(
                 f"{dropped:.0%} of the points are under the floor and left out. Check --camera-height."

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rgbdet import Frame
+from rgbdet import Frame, InputError
 from rgbdet.geometry.levelling import degrees_between, upright_from_up
 from tests.rooms import CAMERA, render_depth, tilt
 
@@ -32,10 +32,9 @@ def test_two_walls_are_enough():
     "depth",
     [
         render_depth(tilt(88), blocks=()),
-        render_depth(tilt(20, 180)),
         np.random.default_rng(0).uniform(1, 4, (120, 160)),
     ],
-    ids=["straight down", "upside down", "noise"],
+    ids=["straight down", "noise"],
 )
 def test_a_doubtful_estimate_says_so_and_names_the_cure(depth):
     frame = Frame(depth, None, CAMERA)
@@ -78,8 +77,8 @@ def test_any_up_gives_a_rotation(up, forward):
     assert np.linalg.det(rotation) > 0
 
 
-def test_gravity_given_for_up_is_pointed_out_but_a_camera_upside_down_is_not():
-    [note] = Frame(render_depth(), None, CAMERA, up=-tilt()[2]).notes
-    assert "opposite of gravity" in note
+def test_gravity_given_for_up_is_refused_but_a_camera_upside_down_is_not():
+    with pytest.raises(InputError, match="opposite of gravity"):
+        Frame(render_depth(), None, CAMERA, up=-tilt()[2])
     upside_down = tilt(20, 180)
     assert Frame(render_depth(upside_down), None, CAMERA, up=upside_down[2]).notes == ()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from rgbdet import Boxes, Frame
+from rgbdet.geometry.levelling import rotation_about_z
 from rgbdet.geometry.tiling import CEILING, TILE, Tile, merge_tiles
 from tests.rooms import CAMERA, render_depth, scan
 
@@ -17,7 +18,7 @@ def test_each_object_of_a_flat_comes_back_once_and_in_place(origin):
     tiles, centres = frame.tiles(), np.c_[CRATES, np.full(len(CRATES), 0.25)] + origin
     found = []
     for tile in tiles:
-        points, local = tile.frame.points, centres - tile.offset
+        points, local = tile.frame.points, (centres - tile.offset) @ rotation_about_z(tile.yaw)
         assert tile.frame.floor + tile.offset[2] == pytest.approx(frame.floor)
         assert points[:, 2].max() < tile.frame.floor + CEILING + 1e-3
         assert points[:, 1].min() > 0

@@ -7,15 +7,37 @@ import numpy as np
 
 from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_array, as_color_bytes
-from rgbdet.geometry.units import cloud_unit
+from rgbdet.geometry.units import check_precision, cloud_unit
 
 _SAMPLE = 8000
+_FAR_FROM_ORIGIN = 1000.0
+"""Metres beyond which points stay in float64. Within it, float32 is exact to 0.1 mm."""
+_VIEW_SAMPLE = 16_000
+_MOST_HIDDEN, _MOST_HIDDEN_IF_SCANLIKE = 0.12, 0.03
+"""The share of points that may lie behind another in one camera's view, as they do at objects' edges. Real
+views have about 0.01. The second limit is for a cloud that has another sign of being a scan."""
+_FARTHEST_NEAR_POINT = 3.0
+"""Metres. Indoors, a camera nearly always sees something that is nearer."""
 
 
 class Cloud:
-    """Finite points in metres, in the cloud's own axes, and their colours if it has any."""
+    """Finite points in metres, in the cloud's own axes, and their colours if it has any.
 
-    def __init__(self, points: Any, colors: Any = None, depth_unit: str | float | None = None) -> None:
+    Args:
+        points: (N, 3) or (H, W, 3).
+        colors: RGB of the same shape.
+        depth_unit: as for `Frame`. By default it follows from the cloud's extent.
+        one_view: whether the points are one camera's view from the origin. By default their layout decides.
+    """
+
+    def __init__(
+        self,
+        points: Any,
+        colors: Any = None,
+        depth_unit: str | float | None = None,
+        *,
+        one_view: bool | None = None,
+    ) -> None:
         xyz = as_array(points, "A cloud")
         if xyz.ndim not in (2, 3) or xyz.shape[-1] != 3:
             raise InputError(f"A cloud is rows of x, y, z, of shape (N, 3); got {xyz.shape}.")
@@ -23,14 +45,18 @@ class Cloud:
         if rgb is not None and rgb.shape != xyz.shape:
             raise InputError(f"Give one RGB colour a point, of shape {xyz.shape}; got {rgb.shape}.")
         # Doubles are kept, because surveys lie millions of metres from their origin.
-        xyz = xyz.reshape(-1, 3).astype(np.float64 if xyz.dtype == np.float64 else np.float32, order="C")
+        xyz = xyz.reshape(-1, 3).astype(np.result_type(xyz.dtype, np.float32), order="C")
         # Drivers write a missing reading as NaN or as the origin.
         with np.errstate(all="ignore"):
             size = np.abs(xyz[:, 0]) + np.abs(xyz[:, 1]) + np.abs(xyz[:, 2])
         valid = (size > 1e-9) & (size < 1e12)
         kept = slice(None) if valid.all() else valid
         self.xyz, self.colors = xyz[kept], None if rgb is None else rgb.reshape(-1, 3)[kept]
-        self.unit = cloud_unit(self.some(_SAMPLE), depth_unit)
+        self.unit, self._one_view = cloud_unit(sample := self.some(_SAMPLE), depth_unit), one_view
+        self._is_far = np.abs(sample).max(initial=0) > _FAR_FROM_ORIGIN * self.unit.per_metre
+        if self._is_far:
+            check_precision(sample, self.unit)
+            self.xyz = self.xyz.astype(np.float64, copy=False)
         self.xyz /= self.unit.per_metre
 
     def count(self) -> int:
@@ -49,25 +75,34 @@ class Cloud:
     @cached_property
     def view(self) -> np.ndarray | None:
         """The direction in which a camera at the origin looked, if this is one camera's view."""
-        points = self.some(2000)
-        if len(points) < 50:
+        if self._one_view is False or len(self.xyz) < 50:
             return None
-        rays = points / np.linalg.norm(points, axis=1, keepdims=True)
+        points = self.some(_VIEW_SAMPLE)
+        ranges = np.sqrt(np.einsum("ij,ij->i", points, points))
+        rays = points / ranges[:, None]
         view = rays.mean(axis=0)
         view /= np.linalg.norm(view) + 1e-9
         # Depth cameras see between about 30 and 130 degrees across their diagonal.
         if not 0.4 < np.quantile(rays @ view, 0.01) < 0.97:
             return None
-        # A camera sees one surface in each direction, so neighbouring rays end at much the same range.
-        likeness = rays[:100] @ rays.T
-        np.fill_diagonal(likeness, 0)
-        ranges = np.linalg.norm(points, axis=1)
-        steps = np.abs(np.log(ranges[:100] / ranges[likeness.argmax(axis=1)]))
-        return view if np.mean(steps > 0.1) < 0.3 else None
+        if self._one_view:
+            return view
+        # Seen from far off, or from over its floor, a scan can hide almost as little as a view does.
+        along = np.sort(points[:, np.abs(view).argmax()])
+        faces_a_level_plane = (along[len(along) // 7 :] - along[: -(len(along) // 7)]).min() < 0.05
+        is_scanlike = faces_a_level_plane or np.quantile(ranges, 0.01) > _FARTHEST_NEAR_POINT
+        # In a sparser cloud, more neighbours lie across an edge.
+        limit = _MOST_HIDDEN_IF_SCANLIKE if is_scanlike else _MOST_HIDDEN
+        return view if _hidden_share(rays, ranges) < limit * (_VIEW_SAMPLE / len(points)) ** 0.25 else None
+
+    def depths(self, indices: np.ndarray) -> np.ndarray:
+        """(N,) metres along `view` of the points at these indices."""
+        return self.xyz.take(indices, axis=0) @ self.view
 
     def points(self, indices: np.ndarray, rotation: np.ndarray) -> np.ndarray:
-        """(N, 3) float32 points at these indices, rotated."""
-        return (self.xyz.take(indices, axis=0) @ rotation.T.astype(self.xyz.dtype)).astype(np.float32)
+        """(N, 3) points at these indices, rotated: float32, or float64 if the origin is far away."""
+        points = self.xyz.take(indices, axis=0) @ rotation.T.astype(self.xyz.dtype)
+        return points if self._is_far else points.astype(np.float32)
 
     def above(self, up: np.ndarray, level: float, slope: float) -> np.ndarray:
         """A mask of the points above a level that, for one view, falls by `slope` a metre of distance."""
@@ -78,7 +113,7 @@ class Cloud:
         """A few thousand points, and a mask of those that are part of a surface."""
         points = self.some(_SAMPLE)
         if self.view is None:
-            cells = voxel_ids(points, 0.4)
+            cells = self._voxel_ids(points, 0.4)
         else:
             # Cells that grow with range hold about as many points of any surface, near or far.
             ranges = np.linalg.norm(points, axis=1, keepdims=True)
@@ -87,6 +122,7 @@ class Cloud:
         company = counts[cell]
         return points, company > (0.15 * np.median(company) if len(points) and self.view is not None else 1)
 
+    @cached_property
     def patches(self) -> tuple[np.ndarray, np.ndarray]:
         """(N, 3) centres and (N, 3) unit normals of flat patches. The normals face the origin."""
         from scipy.spatial import KDTree
@@ -94,7 +130,7 @@ class Cloud:
         points = self.some(60_000)
         if len(points) < 100:
             return np.empty((0, 3)), np.empty((0, 3))
-        points = points[np.sort(np.unique(voxel_ids(points, 0.03), return_index=True)[1])]
+        points = points[np.sort(np.unique(self._voxel_ids(points, 0.03), return_index=True)[1])]
         centres = points[:: max(1, len(points) // 3000)]
         around = points[KDTree(points).query(centres, k=range(1, min(20, len(points)) + 1))[1]]
         around = around - around.mean(axis=1, keepdims=True)
@@ -102,6 +138,22 @@ class Cloud:
         flat = spreads[:, 0] < 0.08 * spreads[:, 1]
         centres, normals = centres[flat], directions[flat, :, 0]
         return centres, np.where((centres * normals).sum(axis=1, keepdims=True) > 0, -normals, normals)
+
+    def _voxel_ids(self, points: np.ndarray, size: float) -> np.ndarray:
+        """A scan's grid follows its principal axes, so the same points share a voxel however it is moved."""
+        if self.view is None and len(points):
+            points = points - points.mean(axis=0)
+            points = points @ np.linalg.eigh(points.T @ points)[1]
+        return voxel_ids(points, size)
+
+
+def _hidden_share(rays: np.ndarray, ranges: np.ndarray) -> float:
+    """Of the pairs of points in nearly one direction from the origin, the share at different ranges."""
+    cells = voxel_ids(rays, 2.5 * np.sqrt(rays.var(axis=0).sum() / len(rays)))
+    order = np.argsort(cells)
+    is_pair, ranges = np.diff(cells[order]) == 0, ranges[order]
+    is_step = np.abs(np.diff(ranges)) > np.minimum(0.1 * ranges[1:], 0.3)
+    return float(is_step[is_pair].sum() / max(1, is_pair.sum()))
 
 
 def voxel_ids(points: np.ndarray, size: float) -> np.ndarray:

@@ -7,44 +7,81 @@ import numpy as np
 from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_rotation
 from rgbdet.geometry.cloud import Cloud
-from rgbdet.geometry.gravity import Gravity, gravity_of_view, room_axes, stated_up, vertical_near
+from rgbdet.geometry.floor import MARGIN
+from rgbdet.geometry.gravity import (
+    FEWEST_NORMALS,
+    Gravity,
+    check_stated_up,
+    gravity_of_view,
+    room_axes,
+    stated_up,
+    vertical_near,
+)
 from rgbdet.geometry.levelling import degrees_between, upright_from_up
 from rgbdet.geometry.photo import IMAGE_UPS
+from rgbdet.geometry.storeys import find_storeys
 
 _X, _Y, _Z = np.eye(3)
 _CONVENTIONS = ((_Z, _Y), (_Y, -_Z), (-_Y, _Z))
 """Up and forward: of most tools, of phones and RealSense's export, and of a camera."""
 _ALREADY_LEVEL = 3.0
 """Degrees. An estimate this near a cloud's own z or y is more likely to be off than the cloud is."""
+_CLEAR_LEAD = 1.0
+"""The log odds by which one reading of a cloud must beat another to be taken without doubt."""
+_OTHER_UNITS = {"feet": 0.3048, "inches": 0.0254}
+_SEATS = (0.35, 1.1)
+"""Metres above the floor of seats, beds, tables and worktops."""
+_FEWEST_SEATS = 0.002
+"""The share of a scan's patches that one table makes."""
+_HIGHEST_CAMERA = 3.0
+"""Metres. One view from lower than this is taken to be in metres, whatever it shows."""
 
 
-def level_cloud(cloud: Cloud, up: Any, tilt: np.ndarray | None, turns: int, to_camera: np.ndarray) -> Gravity:
-    """From `up`, or else the camera's tilt or turns, or else the cloud's surfaces alone."""
+def level_cloud(
+    cloud: Cloud, up: Any, tilt: np.ndarray | None, turns: int | None, to_camera: np.ndarray
+) -> Gravity:
+    """Gravity for a cloud: from `up`, or else its camera's tilt, or else its surfaces.
+
+    Args:
+        cloud: the points.
+        up: as for `Frame`, in the cloud's axes.
+        tilt: the camera's 3 x 3 `upright_from_camera`, if it states one.
+        turns: the clockwise quarter turns that stand the camera's image upright; None to find them.
+        to_camera: the 3 x 3 rotation from the cloud's axes to the camera's.
+    """
     if (stated := stated_up(up)) is not None:
-        return Gravity(
-            stated if stated.ndim == 2 else upright_from_up(stated, _forward(cloud, stated)), "option"
-        )
+        if stated.ndim == 2:
+            return Gravity(stated, "option")
+        return Gravity(upright_from_up(stated, _forward(cloud, stated)), "option", _check_up(cloud, stated))
     if up is None and tilt is not None:
         return Gravity(as_rotation(tilt, "upright_from_camera") @ to_camera, "camera")
     if turns:
         return gravity_of_view(
-            cloud.patches()[1], cloud.median_distance(), IMAGE_UPS[turns] @ to_camera, to_camera[2]
+            *cloud.patches, cloud.median_distance(), IMAGE_UPS[turns] @ to_camera, to_camera[2]
         )
-    return _estimate(cloud)
-
-
-def _estimate(cloud: Cloud) -> Gravity:
-    centres, normals = cloud.patches()
     if (axis := _up_of_view(cloud)) is not None:
-        estimate = gravity_of_view(normals, cloud.median_distance(), axis, _forward(cloud, axis))
-        up, doubt = estimate.up, estimate.doubt
-    elif len(normals) < 0.02 * min(len(cloud.xyz), 3000) + 30:
-        axis, up, doubt = _Z, _Z, "the cloud has too few flat surfaces"
+        # A cloud with z up has been levelled already.
+        may_turn = turns is None and axis is not _Z
+        gravity = gravity_of_view(
+            *cloud.patches, cloud.median_distance(), axis, _forward(cloud, axis), may_turn=may_turn
+        )
+        up, doubt, turned = gravity.up, gravity.doubt, gravity.turned
     else:
-        axis, up, doubt = _likeliest_up(centres, normals)
+        (axis, up, doubt), turned = _likeliest_up(cloud), 0
     if axis.sum() > 0 and degrees_between(up, axis) < _ALREADY_LEVEL:
         up = axis
-    return Gravity(upright_from_up(up, _forward(cloud, axis)), "estimated", doubt)
+    return Gravity(upright_from_up(up, _forward(cloud, axis)), "estimated", doubt, turned)
+
+
+def _check_up(cloud: Cloud, stated: np.ndarray) -> str | None:
+    """Any doubt about a stated up. One view's is refused as a depth image's is."""
+    if (axis := _up_of_view(cloud)) is not None:
+        is_usual = degrees_between(stated, axis) < 45
+        return None if is_usual else check_stated_up(stated, *cloud.patches, axis, _forward(cloud, axis))
+    axis, up, doubt = _likeliest_up(cloud)
+    if doubt or not 45 < degrees_between(stated, up) < 135 or max(abs(stated)) < 1:
+        return None
+    return f"the scan's surfaces suit --up {','.join(f'{each + 0:.0f}' for each in axis)}"
 
 
 def _up_of_view(cloud: Cloud) -> np.ndarray | None:
@@ -81,19 +118,71 @@ def _forward(cloud: Cloud, up: np.ndarray) -> np.ndarray:
     return max(_CONVENTIONS, key=lambda convention: convention[0] @ up)[1]
 
 
-def _likeliest_up(centres: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """The convention's axis, the up near it, and any doubt. Scores are roughly log odds."""
+def check_scale(cloud: Cloud) -> None:
+    """Refuses a cloud that was assumed to be in metres, if its furniture is at heights in feet or inches."""
+    sample = cloud.some(2000)
+    if cloud.unit.source != "convention" or len(sample) < 2000 or np.ptp(sample, axis=0).min() < 3.5:
+        return
+    centres, normals = cloud.patches
+    if len(normals) < FEWEST_NORMALS:
+        return
+    ups = _candidate_ups(normals)
+    in_metres = max(_up_score(cloud, up) for up in ups)
+    for name, metres in _OTHER_UNITS.items():
+        scores = [_room_likeness(centres @ up * metres, np.abs(normals @ up) > 0.95) for up in ups]
+        up = ups[int(np.argmax(scores))]
+        floor = np.quantile(centres @ up, 0.025)
+        if cloud.view is not None and floor > -_HIGHEST_CAMERA:
+            continue
+        heights = centres @ up - floor
+        as_given, converted = (
+            np.mean((np.abs(normals @ up) > 0.95) & (each > _SEATS[0]) & (each < _SEATS[1]))
+            for each in (heights, heights * metres)
+        )
+        if max(scores) > in_metres + _CLEAR_LEAD and converted > 2 * as_given + _FEWEST_SEATS:
+            raise InputError(
+                f"In metres this cloud is {np.quantile(heights, 0.99):.1f} m high, with next to nothing at "
+                f"the height of a seat or a table. Its unit is probably {name}: give --depth-unit {metres}. "
+                "If the space is really so large, give --depth-unit m."
+            )
+
+
+def _candidate_ups(normals: np.ndarray) -> list[np.ndarray]:
+    """For each convention, the room's axis that is nearest to its up."""
     axes = room_axes(normals, _Z)
-    ups = [vertical_near(normals, axes, axis) for axis, _ in _CONVENTIONS]
-    scores = np.array([0.3, 0, 0])
-    for index, ((axis, _), up) in enumerate(zip(_CONVENTIONS, ups, strict=True)):
-        scores[index] += _room_likeness(centres @ up, np.abs(normals @ up) > 0.95)
-        # Whoever levelled a cloud left its surfaces true to that axis, and often its floor at zero.
-        scores[index] += np.interp(degrees_between(up, axis), (1, _ALREADY_LEVEL), (1.5, 0))
-        scores[index] += np.interp(abs(np.quantile(centres @ axis, 0.01)), (0.05, 0.12), (2.5, 0))
+    return [vertical_near(normals, axes, axis) for axis, _ in _CONVENTIONS]
+
+
+def _likeliest_up(cloud: Cloud) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """The convention's axis, the up near it, and any doubt. Scores are roughly log odds."""
+    centres, normals = cloud.patches
+    if len(normals) < 0.02 * min(len(cloud.xyz), 3000) + 30:
+        return _Z, _Z, "the cloud has too few flat surfaces"
+    ups, axes = _candidate_ups(normals), [axis for axis, _ in _CONVENTIONS]
+    # Most tools write z up, and whoever levelled a cloud left its surfaces true to that axis.
+    scores = np.array([0.3, 0, 0]) + [_up_score(cloud, up) for up in ups]
+    scores += np.interp(list(map(degrees_between, ups, axes)), (1, _ALREADY_LEVEL), (1.5, 0))
     second, best = np.argsort(scores)[-2:]
-    doubt = "the cloud could also be a room another way up" if scores[best] - scores[second] < 1 else None
-    return _CONVENTIONS[best][0], ups[best], doubt
+    if scores[best] - scores[second] < _CLEAR_LEAD:
+        # Where the surfaces cannot decide, a floor at zero does.
+        scores += np.interp(
+            np.abs(np.quantile(centres @ np.transpose(axes), 0.01, axis=0)), (0.05, 0.12), (2.5, 0)
+        )
+        second, best = np.argsort(scores)[-2:]
+    is_clear = scores[best] - scores[second] >= _CLEAR_LEAD
+    return axes[best], ups[best], None if is_clear else "the cloud could also be a room another way up"
+
+
+def _up_score(cloud: Cloud, up: np.ndarray) -> float:
+    """How well the cloud suits a room with this up, or else several storeys, which are rarer."""
+    centres, normals = cloud.patches
+    heights, level = centres @ up, np.abs(normals @ up) > 0.95
+    score = _room_likeness(heights, level)
+    floors = np.array(find_storeys(cloud.some(60_000) @ upright_from_up(up).T, np.quantile(heights, 0.01)))
+    if len(floors) == 1:
+        return score
+    own_floors = floors[np.searchsorted(floors[1:] - MARGIN, heights)]
+    return max(score, _room_likeness(heights - own_floors, level) - _CLEAR_LEAD)
 
 
 def _room_likeness(heights: np.ndarray, level: np.ndarray) -> float:

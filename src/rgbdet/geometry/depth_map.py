@@ -28,6 +28,10 @@ class DepthMap:
     def median_distance(self) -> float | None:
         return round(self.unit.median / self.unit.per_metre, 3) or None
 
+    def depths(self, indices: np.ndarray) -> np.ndarray:
+        """(N,) metres along the optical axis at these indices."""
+        return self.metres.take(indices)
+
     def points(self, indices: np.ndarray, rotation: np.ndarray) -> np.ndarray:
         """(N, 3) float32 points at these indices, rotated."""
         x, y, _ = _rays(self.camera)
@@ -61,8 +65,8 @@ class DepthMap:
         jumps = (np.abs(around - depths) > (0.02 + 6 / self.camera.fx) * depths) & (around > 0)
         return self.points(indices, np.eye(3)), jumps.sum(axis=0) < 2
 
-    def normals(self) -> np.ndarray:
-        """(N, 3) unit normals, facing the camera, of the flat patches on a coarse grid."""
+    def patches(self) -> tuple[np.ndarray, np.ndarray]:
+        """(N, 3) centres and (N, 3) unit normals of the flat patches on a coarse grid, facing the camera."""
         grid = self._block_means()
         # Differences span four blocks, to outreach the sensor's noise.
         centre, left, right = grid[:, 2:-2, 2:-2], grid[:, 2:-2, :-4], grid[:, 2:-2, 4:]
@@ -74,7 +78,7 @@ class DepthMap:
             # Inverse depth is linear across the image of a plane.
             bend = np.abs(centre[2] * (before[2] + after[2]) - 2 * before[2] * after[2])
             flat &= bend < 0.05 * before[2] * after[2]
-        return (normals[:, flat] / lengths[flat]).T
+        return centre[:, flat].T, (normals[:, flat] / lengths[flat]).T
 
     def _block_means(self) -> np.ndarray:
         """(3, rows, columns): the mean point of each block of pixels, or 0 if it has no reading."""

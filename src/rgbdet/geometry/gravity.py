@@ -1,6 +1,6 @@
 """Which way is up: from the user, from a file, or from the normals of a room's surfaces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,17 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_array, as_rotation, parse_numbers
 from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.levelling import LEVEL_CAMERA, degrees_between, upright_from_up
+from rgbdet.geometry.orientation import orientation_features, orientation_scores
 from rgbdet.geometry.photo import IMAGE_UPS
 
 FEWEST_NORMALS = 60
-_REVERSED = "by it, more surfaces face down than up"
+"""With fewer flat patches than this, the surfaces say nothing about gravity."""
+FACING = 0.97
+"""The cosine, of 14 degrees, within which a surface is taken to face a direction."""
+_MAYBE_TURNED, _SURELY_TURNED = 1.5, 6.0
+"""The log odds by which a quarter turn must beat the image as stored to raise a doubt, and to be applied."""
+_USUAL_TILT = np.cos(np.radians(45))
+"""A stated up within this cosine of the image's is believed unseen, which saves computing normals."""
 _USUAL_PITCH = np.radians(12)
 """Cameras look down far more often than up."""
 _STEEPEST_UPWARD = np.radians(15)
@@ -27,6 +34,8 @@ class Gravity:
     """`option`, `camera`, `pose`, `recording` or `estimated`."""
     doubt: str | None = None
     """Why it may be wrong."""
+    turned: int = 0
+    """The degrees clockwise by which the image was found to need turning."""
 
     @property
     def up(self) -> np.ndarray:
@@ -48,42 +57,129 @@ def stated_up(up: Any) -> np.ndarray | None:
     return vector / np.linalg.norm(vector)
 
 
-def level_depth(depth: DepthMap, up: Any, turns: int, pose: np.ndarray | None) -> Gravity:
-    """From `up`, or else the camera's tilt, or else an estimate for an image that needs these turns."""
+def level_depth(depth: DepthMap, up: Any, turns: int | None, pose: np.ndarray | None) -> Gravity:
+    """Gravity for a depth image: from `up`, or else the camera's tilt, or else the surfaces.
+
+    Args:
+        depth: the image and its camera.
+        up: as for `Frame`.
+        turns: the clockwise quarter turns that stand the image upright; None to find them.
+        pose: 4 x 4 from the camera to a world whose z may be up.
+    """
+    image_up, forward = IMAGE_UPS[turns or 0], LEVEL_CAMERA[1]
     if (stated := stated_up(up)) is not None:
         if stated.ndim == 2:
             return Gravity(stated, "option")
-        # Gravity is often given for up. Only an image that seems upside down is worth the look.
-        is_reversed = stated @ IMAGE_UPS[turns] < -0.2 and _faces_down(depth.normals() @ stated)
-        return Gravity(upright_from_up(stated), "option", _REVERSED if is_reversed else None)
+        is_usual = stated @ image_up > _USUAL_TILT
+        doubt = None if is_usual else check_stated_up(stated, *depth.patches(), image_up, forward)
+        return Gravity(upright_from_up(stated), "option", doubt)
     if up is None and depth.camera.upright_from_camera is not None:
         return Gravity(as_rotation(depth.camera.upright_from_camera, "upright_from_camera"), "camera")
-    return gravity_of_view(depth.normals(), depth.median_distance(), IMAGE_UPS[turns], LEVEL_CAMERA[1], pose)
+    return gravity_of_view(
+        *depth.patches(), depth.median_distance(), image_up, forward, pose, may_turn=turns is None
+    )
+
+
+def check_stated_up(
+    stated: np.ndarray, centres: np.ndarray, normals: np.ndarray, image_up: np.ndarray, forward: np.ndarray
+) -> str | None:
+    """Refuses a stated up that one view's surfaces contradict. Returns any lesser doubt about it.
+
+    Args:
+        stated, image_up, forward: (3,) unit vectors: against gravity, to the image's top, and along the view.
+        centres, normals: (N, 3) flat patches in metres, and their unit normals, which face the camera.
+    """
+    if len(normals) < FEWEST_NORMALS:
+        return None
+    expected = expected_ups(image_up, forward)
+    axes = room_axes(normals, expected)
+    estimate = vertical_near(normals, axes, expected)
+    tops, scores = _score_turns(centres, normals, axes, image_up, forward)
+    if stated @ forward > _USUAL_TILT:
+        fault = "the camera looks at the ceiling"
+    elif _faces_down(normals @ stated) and stated @ image_up < -0.2:
+        fault = "more surfaces face down than up"
+    elif _square_share(normals @ stated) < _square_share(normals @ estimate) / 3:
+        fault = "few surfaces are level or upright"
+    elif (tops @ stated).max() > _USUAL_TILT and scores[0] - scores[
+        (tops @ stated).argmax()
+    ] > _SURELY_TURNED:
+        fault = "the room is on its side or upside down"
+    else:
+        return None
+    if _doubt(normals, estimate, image_up, forward):
+        return f"by it, {fault}"
+    given, found = (",".join(f"{each + 0:.2g}" for each in vector.round(2)) for vector in (stated, estimate))
+    raise InputError(
+        f"By --up {given}, {fault}, while the surfaces in view suit --up {found}. "
+        "Give the opposite of gravity in the input's own axes (a camera's are x right, y down and z "
+        "forward), or leave --up out."
+    )
+
+
+def expected_ups(image_ups: np.ndarray, forward: np.ndarray) -> np.ndarray:
+    """(..., 3) the direction against gravity for a camera at the usual pitch, given its image's top."""
+    return np.cos(_USUAL_PITCH) * image_ups - np.sin(_USUAL_PITCH) * forward
 
 
 def gravity_of_view(
+    centres: np.ndarray,
     normals: np.ndarray,
     distance: float | None,
     image_up: np.ndarray,
     forward: np.ndarray,
     pose: np.ndarray | None = None,
+    *,
+    may_turn: bool = False,
 ) -> Gravity:
-    """The estimate for one camera's view, from (N, 3) normals that face it and its median distance."""
+    """Estimates gravity from the surfaces in one camera's view.
+
+    Args:
+        centres, normals: (N, 3) flat patches in metres, and their unit normals, which face the camera.
+        distance: the median distance in metres.
+        image_up, forward: (3,) unit vectors to the image's top and along the view.
+        pose: 4 x 4 from the camera to a world whose z may be up.
+        may_turn: whether the image may lie on its side or upside down.
+    """
     if len(normals) < FEWEST_NORMALS:
         return Gravity(upright_from_up(image_up, forward), "estimated", "too few flat surfaces are in view")
-    expected = np.cos(_USUAL_PITCH) * image_up - np.sin(_USUAL_PITCH) * forward
+    expected = expected_ups(image_up, forward)
     axes = room_axes(normals, expected)
     up = vertical_near(normals, axes, expected)
     if pose is not None and _is_world_z_up(normals, pose, up):
         return Gravity(upright_from_up(_refine(normals, pose[2, :3]), forward), "pose")
-    doubt = _doubt(normals, up, image_up, forward)
-    # A camera that looks steeply down seems to face a wall with nothing level before it.
+    doubt, is_steep = _doubt(normals, up, image_up, forward), False
+    # A camera that looks steeply down seems to face a wall with nothing level in front of it.
     is_near = distance is not None and distance < _TABLE_TOP_RANGE
-    if (is_near or up @ forward > np.sin(_STEEPEST_UPWARD)) and np.mean(normals @ up > 0.97) < 0.02:
+    if (is_near or up @ forward > np.sin(_STEEPEST_UPWARD)) and np.mean(normals @ up > FACING) < 0.02:
         facing = vertical_near(normals, axes, -forward)
-        if np.mean(normals @ facing > 0.97) > 0.25:
+        if is_steep := bool(np.mean(normals @ facing > FACING) > 0.25):
             up, doubt = facing, "the camera is taken to look steeply down, but it could be facing a wall"
+    if may_turn and not is_near:
+        tops, scores = _score_turns(centres, normals, axes, image_up, forward)
+        # A steep view also looks like a wall seen upside down.
+        scores[2] -= np.inf if is_steep else 0
+        second, best = np.argsort(scores)[-2:].tolist()
+        if scores[best] - scores[0] > _SURELY_TURNED:
+            if scores[best] - scores[second] < _MAYBE_TURNED:
+                raise InputError(
+                    "The frame lies on its side or upside down, and its surfaces do not show which. Give "
+                    "--rotate with the degrees clockwise that stand it upright (0 if it is), or --up x,y,z."
+                )
+            return replace(gravity_of_view(centres, normals, distance, tops[best], forward), turned=90 * best)
+        if scores[best] - scores[0] > _MAYBE_TURNED:
+            doubt = doubt or f"the frame may need a turn of {90 * best} degrees clockwise"
     return Gravity(upright_from_up(up, forward), "estimated", doubt)
+
+
+def _score_turns(
+    centres: np.ndarray, normals: np.ndarray, axes: np.ndarray, image_up: np.ndarray, forward: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For 0 to 3 clockwise quarter turns: (4, 3) the edge that becomes the top, and (4,) its log odds."""
+    left = np.cross(image_up, forward)
+    tops = np.array([image_up, left, -image_up, -left])
+    features = orientation_features(centres, normals, axes, expected_ups(tops, forward), tops, forward)
+    return tops, orientation_scores(features)
 
 
 def room_axes(normals: np.ndarray, expected_up: np.ndarray) -> np.ndarray:
@@ -156,11 +252,16 @@ def _faces_down(heights: np.ndarray) -> bool:
     return ceilings > max(0.05 * len(heights), 4 * floors)
 
 
+def _square_share(heights: np.ndarray) -> float:
+    """The share of normals, given their upward parts, whose surfaces are level or upright."""
+    return float(np.mean((np.abs(heights) > FACING) | (np.abs(heights) < 0.2)))
+
+
 def _doubt(normals: np.ndarray, up: np.ndarray, image_up: np.ndarray, forward: np.ndarray) -> str | None:
     heights = normals @ up
     floors, ceilings = np.mean(heights > 0.97), np.mean(heights < -0.97)
     walls = normals[np.abs(heights) < 0.2]
-    if floors + ceilings + len(walls) / len(normals) < 0.4:
+    if _square_share(heights) < 0.4:
         return "few surfaces are level or upright"
     if floors + ceilings < 0.02 and np.linalg.eigvalsh(walls.T @ walls)[1] < 0.1 * len(walls):
         return "one plane fills the view, and it could be a wall or a table top"

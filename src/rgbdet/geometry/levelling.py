@@ -18,5 +18,11 @@ def upright_from_up(up: np.ndarray, forward: np.ndarray = LEVEL_CAMERA[1]) -> np
     return np.stack([x, np.cross(z, x), z])
 
 
+def rotation_about_z(yaw: float) -> np.ndarray:
+    """The 3 x 3 rotation by `yaw` radians, counter-clockwise as seen from above."""
+    cos, sin = np.cos(yaw), np.sin(yaw)
+    return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+
+
 def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.degrees(np.arctan2(np.linalg.norm(np.cross(first, second)), first @ second)))

@@ -14,6 +14,9 @@ IMAGE_UPS = np.array([[0.0, -1, 0], [-1, 0, 0], [0, 1, 0], [1, 0, 0]])
 """Up in the camera frame, for an image that needs 0 to 3 clockwise quarter turns to stand upright."""
 
 _CV_TURNS = {1: cv2.ROTATE_90_CLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_COUNTERCLOCKWISE}
+_DARKEST, _LEAST_CONTRAST, _MOST_BLOWN = 16, 10, 0.75
+"""A photo is useless if its highlights are darker, if its shadows are nearer to them (both in levels of 255),
+or if a larger share of it is white. Photos from real cameras in lit rooms are far from all three."""
 
 
 def as_photo(color: Any) -> np.ndarray:
@@ -25,6 +28,20 @@ def as_photo(color: Any) -> np.ndarray:
         raise InputError(f"The photo must be one RGB image, of shape (height, width, 3); got {photo.shape}.")
     photo = np.atleast_3d(photo)
     return np.ascontiguousarray(photo.repeat(3, axis=2) if photo.shape[2] == 1 else photo[..., :3])
+
+
+def photo_fault(photo: np.ndarray) -> str | None:
+    """`too dark`, `blown out` or `blank` if an (H, W, 3) uint8 photo shows nothing of use; otherwise None."""
+    # The means of a few pixels each, since noise is no contrast.
+    pixels = cv2.resize(photo, (96, 72), interpolation=cv2.INTER_NEAREST)
+    red, green, blue = cv2.resize(pixels, (32, 24), interpolation=cv2.INTER_AREA).reshape(-1, 3).T
+    # A few lamps or dead pixels are left out.
+    shadows, highlights = np.sort([red, green, blue])[:, [len(red) // 100, -len(red) // 100]].T
+    if highlights.max() < _DARKEST:
+        return "too dark"
+    if np.mean(np.minimum(np.minimum(red, green), blue) > 245) > _MOST_BLOWN:
+        return "blown out"
+    return "blank" if (highlights - shadows).max() < _LEAST_CONTRAST else None
 
 
 def quarter_turns(rotate: float) -> int:

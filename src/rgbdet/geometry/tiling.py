@@ -1,58 +1,109 @@
-"""Cutting a scan into pieces the size of one camera's view, and joining the boxes found in them."""
+"""Cutting a scan or a hall into tiles the size of one camera's view, and merging the boxes found in them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import combinations
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from rgbdet.geometry.boxes import Boxes, association_iou
 from rgbdet.geometry.cloud import voxel_ids
+from rgbdet.geometry.floor import MARGIN
+from rgbdet.geometry.levelling import rotation_about_z
 
 TILE = 4.0
 """Metres along a side."""
 OVERLAP = 2.0
-"""Tiles share this much, so that a bed is whole, or all but whole, in one of them."""
+"""Tiles share this much, so that a bed is whole, or almost whole, in one of them."""
 CEILING = 2.2
 """Metres above the floor. Cameras seldom see higher, so models have not learnt ceilings."""
+NEAR_REACH, FAR_REACH = 6.5, 20.0
+"""Metres along x or y from the camera. A hall is detected as one view within the first, and in tiles out to
+the second, where a depth camera's error is larger than a chair."""
+NEAR_SHARE = (NEAR_REACH - OVERLAP / 2) * np.array([[-1, -1], [1, 1]])
+"""The `Tile.share` of a hall's near part."""
+_LARGEST_ROOM = 50.0
+"""Square metres that face the camera. No frame of NYU Depth v2 shows as much."""
 _CELL = 0.1
 _CAP_QUANTILE = 0.8
 """No cell keeps more points than this share of the cells have."""
-_VIEW_CENTRE = np.array([0, 3.0, -1.2])
+VIEW_CENTRE = np.array([0, 3.0, -1.2])
 """Where the middle of the floor is in a usual frame."""
 _FEWEST_POINTS, _MOST_POINTS = 200, 200_000
+"""In a tile. Fewer are strays, and more are more than any model samples."""
 _EDGE = 0.3
-"""A tile keeps boxes this far beyond its own share, lest two tiles each leave an object to the other."""
+"""A tile keeps boxes this far beyond its own share, so that two tiles cannot both drop one object."""
 
 FrameType = TypeVar("FrameType")
 
 
 @dataclass(frozen=True, eq=False)
 class Tile(Generic[FrameType]):
+    """A part of a frame. Rotating it by `yaw` and adding `offset` puts it in the whole's upright frame."""
+
     frame: FrameType
     offset: np.ndarray = field(default_factory=lambda: np.zeros(3))
-    """What to add to the tile's points to bring them back into the whole scan's upright frame."""
     share: np.ndarray | None = None
-    """(2, 2) lowest and highest x, y of the part of the scan that this tile sees best; None if it is all."""
+    """(2, 2) lowest and highest x, y, in the tile's frame, of the part that it sees best; None for all."""
+    yaw: float = 0.0
 
 
-def cut_tiles(points: np.ndarray, floor: float) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each tile of a scan's upright points: indices of an even spread of them, offset and share."""
-    low = np.flatnonzero(points[:, 2] < floor + CEILING)
-    if not len(low):
-        return
-    kept = low[_evened(voxel_ids(points, _CELL)[low])]
-    xs, ys = (points[:, axis].take(kept) for axis in range(2))
-    x_spans, y_spans = (_spans(*np.quantile(each, (0.002, 0.998)).tolist()) for each in (xs, ys))
-    for x, x_share in x_spans:
-        strip = np.flatnonzero(np.abs(xs - x) <= TILE / 2)
-        strip_kept, strip_ys = kept.take(strip), ys.take(strip)
-        for y, y_share in y_spans:
-            inside = strip_kept.compress(np.abs(strip_ys - y) <= TILE / 2)
-            if len(inside) >= min(_FEWEST_POINTS, len(kept)):
-                inside = inside[:: 1 + len(inside) // _MOST_POINTS]
-                yield inside, np.array([x, y, floor]) - _VIEW_CENTRE, np.array([x_share, y_share]).T
+def is_hall(points: np.ndarray, view: np.ndarray) -> bool:
+    """Whether one view shows more than a room does.
+
+    Args:
+        points: (N, 3) in metres, spread evenly over the pixels, with the camera at the origin.
+        view: (3,) the unit vector along which the camera looks.
+    """
+    depths = (points @ view).clip(1e-3, FAR_REACH)
+    if np.sum(depths > NEAR_REACH) <= 0.05 * len(depths):
+        return False
+    # A rectangle's area is 12 times the product of its points' standard deviations.
+    slopes = points / (points @ view).clip(1e-3)[:, None]
+    image_area = 12 * np.sqrt(np.abs(np.linalg.eigvalsh(np.cov(slopes.T))[1:].prod()))
+    return bool(image_area * np.mean(depths**2) > _LARGEST_ROOM)
+
+
+def scan_heading(points: np.ndarray, normals: np.ndarray) -> float:
+    """The yaw in radians of a grid along a scan's walls. It turns exactly as the scan does.
+
+    Args:
+        points: (N, 3) upright points, with their mean at the origin.
+        normals: (M, 3) upright unit normals of its surfaces.
+    """
+    places = points[:, 0] + 1j * points[:, 1]
+    skew = np.angle(np.sum(places * np.abs(places) ** 2))
+    # The fourth power is the same for all four walls. Of their directions, take the nearest to the skew's.
+    walls = np.sum(((normals[:, 0] + 1j * normals[:, 1]) * np.exp(-1j * skew)) ** 4)
+    return float(skew + np.angle(walls) / 4)
+
+
+def cut_tiles(points: np.ndarray, floors: Sequence[float]) -> Iterator[Tile[np.ndarray]]:
+    """Tiles whose `frame` holds the indices of an even spread of points.
+
+    Args:
+        points: (N, 3) in metres, with z up. Tiles lie along their x and y.
+        floors: the height of each storey's floor, lowest first.
+    """
+    starts = [-np.inf, *np.subtract(floors[1:], MARGIN), np.inf]
+    cells = voxel_ids(points, _CELL)
+    for floor, start, end in zip(floors, starts, starts[1:], strict=False):
+        storey = np.flatnonzero((points[:, 2] >= start) & (points[:, 2] < min(floor + CEILING, end)))
+        if not len(storey):
+            continue
+        kept = storey[_evened(cells[storey])]
+        xs, ys = (points[:, axis].take(kept) for axis in range(2))
+        x_spans, y_spans = (_spans(*np.quantile(each, (0.002, 0.998)).tolist()) for each in (xs, ys))
+        for x, x_share in x_spans:
+            strip = np.flatnonzero(np.abs(xs - x) <= TILE / 2)
+            strip_kept, strip_ys = kept.take(strip), ys.take(strip)
+            for y, y_share in y_spans:
+                inside = strip_kept.compress(np.abs(strip_ys - y) <= TILE / 2)
+                if len(inside) >= min(_FEWEST_POINTS, len(kept)):
+                    offset = np.array([x, y, floor]) - VIEW_CENTRE
+                    share = np.array([x_share, y_share]).T - offset[:2]
+                    yield Tile(inside[:: 1 + len(inside) // _MOST_POINTS], offset, share)
 
 
 def _evened(cells: np.ndarray) -> np.ndarray:
@@ -75,18 +126,26 @@ def _spans(low: float, high: float) -> list[tuple[float, tuple[float, float]]]:
 
 
 def merge_tiles(tiles: Sequence[Tile], found: Sequence[Boxes]) -> Boxes:
-    """The boxes of the whole frame, best first and each object once, from the boxes of each of its tiles."""
+    """The boxes of the whole frame, best first and each object once.
+
+    Args:
+        tiles: from `Frame.tiles`.
+        found: for each tile, the boxes in its own upright frame.
+    """
     if tiles[0].share is None:
         return found[0]
     parts = []
     for tile, boxes in zip(tiles, found, strict=True):
         assert tile.share is not None
-        moved = replace(boxes, array=boxes.array + np.r_[tile.offset, np.zeros(4)])
-        xy = moved.centers[:, :2]
-        parts.append(moved[((xy > tile.share[0] - _EDGE) & (xy < tile.share[1] + _EDGE)).all(axis=1)])
+        xy = boxes.centers[:, :2]
+        own = boxes[((xy > tile.share[0] - _EDGE) & (xy < tile.share[1] + _EDGE)).all(axis=1)]
+        centers = own.centers @ rotation_about_z(tile.yaw).T + tile.offset
+        yaws = (own.yaws + tile.yaw + np.pi) % (2 * np.pi) - np.pi
+        parts.append(replace(own, array=np.c_[centers, own.sizes, yaws]))
     beaten = [np.zeros(len(part), dtype=bool) for part in parts]
-    for first, second in product(range(len(parts)), repeat=2):
-        if first < second and np.abs(tiles[first].offset - tiles[second].offset).max() < TILE:
+    for first, second in combinations(range(len(parts)), 2):
+        # Only neighbours can see the same object, but a hall's near part, which comes first, has many.
+        if first == 0 or np.linalg.norm(tiles[first].offset - tiles[second].offset) < 1.5 * TILE:
             a, b = parts[first], parts[second]
             twins = _twins(a, b, tiles[first].offset)
             a_wins = a.scores[:, None] >= b.scores

@@ -14,6 +14,8 @@ FARTHEST = 60.0
 _NAMED = {"m": 1.0, "cm": 100.0, "mm": 1000.0}
 _ROOM_MEDIANS = (0.1, 12.0)
 _HIGHEST_CAMERA = 4.2
+_COARSEST_STEP = 0.01
+"""Metres between neighbouring float32 values. A coarser step is worse than a depth camera's noise."""
 _PICTURE = "so it is a picture of depth, not measurements. Save the camera's raw depth as 16-bit PNG or .npy."
 
 
@@ -72,6 +74,8 @@ def depth_in_metres(
         unit = Unit(1000.0 if whole else 1.0, "convention")
     if whole and unit.per_metre == 1000 and _has_rotated_bits(readings, median):
         raw, median, unit = unrotate_bits(raw), median / 8, Unit(1000.0, "format")
+    if median and depth_unit is None and unit.source != "camera":
+        _check_not_normalised(raw, readings, median)
     if median:
         unit = _check_room(replace(unit, median=median))
 
@@ -110,9 +114,10 @@ def cloud_unit(sample: np.ndarray, depth_unit: str | float | None) -> Unit:
         unit = Unit(1000.0, "extent", (note,))
     if across and not 0.05 <= across / unit.per_metre <= (200 if unit.source == "convention" else 1000):
         likely = min(_NAMED, key=lambda name: abs(np.log(across / _NAMED[name] / 6)))
+        inches = ", or 0.0254 if it is in inches" if likely == "cm" else ""
         raise InputError(
             f"The cloud is {across / unit.per_metre:,.3g} m across, which cannot be a room or a building. "
-            f"Its unit is probably {likely}: give --depth-unit {likely}."
+            f"Its unit is probably {likely}: give --depth-unit {likely}{inches}."
         )
     spans = ordered[-1] - ordered[0]
     if np.isclose(spans.max(), (1, 2), rtol=0.03).any():
@@ -122,6 +127,40 @@ def cloud_unit(sample: np.ndarray, depth_unit: str | float | None) -> Unit:
         )
         return replace(unit, notes=(note,))
     return unit
+
+
+def check_precision(sample: np.ndarray, unit: Unit) -> None:
+    """Refuses a cloud, given (N, 3) of its points, if it was stored as float32 too far from its origin."""
+    # Medians, so that a few stray points do not decide.
+    distances = np.median(np.abs(sample), axis=0)
+    values, distance = sample[:, distances.argmax()], distances.max() / unit.per_metre
+    step = np.spacing(np.float32(distances.max())) / unit.per_metre
+    if step > _COARSEST_STEP and np.array_equal(values, values.astype(np.float32)):
+        raise InputError(
+            f"The cloud lies {distance:,.0f} m from its origin and was stored as float32, which has rounded "
+            f"its points to steps of {step:.2g} m. Export it again from the original, as float64 or with an "
+            "offset taken off the coordinates."
+        )
+
+
+def _check_not_normalised(raw: np.ndarray, readings: np.ndarray, median: float) -> None:
+    """Refuses depth that was stretched so that its largest value is 1, 255 or 65,535."""
+    if raw.dtype.kind == "f":
+        # Metres that are merely cut off at 1 are still whole millimetres.
+        if readings.max() > 255 or np.abs(readings * 1000 - np.rint(readings * 1000)).max() < 1e-3:
+            return
+        top = np.fmax.reduce(raw, axis=None)
+        is_normalised = abs(top - 1) < 1e-6 or top == 255
+    else:
+        # A sensor that saturates does so in many pixels.
+        top = 65535
+        is_normalised = median > 1000 * _ROOM_MEDIANS[1] and 0 < np.mean(raw == top) < 0.001
+    if is_normalised:
+        raise InputError(
+            f"The largest depth is exactly {top:.0f}, so the image was probably divided by its own maximum, "
+            "which loses its scale. Give the camera's raw depth. If you know the metres in one unit, give "
+            "them as --depth-unit."
+        )
 
 
 def _as_depth_image(depth: Any) -> np.ndarray:

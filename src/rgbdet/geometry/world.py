@@ -1,23 +1,37 @@
 """One up direction and one floor for all the frames of a recording."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from rgbdet.errors import InputError
+from rgbdet.geometry.cloud import voxel_ids
 from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.floor import MARGIN, Floor, find_floor
 from rgbdet.geometry.gravity import FEWEST_NORMALS, Gravity, room_axes, vertical_near
 from rgbdet.geometry.levelling import degrees_between, upright_from_up
 from rgbdet.geometry.sight import Sight, contradicted_share
 
+log = logging.getLogger(__name__)
+
 _AGREEING_DEGREES = 15
+"""Two frames' estimates of up that are this close are of the same direction."""
 _SNAPPING_DEGREES = 1
+"""An estimate this near to one of the world's axes is that axis."""
 _CAMERA_HEIGHTS = (0.05, 2.8)
-_MOST_CONTRADICTED = 0.3
-_LONGEST_STEP = 40
-"""Metres between surveyed frames, on average."""
+"""Metres. A camera outside this range is on another storey, or its pose has drifted."""
+_FEW_CONTRADICTED, _MOST_CONTRADICTED = 0.1, 0.3
+"""Shares of the points that other frames see through. Right poses give about 0.03, and wrong ones 0.5."""
+_OUT_OF_SIGHT, _LONGEST_STEP = 6, 40
+"""Metres between surveyed frames, on average: too far for them to overlap, and too far for a walk indoors."""
+_POSE_UNITS = {"feet": 0.3048, "inches": 0.0254, "centimetres": 0.01, "millimetres": 0.001}
+_OVERLAP_VOXEL = 0.15
+"""Metres. It is more than the drift between frames that see the same surface."""
+_LEAST_GAIN = 1.1
+"""Corrected poses must fit the frames' points in this many times fewer voxels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +67,7 @@ class World:
 class Survey(NamedTuple):
     """What one frame shows of gravity and the floor, in the world's axes."""
 
-    rotation: np.ndarray
+    pose: np.ndarray
     normals: np.ndarray
     points: np.ndarray
     solid: np.ndarray
@@ -64,9 +78,9 @@ class Survey(NamedTuple):
     @classmethod
     def of(cls, depth: DepthMap, pose: np.ndarray, gravity: Gravity) -> "Survey":
         rotation, (points, solid) = pose[:3, :3], depth.sample()
-        normals, points = depth.normals() @ rotation.T, points @ rotation.T + pose[:3, 3]
+        normals, points = depth.patches()[1] @ rotation.T, points @ rotation.T + pose[:3, 3]
         return cls(
-            rotation,
+            pose,
             normals,
             points,
             solid,
@@ -75,11 +89,34 @@ class Survey(NamedTuple):
             Sight.of(depth.metres, depth.camera, pose),
         )
 
+    def moved(self, pose: np.ndarray) -> "Survey":
+        """The survey with its points and its depth image where another 4 x 4 pose puts them."""
+        change = pose @ np.linalg.inv(self.pose)
+        sight = self.sight._replace(
+            projection=self.sight.projection @ np.linalg.inv(change), position=pose[:3, 3]
+        )
+        return self._replace(pose=pose, points=self.points @ change[:3, :3].T + change[:3, 3], sight=sight)
+
 
 def estimate_world(surveys: Sequence[Survey], up: np.ndarray | None = None, source: str = "") -> World | None:
-    """The world of these frames, or None if their poses contradict what they show. `up` may be known."""
+    """The world of these frames, or None if their poses contradict what they show.
+
+    Args:
+        surveys: frames from all along a recording.
+        up: (3,) against gravity in the world, if it is known. Poses with a usual mistake are then refused.
+        source: where `up` came from.
+    """
+    seeing = [each for each in surveys if len(each.points)]
+    if mistake := _pose_mistake(seeing):
+        message = f"The poses contradict the surfaces in view, and would fit them if {mistake}."
+        if up is not None:
+            raise InputError(
+                f"{message} Correct them: a pose takes the camera's optical frame to the world, in metres."
+            )
+        log.warning("%s", message)
+        return None
     world = _estimate_up(surveys) if up is None else World(up, source=source)
-    if world is None or (up is None and not _agree(surveys)):
+    if world is None or (up is None and not _agree(seeing)):
         return None
     points = np.concatenate([each.points for each in surveys]) @ world.upright_from_world.T
     solid = np.concatenate([each.solid for each in surveys])
@@ -101,7 +138,7 @@ def _estimate_up(surveys: Sequence[Survey]) -> World | None:
     if len(normals) >= FEWEST_NORMALS:
         axes = room_axes(normals, up)
         # A camera turns about the vertical, which so keeps its place in the image however it is held.
-        steadiness = np.linalg.norm(axes @ np.mean([each.rotation for each in surveys], axis=0), axis=1)
+        steadiness = np.linalg.norm(axes @ np.mean([each.pose[:3, :3] for each in surveys], axis=0), axis=1)
         if steadiness[np.abs(axes @ up).argmax()] < 0.9 * steadiness.max() and agreeing.mean() < 0.7:
             heights = normals @ (steadiest := axes[steadiness.argmax()])
             up, doubt = steadiest * (1 if np.sum(heights > 0.97) >= np.sum(heights < -0.97) else -1), None
@@ -114,14 +151,48 @@ def _estimate_up(surveys: Sequence[Survey]) -> World | None:
 
 
 def _agree(surveys: Sequence[Survey]) -> bool:
-    """Whether the frames show one scene. They do not with inverted poses, other axes, or millimetres."""
-    surveys = [each for each in surveys if len(each.points)]
+    """Whether the frames show one scene."""
+    return len(surveys) < 2 or (
+        _mean_step(surveys) < _LONGEST_STEP and _contradicted(surveys) < _MOST_CONTRADICTED
+    )
+
+
+def _pose_mistake(surveys: Sequence[Survey]) -> str | None:
+    """The usual correction of the poses, if any, that lines up frames which do not fit together as given."""
     if len(surveys) < 2:
-        return True
-    sights = [each.sight for each in surveys]
-    steps = np.linalg.norm(np.diff([sight.position for sight in sights], axis=0), axis=1)
+        return None
+    poses, step = np.array([each.pose for each in surveys]), _mean_step(surveys)
+    # Views along a straight corridor fit at any scale, so their distance apart says nothing.
+    turns = np.min(poses[:, :3, 2] @ poses[0, :3, 2]) < np.cos(np.radians(30))
+    if step < (_OUT_OF_SIGHT if turns else _LONGEST_STEP) and _contradicted(surveys) < 2 * _FEW_CONTRADICTED:
+        return None
+    corrections = {
+        "they were inverted": np.linalg.inv(poses),
+        "the camera's y and z were reversed, from OpenGL's axes": poses * (1, -1, -1, 1),
+    }
+    for name, metres in _POSE_UNITS.items():
+        corrections[f"their positions were converted from {name} to metres"] = scaled = poses.copy()
+        scaled[:, :3, 3] *= metres
+    best, fewest = None, _occupied_voxels(surveys) / _LEAST_GAIN
+    for name, corrected in corrections.items():
+        moved = list(map(Survey.moved, surveys, corrected))
+        if (count := _occupied_voxels(moved)) < fewest and _contradicted(moved) < _FEW_CONTRADICTED:
+            best, fewest = name, count
+    return best
+
+
+def _mean_step(surveys: Sequence[Survey]) -> float:
+    return float(np.linalg.norm(np.diff([each.pose[:3, 3] for each in surveys], axis=0), axis=1).mean())
+
+
+def _occupied_voxels(surveys: Sequence[Survey]) -> int:
+    return len(np.unique(voxel_ids(np.concatenate([each.points for each in surveys]), _OVERLAP_VOXEL)))
+
+
+def _contradicted(surveys: Sequence[Survey]) -> float:
+    """The share of the frames' points that other frames saw straight through."""
     points = np.array([each.points[np.arange(300) * len(each.points) // 300] for each in surveys])
-    return bool(steps.mean() < _LONGEST_STEP and contradicted_share(points, sights) < _MOST_CONTRADICTED)
+    return contradicted_share(points, [each.sight for each in surveys])
 
 
 def _fits(surveys: Sequence[Survey], up: np.ndarray) -> bool:

@@ -242,7 +242,7 @@ class Recording:
     def _frame(self, contents: RecordingIndex, index: int, decode: Decoder) -> Frame:
         images = decode()
         time = np.nan if contents.timestamps is None else float(contents.timestamps[index])
-        rotate = images.rotate if self._options["rotate"] is None else self._options["rotate"]
+        rotate = (images.rotate or None) if self._options["rotate"] is None else self._options["rotate"]
         frame = Frame(
             images.depth,
             images.color,
