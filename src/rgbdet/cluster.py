@@ -72,6 +72,17 @@ def is_out_of_memory(error: Exception) -> bool:
     )
 
 
+@contextmanager
+def out_of_memory_as(message: str) -> Iterator[None]:
+    """Turns a failed allocation into an `InputError` with this message."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise InputError(message) from None
+        raise
+
+
 def read_later(tensor: Tensor) -> Callable[[], Any]:
     """A function that gives `tensor.tolist()`, and waits only for the GPU's work before this call."""
     if not tensor.is_cuda:

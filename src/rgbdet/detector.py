@@ -13,7 +13,7 @@ import torch
 
 from rgbdet.checkpoints.load import read_model
 from rgbdet.checkpoints.native import save_model
-from rgbdet.cluster import choose_device
+from rgbdet.cluster import choose_device, out_of_memory_as
 from rgbdet.data.sample import Sample, collate, fit_to_model, padded_size
 from rgbdet.errors import InputError
 from rgbdet.fast.inference import Inference, Precision, detect
@@ -62,20 +62,21 @@ class Detector:
         """
         chosen, stored = choose_device(device), read_model(model, yaw=yaw)
         name = str(model or "bundled")
-        if system:
-            # Nothing is known of its code, so it takes the fast path only in a precision that is named.
-            return cls(
-                stored.build(system).to(chosen), name, precision=None if precision == "auto" else precision
-            )
-        try:
-            return cls(stored.build().to(chosen), name, precision=precision)
-        except BackboneUnavailableError as error:
-            detector = cls(stored.build_without_image().to(chosen), name, precision=precision)
-            if detector.model.needs_photo or not points_only_fallback:
-                raise
-            detector._no_photo_note = f"These boxes come from the points alone. {error}"
-            logger.warning("%s", detector._no_photo_note)
-            return detector
+        cure = "" if chosen.type == "cpu" else ", or pass --device cpu"
+        with out_of_memory_as(f"{chosen} is out of memory for loading {name}. Close other programs{cure}."):
+            if system:
+                # Nothing is known of its code, so it takes the fast path only in a precision that is named.
+                named = None if precision == "auto" else precision
+                return cls(stored.build(system).to(chosen), name, precision=named)
+            try:
+                return cls(stored.build().to(chosen), name, precision=precision)
+            except BackboneUnavailableError as error:
+                detector = cls(stored.build_without_image().to(chosen), name, precision=precision)
+                if detector.model.needs_photo or not points_only_fallback:
+                    raise
+                detector._no_photo_note = f"These boxes come from the points alone. {error}"
+                logger.warning("%s", detector._no_photo_note)
+                return detector
 
     @property
     def classes(self) -> tuple[str, ...]:

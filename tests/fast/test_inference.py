@@ -1,5 +1,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -121,6 +122,13 @@ def test_one_frame_that_does_not_fit_is_one_message(message, raised, match):
     limit_memory(model, 0, message)
     with pytest.raises(raised, match=match):
         Inference(model)(batch_for(model))
+
+
+@pytest.mark.parametrize("place", ["torch.nn.Module.to", "rgbdet.fast.inference.folded"])
+def test_a_model_that_does_not_fit_is_one_message(place, tiny_model, monkeypatch):
+    monkeypatch.setattr(place, Mock(side_effect=RuntimeError("CUDA error: out of memory")))
+    with pytest.raises(InputError, match="out of memory for loading"):
+        Detector.load(tiny_model)
 
 
 def test_a_batch_that_overflows_is_done_again_in_float32(caplog):

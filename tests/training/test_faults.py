@@ -68,6 +68,25 @@ def test_a_failed_loader_is_one_message_and_the_run_resumes(
     assert_same_weights(tmp_path, unbroken)
 
 
+def test_a_step_out_of_memory_is_one_message_whose_cure_resumes_the_run(
+    rooms, tmp_path, monkeypatch, run_command
+):
+    step, numbers = Stepper.step, []
+
+    def step_in_little_memory(self, number, passes):
+        if number == 2 and self.recipe.resources.device_batch != 2:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        numbers.append(number)
+        return step(self, number, passes)
+
+    monkeypatch.setattr(Stepper, "step", step_in_little_memory)
+    arguments = ["train", "votenet", rooms, "--out", tmp_path, "--device", "cpu", *SAVING]
+    status, _, messages = run_command(*arguments)
+    assert status == 2 and "out of memory" in messages and "resources.device_batch=2" in messages
+    assert run_command(*arguments, "resources.device_batch=2")[0] == 0
+    assert numbers[:4] == [0, 1, 2, 3]
+
+
 ONE_OF_TWO = """
 import atexit, os, pathlib, signal, sys
 # Handlers run last to first, so this one sees what the others leave.

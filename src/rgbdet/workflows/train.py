@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgbdet.cluster import launch_fabric
+from rgbdet.cluster import launch_fabric, out_of_memory_as
 from rgbdet.data.datasets import Dataset, open_dataset, open_layout
 from rgbdet.data.datasets.checks import check_labels
 from rgbdet.errors import InputError
@@ -72,7 +72,11 @@ def train(
     else:
         for each in filter(None, (training, mixed_in)):
             check_labels(each, max_frames=_CHECKED_FRAMES)
-    state = fit(resolved.pin_backbone(), training, validation, source, run, fabric, system, mixed_in)
+    with out_of_memory_as(
+        f"{fabric.device} ran out of memory in training. Close other programs, or pass fewer frames at once, "
+        "as with resources.device_batch=2. The run resumes from its last save."
+    ):
+        state = fit(resolved.pin_backbone(), training, validation, source, run, fabric, system, mixed_in)
     use = f"rgbdet detect INPUT --model {out}"
     if system is not None:
         use = f"Detector.load({str(out)!r}, system={system.__name__})"
