@@ -1,90 +1,74 @@
-"""Trains the bundled model from nothing, one stage a call. Repeat it until it prints the model's path.
+"""Trains the bundled model. Repeat the command to resume; it prints the model's path when it is done.
 
-python tools/train_bundled.py NYU NAMES WORK --models FOLDER --textures FOLDER [--minutes M] [--scale S]
+python -m tools.train_bundled NYU NAMES LABELLER WORK --models FOLDER --textures FOLDER [--scale S]
 
 NYU and NAMES are as `python -m tools.masks` needs them, and the two folders as `python -m tools.scenes` does.
-The long stages stop and save after M minutes, and go on at the next call. S multiplies every stage's length.
-The exit status is 0 when done, and 3 when there is more to do.
+LABELLER is release 0.2.0's bundled.safetensors. Its refiner completes the labels, and starts the new refiner.
 """
 
 import argparse
-import shutil
 import subprocess
 import sys
 from math import ceil
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent
-MORE_TO_DO = 3
+from rgbdet.training.recipe import load_recipe
+
+ROOT = Path(__file__).resolve().parents[1]
+RECIPE = "dense"
 
 
-def stages(nyu: Path, names: Path, work: Path, assets: list, scale: float) -> dict[str, list]:
-    """Each one's Python arguments, by the name of what it makes in `work`."""
-    rooms, first, labeller, labels, second, model = (
-        work / name for name in ("rooms", "first", "labeller", "labels", "second", "bundled")
-    )
-
-    def train(dataset: Path, out: Path, epochs: int, *more: object) -> list:
-        overrides = ["model.refiner=null", "validations=1", f"epochs={scale * epochs}"]
-        return ["-m", "rgbdet", "train", "bundled", dataset, "--out", out, *overrides, *more]
-
-    def refine(run: Path, out: Path, steps: int, dataset: Path, *more: object) -> list:
-        length = ["epochs=0.001", f"min_steps={ceil(scale * steps)}"]
-        return ["-m", "rgbdet", "train", "refiner", dataset, "--out", out, "--from", run, *length, *more]
-
-    frames = ["--train", ceil(scale * 4000), "--val", ceil(scale * 200)]
-    further = ["--from", first / "last.safetensors", "seed=1", "learning_rate=0.002"]
+def stages(options: argparse.Namespace) -> dict[Path, list]:
+    """Each stage's arguments to `python -m`, by the folder that it makes. Every stage can be resumed."""
+    work, scale = options.work, options.scale
+    rooms, labels, refiner, detector = (work / name for name in ("rooms", "labels", "refiner", "detector"))
+    # The weights are the last ones, so scoring during training would choose nothing.
+    common = [labels, f"mix.dataset={rooms}", "validations=1", "validation_frames=2"]
     return {
-        rooms.name: ["-m", "tools.scenes", "dataset", rooms, *assets, *frames],
-        first.name: train(nyu, first, 130),
-        labeller.name: refine(first, labeller, 5000, rooms),
-        labels.name: ["-m", "tools.masks", nyu, names, labeller / "last.safetensors", labels],
-        second.name: train(labels, second, 90, *further, f"mix.dataset={rooms}", "mix.share=0.3"),
-        model.name: refine(second, model, 30_000, labels, f"mix.dataset={rooms}", "mix.share=0.8"),
+        rooms: [
+            *("tools.scenes", "dataset", rooms, "--models", options.models, "--textures", options.textures),
+            *("--train", ceil(scale * 4000), "--val", ceil(scale * 200)),
+        ],
+        labels: ["tools.masks", options.nyu, options.names, options.labeller, labels],
+        refiner: [
+            *("rgbdet", "train", "refiner", *common, "--out", refiner, "--from", options.labeller),
+            *("model.refiner={any_size: true, training_boxes: 32}", "mix.share=0.75"),
+            *(f"epochs={scale * 25}", "batch_size=8", "optimizer=muon", "learning_rate=0.0015"),
+        ],
+        detector: [
+            *("rgbdet", "train", RECIPE, *common, "--out", detector, "--from", refiner / "last.safetensors"),
+            *("freeze=[refiner]", "mix.share=0.4", "mix.photo_variants=1"),
+            f"epochs={scale * load_recipe(RECIPE).epochs}",
+            f"resources.feature_folder={work / 'features'}",
+        ],
     }
 
 
-def run_next_stage(plan: dict[str, list], work: Path, seconds: float) -> bool:
-    """Whether all are then done."""
-    waiting = [each for each in plan.items() if not (work / f".{each[0]}.done").exists()]
-    if not waiting:
-        return True
-    name, arguments = waiting[0]
-    is_resumable = arguments[0] == "-m"
-    if not is_resumable and (work / name).is_dir():
-        shutil.rmtree(work / name)
-    print(f"Making {work / name}", file=sys.stderr)
-    with subprocess.Popen([sys.executable, *map(str, arguments)], cwd=TOOLS.parent) as process:
-        try:
-            if process.wait(seconds if is_resumable else None):
-                sys.exit(1)
-        except subprocess.TimeoutExpired:
-            process.terminate()
-            return False
-    (work / f".{name}.done").touch()
-    return len(waiting) == 1
+def full_path(text: str) -> Path:
+    return Path(text).resolve()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("nyu", type=Path)
-    parser.add_argument("names", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--models", type=Path, required=True)
-    parser.add_argument("--textures", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, default=8)
-    parser.add_argument("--scale", type=float, default=1)
+    for name in ("nyu", "names", "labeller", "work"):
+        parser.add_argument(name, type=full_path)
+    for name in ("--models", "--textures"):
+        parser.add_argument(name, type=full_path, required=True)
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiplies the frames rendered and the epochs"
+    )
+    parser.add_argument("--until", help="stop after the stage of this name")
     options = parser.parse_args()
-    work = options.work.resolve()
-    if not (work / ".started").exists() and any(work.glob("*")):
-        parser.error(f"{work} holds other files. Choose a new folder.")
-    work.mkdir(parents=True, exist_ok=True)
-    (work / ".started").touch()
-    assets = ["--models", options.models.resolve(), "--textures", options.textures.resolve()]
-    plan = stages(options.nyu.resolve(), options.names.resolve(), work, assets, options.scale)
-    if not run_next_stage(plan, work, 60 * options.minutes):
-        sys.exit(MORE_TO_DO)
-    print(work / "bundled/last.safetensors")
+    for out, arguments in stages(options).items():
+        is_done = options.work / f".{out.name}.done"
+        if not is_done.exists():
+            print(f"Making {out}", file=sys.stderr)
+            if subprocess.run([sys.executable, "-m", *map(str, arguments)], cwd=ROOT, check=False).returncode:
+                sys.exit(1)
+            is_done.touch()
+        if out.name == options.until:
+            break
+    print(out)
 
 
 if __name__ == "__main__":

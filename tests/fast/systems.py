@@ -9,7 +9,7 @@ from rgbdet.models.image.backbone import random_weights
 from rgbdet.training.recipe import load_recipe
 from rgbdet.workflows.bench.room import CLASSES, labelled_batch
 from tests.scenes import NARROW, render_room
-from tests.training.recipes import DETR, FUSED, GUIDED, RCNN, SPARSE, SPARSE_FUSED
+from tests.training.recipes import DENSE, DETR, FUSED, GUIDED, RCNN, SPARSE, SPARSE_FUSED
 
 VIT = "model.image={backbone: test_vit, stages: [0, 1], width: 16, encoder_layers: 0}"
 VOTING = {
@@ -17,6 +17,7 @@ VOTING = {
     "votenet-improved": NARROW,
     "demf-votenet": [*FUSED, DETR[0]],
     "bundled": [*FUSED, VIT, "model.inputs.pad_to=16"],
+    "dense": [*DENSE, VIT, "model.inputs.pad_to=16"],
     **GUIDED,
 }
 FIXED_SHAPES = VOTING | {"deformable-detr": DETR, "faster-rcnn": RCNN}

@@ -17,11 +17,12 @@ from rgbdet.io.labels import read_labels, write_labels
 from rgbdet.models.build import build_model
 from rgbdet.training.recipe import load_recipe
 from tests.scenes import NARROW, SIZES, render_room, write_dataset
-from tests.training.recipes import DETR, RCNN, SPARSE
+from tests.training.recipes import DENSE, DETR, RCNN, SPARSE
 
 EVERYWHERE = Boxes.from_labels([[0, 0, 0, 90, 90, 90, 0]], ["crate"], boxes_2d=[[-1, -1, 999, 999]])
 BACKGROUND_TERMS = {
     "votenet": ([*NARROW, "model.refiner={count: 8}"], ["objectness", "refined_fit"]),
+    "dense": (DENSE, ["seed_class", "objectness", "refined_fit"]),
     "fcaf3d": (SPARSE, ["class"]),
     "deformable-detr": (DETR, ["class"]),
     "faster-rcnn": (RCNN, ["class"]),
@@ -30,7 +31,7 @@ BACKGROUND_TERMS = {
 
 @pytest.mark.parametrize("name", BACKGROUND_TERMS)
 @pytest.mark.parametrize("kind", ["background", "ignored", "unlabelled"])
-def test_only_background_is_learnt_as_background(name, kind, tmp_path):
+def test_only_background_is_learnt_as_background(name, kind, tmp_path, random_backbones):
     overrides, terms = BACKGROUND_TERMS[name]
     room = render_room()
     everywhere = replace(EVERYWHERE, upright_from_camera=room.boxes.upright_from_camera)

@@ -73,6 +73,6 @@ def test_training_boxes_never_come_from_padding():
     found, true = torch.ones(2, 30, 7), torch.zeros(2, 4, 7)
     true[0, 0] = torch.tensor([9, 9, 0, 1, 1, 1, 0])
     truth = GroundTruth(true, torch.tensor([[5, -1, -1, -1], [-1] * 4]), true[..., :4])
-    boxes, labels = sample_rois(found[:, :24], torch.full((2, 24), 2), truth, 0.45)
+    boxes, labels = sample_rois(found[:, :24], torch.full((2, 24), 2), truth, RefinerSettings())
     assert labels.tolist() == [[2] * 8 + [5] * 16, [2] * 24]
     assert (boxes[0, 8:, :2] > 7).all() and (boxes[..., 3:6] > 0).all()

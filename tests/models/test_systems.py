@@ -20,7 +20,7 @@ from rgbdet.models.points.pointnet import PointSet, SetAbstraction
 from rgbdet.models.settings.parts import AbstractionSettings, SelectionSettings
 from rgbdet.training.recipe import load_recipe
 from tests.scenes import NARROW, SIZES, render_room
-from tests.training.recipes import DETR, FUSED, PUBLIC
+from tests.training.recipes import DENSE, DETR, FUSED, PUBLIC
 
 DEMF = [*FUSED, DETR[0]]
 SYSTEMS = {
@@ -28,6 +28,7 @@ SYSTEMS = {
     "votenet-improved": NARROW,
     "demf-votenet": DEMF,
     "bundled": PUBLIC,
+    "dense": DENSE,
     "deformable-detr": DETR,
 }
 ABLATIONS = [
@@ -87,6 +88,7 @@ def test_batches_with_little_to_find(recipe, random_backbones):
         losses_with_finite_gradients(model, batch_for(model, *changes))
     terms = losses_with_finite_gradients(model, batch_for(model, NO_BOX, NO_BOX))
     expected = [
+        *["seed_class"] * (recipe == "dense"),
         "class" if model.is_2d else "objectness",
         *["refined_fit"] * bool(getattr(model, "refiner", None)),
     ]
@@ -114,7 +116,6 @@ def test_no_step_needs_a_value_on_the_host(recipe, random_backbones, monkeypatch
         ops, "furthest_points", lambda points, count: points.new_zeros(2, count, dtype=torch.long)
     )
     monkeypatch.setattr(ops, "suppress", lambda conflicts, scores, eligible: eligible)
-    monkeypatch.setattr("rgbdet.models.layers.ExactLinear.forward", torch.nn.Linear.forward)
     sum(model.losses(model(batch), batch).values()).backward()
     count = model.settings.refiner.count if model.refiner else 64 * len(model.heads)
     assert model.decode(model.eval()(batch), batch).boxes.shape == (2, count, 7)

@@ -37,3 +37,16 @@ GUIDED = {
     "imvotenet-demf": [*FUSED, *DETR],
 }
 """With an untrained 2D detector."""
+
+DENSE = [
+    "model.inputs={points: 1500, image_limits: [96, 64]}",
+    "model.points.levels=[{count: 192, radius: 0.06, neighbours: 8, widths: [16]},"
+    " {count: 48, radius: 0.2, neighbours: 8, widths: [32], pool_early: true},"
+    " {count: 12, radius: 0.5, neighbours: 8, widths: [32], pool_early: true}]",
+    "model.points={seed_width: 48, candidates: {count: 16, widths: [48]}}",
+    "model.image={backbone: test_resnet, stages: [1, 2], width: 16}",
+    "model.head.width=48",
+    "model.fusion.hidden=64",
+    "model.refiner={count: 8, training_boxes: 6}",
+]
+"""For the recipe of the bundled model."""

@@ -15,7 +15,7 @@ from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.recipe import load_recipe
 from rgbdet.workflows.train import train
 from tests.scenes import NARROW, write_dataset
-from tests.training.recipes import PUBLIC
+from tests.training.recipes import DENSE, PUBLIC
 
 
 @pytest.fixture
@@ -74,6 +74,33 @@ def test_a_run_does_not_resume_with_other_mixed_frames(rooms, others, tmp_path):
     (others / "train.txt").write_text("000\n001")
     with pytest.raises(InputError, match="differs in: mixed frames"):
         train("votenet", rooms, tmp_path / "run", overrides=overrides)
+
+
+def test_features_on_disk_are_computed_once_and_again_if_damaged(
+    rooms, tmp_path, random_backbones, monkeypatch
+):
+    runs, frozen = [], FrozenBackbone.frozen
+    monkeypatch.setattr(FrozenBackbone, "frozen", lambda *arguments: runs.append(1) or frozen(*arguments))
+    overrides = [
+        *DENSE,
+        "epochs=4",
+        "augment.photo_variants=1",
+        f"resources.feature_folder={tmp_path / 'maps'}",
+    ]
+    first = train("dense", rooms, tmp_path / "first", overrides=overrides)
+    files = list((tmp_path / "maps").iterdir())
+    assert len(runs) == len(files) == 4
+    files[0].write_bytes(b"cut")
+    second = train("dense", rooms, tmp_path / "second", overrides=overrides)
+    assert len(runs) == 5
+    assert first.weights.read_bytes() == second.weights.read_bytes()
+
+
+def test_some_batches_have_half_of_the_points(rooms):
+    frames = TrainingFrames(
+        open_dataset(rooms, "train"), InputSettings(200), AugmentSettings(half_points=0.5), "unused"
+    )
+    assert {frames[[n, n + 1]][0].points.shape for n in range(0, 16, 2)} == {(2, 100, 4), (2, 200, 4)}
 
 
 def test_photos_beyond_the_cache_s_budget_are_computed_again(rooms, random_backbones):

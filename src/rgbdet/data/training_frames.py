@@ -33,6 +33,8 @@ class AugmentSettings(Settings):
     """Fixed versions of each photo: all but the first recoloured and shrunk, and every second mirrored."""
     smallest_photo: Share = 0.7
     """The variants are shrunk to a random share of the full size, from this to 1."""
+    half_points: Share = 0.0
+    """The share of batches that have only half of the points, so that a model also works with fewer."""
     rescale_photo: bool = False
     """Mirror, crop and resize the photo anew each time, as for a 2D detector."""
     degrade: DegradeSettings = field(default_factory=DegradeSettings)
@@ -65,7 +67,7 @@ class TrainingFrames:
     """Its frames are numbered after the dataset's."""
     mixed_share: float = 0
     mixed_variants: int | None = None
-    """How many versions its photos have, if fewer than the dataset's."""
+    """If given, its photos have only so many variants, and never the unchanged one."""
 
     def name(self, frame: int) -> str:
         dataset, index = self._source(frame)
@@ -77,6 +79,8 @@ class TrainingFrames:
             samples, drawn = zip(*map(self.sample, positions), strict=True)
         except (InputError, OSError) as error:
             return error
+        if np.random.default_rng([self.seed, 3, positions[0]]).random() < self.settings.half_points:
+            samples = tuple(each.with_points(np.arange(len(each.points) // 2)) for each in samples)
         return collate(samples, self.inputs.pad_to), list(drawn)
 
     def typical_batch(self) -> Batch:
@@ -96,7 +100,7 @@ class TrainingFrames:
             int(rng.integers(settings.photo_variants)),
         )
         if self.mixed_in and rng.random() < self.mixed_share:
-            variant = max(drawn.variant, settings.photo_variants - (self.mixed_variants or 2**31))
+            variant = 1 + drawn.variant % self.mixed_variants if self.mixed_variants else drawn.variant
             drawn = SampleKey(len(self.dataset) + int(rng.integers(len(self.mixed_in))), variant)
         # Some faults drop points, so more are drawn than the model takes.
         is_degraded = settings.degrade != DegradeSettings() and self.inputs.points > 0

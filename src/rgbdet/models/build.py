@@ -6,11 +6,13 @@ import msgspec
 
 from rgbdet.errors import InputError
 from rgbdet.models.deformable_detr import DeformableDetr
+from rgbdet.models.dense_votenet import DenseVoteNet
 from rgbdet.models.faster_rcnn import FasterRcnn
 from rgbdet.models.fcaf3d import Fcaf3d
 from rgbdet.models.imvotenet import ImVoteNet
 from rgbdet.models.settings.architectures import (
     DeformableDetrSettings,
+    DenseVoteNetSettings,
     FasterRcnnSettings,
     Fcaf3dSettings,
     ImVoteNetSettings,
@@ -51,6 +53,8 @@ def build_model(
             )
         return system(settings, classes)
     match settings:
+        case DenseVoteNetSettings():
+            return DenseVoteNet(settings, classes, with_image=with_image)
         case VoteNetSettings():
             return VoteNet(settings, classes, with_image=with_image)
         case ImVoteNetSettings():

@@ -1,5 +1,6 @@
 """Pointwise layers, on tensors whose last axis is the channels."""
 
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from math import log
 
@@ -18,6 +19,11 @@ def at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def no_autocast(device: torch.device) -> AbstractContextManager:
+    """Keeps matrix products of metres out of mixed precision."""
+    return torch.autocast(device.type, enabled=False) if device.type != "meta" else nullcontext()
+
+
 class Linear(nn.Linear):
     """`nn.Linear` on the device's fastest matrix product."""
 
@@ -31,7 +37,7 @@ class ExactLinear(nn.Linear):
 
     def forward(self, rows: Tensor) -> Tensor:
         """(..., out) in the weights' type, from (..., in) of any type."""
-        with torch.autocast(rows.device.type, enabled=False):
+        with no_autocast(rows.device):
             return super().forward(rows.to(self.weight.dtype))
 
 

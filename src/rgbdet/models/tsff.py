@@ -35,6 +35,4 @@ class Tsff(VotingSystem):
         else:
             candidates, constrained = self.voting.propose(seeds, votes), None
         predictions = self.run_heads(candidates, seeds, image, batch)
-        return VoteOutputs(
-            seeds, votes, candidates, predictions, self.refine(predictions, batch), constrained
-        )
+        return self.refine(VoteOutputs(seeds, votes, candidates, predictions, constrained=constrained), batch)

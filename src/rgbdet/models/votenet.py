@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -27,13 +27,23 @@ from rgbdet.ops.streams import side_by_side
 
 _VOTE_WEIGHT = 10
 
+AnySeeds = TypeVar("AnySeeds")
+
+
+class Placed(Protocol):
+    """A `PointSet`, or anything else with positions."""
+
+    @property
+    def positions(self) -> Tensor:
+        """(B, N, 3) metres."""
+
 
 class VoteOutputs(NamedTuple):
     """What each stage of a voting model gave."""
 
-    seeds: PointSet
-    votes: PointSet
-    candidates: PointSet
+    seeds: Placed
+    votes: Placed
+    candidates: Placed
     predictions: list[Prediction]
     """One from each head."""
     second_stage: tuple[Detections, Refined] | None = None
@@ -50,10 +60,20 @@ class VotingSystem(System):
     settings: VotingSettings
     can_capture_inference = can_capture_training = True
 
-    def __init__(self, settings: VotingSettings, classes: Sequence[str], image: ImageStream | None) -> None:
-        """Builds the seeds' stages. A subclass adds its own, then calls `add_detection_stages`."""
+    def __init__(
+        self,
+        settings: VotingSettings,
+        classes: Sequence[str],
+        image: ImageStream | None,
+        backbone: Any = None,
+    ) -> None:
+        """Builds the seeds' stages. A subclass adds its own, then calls `add_detection_stages`.
+
+        `backbone` replaces PointNet++. It gives seeds with features, and has their `width`.
+        """
         super().__init__(settings, classes)
-        self.image, self.backbone, self.vote_mapping = image, PointNet(settings.points), None
+        self.image, self.vote_mapping = image, None
+        self.backbone: Any = backbone or PointNet(settings.points)
         if settings.image and settings.vote_mapping:
             self.vote_mapping = VoteMapping(self.backbone.width, settings.image.width)
 
@@ -61,7 +81,7 @@ class VotingSystem(System):
         """Builds the stages from the votes on."""
         settings, class_count = self.settings, len(self.classes)
         width = settings.points.candidates.widths[-1]
-        self.voting = voting
+        self.voting: Any = voting
         # These cues are in the form of the solid coding's angles.
         self.directions = SurfaceDirections(width) if settings.head.coding == "solid" else None
         self.fusion = settings.fusion and Demf(settings.fusion, width, settings.image)
@@ -69,7 +89,7 @@ class VotingSystem(System):
         self.heads = nn.ModuleList(BoxHead(settings.head, width, class_count) for _ in range(head_count))
         self.refiner = Refiner(refiner, class_count) if refiner else None
 
-    def run_backbones(self, batch: Batch) -> tuple[PointSet, ImageFeatures | None, Batch]:
+    def run_backbones(self, batch: Batch) -> tuple[Any, ImageFeatures | None, Batch]:
         """The seeds, the image's features, and the batch with any 2D boxes. A GPU runs both at once."""
         if self.image is None:
             return self.backbone(batch.points), None, batch
@@ -78,7 +98,7 @@ class VotingSystem(System):
         )
         return seeds, self.image(batch), batch
 
-    def fuse_seeds(self, seeds: PointSet, image: ImageFeatures | None, batch: Batch) -> PointSet:
+    def fuse_seeds(self, seeds: AnySeeds, image: ImageFeatures | None, batch: Batch) -> AnySeeds:
         """TSFF's vote mapping, if the model has it."""
         return self.vote_mapping(seeds, image, batch) if self.vote_mapping else seeds
 
@@ -92,30 +112,38 @@ class VotingSystem(System):
             return self.fusion(candidates.features, candidates.positions, self.heads, image, batch)
         return [self.heads[0](candidates.features, candidates.positions)]
 
-    def refine(self, predictions: list[Prediction], batch: Batch) -> tuple[Detections, Refined] | None:
-        """The best boxes before and after the refiner, if the model has one."""
-        if self.refiner is None:
-            return None
+    def refine(self, outputs: VoteOutputs, batch: Batch) -> VoteOutputs:
+        """Adds the best boxes before and after the refiner, if the model has one."""
+        # A frozen refiner would teach the first stage nothing.
+        if self.refiner is None or (self.training and not self.refiner.training):
+            return outputs
         with torch.no_grad():
-            found = top_k(self._select(predictions, batch), self.refiner.settings.count)
+            found = top_k(self.select(outputs, batch), self.refiner.settings.count)
         truth = batch.truth if self.training else None
-        return found, self.refiner.refine(found.boxes, found.scores.argmax(-1), batch.points, truth)
+        refined = self.refiner.refine(found.boxes, found.scores.argmax(-1), batch.points, truth)
+        return outputs._replace(second_stage=(found, refined))
 
     def losses(self, outputs: VoteOutputs, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth is not None
-        terms = voting_losses(outputs, self.heads, batch.truth)
+        terms = self.first_stage_losses(outputs, batch)
         if self.refiner and outputs.second_stage:
             terms |= self.refiner.losses(outputs.second_stage[1], batch.truth)
         return terms
 
+    def first_stage_losses(self, outputs: VoteOutputs, batch: Batch) -> dict[str, Tensor]:
+        """The losses of the votes and of the heads."""
+        assert batch.truth is not None
+        return voting_losses(outputs, self.heads, batch.truth)
+
     def decode(self, outputs: VoteOutputs, batch: Batch) -> Detections:
         if outputs.second_stage:
             return rescore(*outputs.second_stage, self.settings.selection)
-        return self._select(outputs.predictions, batch)
+        return self.select(outputs, batch)
 
-    def _select(self, predictions: list[Prediction], batch: Batch) -> Detections:
+    def select(self, outputs: VoteOutputs, batch: Batch) -> Detections:
+        """The first stage's boxes after NMS."""
         is_ensemble = self.settings.fusion and self.settings.fusion.ensemble
-        pooled = predictions if is_ensemble else predictions[-1:]
+        pooled = outputs.predictions if is_ensemble else outputs.predictions[-1:]
         return select(pooled, batch.points[..., :3], self.settings.selection)
 
     def trainable(self) -> System:
@@ -143,7 +171,7 @@ class VoteNet(VotingSystem):
         votes = self.voting(seeds)
         candidates = self.voting.propose(seeds, votes)
         predictions = self.run_heads(candidates, seeds, image, batch)
-        return VoteOutputs(seeds, votes, candidates, predictions, self.refine(predictions, batch))
+        return self.refine(VoteOutputs(seeds, votes, candidates, predictions), batch)
 
 
 def voting_losses(outputs: VoteOutputs, owner: nn.Module, truth: GroundTruth) -> dict[str, Tensor]:

@@ -48,7 +48,7 @@ class Mix(Settings):
     share: Share = 0.5
     """Of the samples. An epoch stays as long as it was."""
     photo_variants: Count | None = None
-    """Use only the last so many of `augment.photo_variants`, to save computing a large dataset's features."""
+    """Give each of its photos only so many changed variants, to save computing a large dataset's features."""
 
 
 class Resources(Settings):
@@ -80,6 +80,8 @@ class Recipe(Settings):
     """So that a small dataset is seen more often. Setting `epochs` as an override turns this off."""
     batch_size: Count = 128
     """Frames a step, over all processes and with gradient accumulation."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """With `muon`, AdamW trains only the parameters that are not hidden layers' weights."""
     learning_rate: Annotated[float, Meta(gt=0, le=1e38)] = 0.008
     rate_factors: dict[str, NonNegative] = field(default_factory=dict)
     """For the parameters that have one of these among the parts of their name."""

@@ -17,6 +17,7 @@ from rgbdet.models.system import System
 from rgbdet.training.batching import AccumulationSchedule
 from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.micro_batch import Terms, micro_batch_step
+from rgbdet.training.muon import MuonAdamW, suits_muon
 from rgbdet.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -41,20 +42,25 @@ class Stepper:
     def __init__(self, model: System, recipe: Recipe, plan: AccumulationSchedule) -> None:
         self.model, self.recipe, self.plan = model.to(plan.shard.device), recipe, plan
         self.cache: FeatureCache | None = None
-        groups: dict[float, list[Tensor]] = {}
+        groups: dict[tuple[float, bool], list[Tensor]] = {}
         for name, parameter in model.named_parameters():
             factor = min(
                 (recipe.rate_factors[part] for part in name.split(".") if part in recipe.rate_factors),
                 default=1,
             )
             if parameter.requires_grad:
-                groups.setdefault(factor, []).append(parameter)
+                groups.setdefault((factor, recipe.optimizer == "muon" and suits_muon(parameter)), []).append(
+                    parameter
+                )
         parts = {part for name, _ in model.named_parameters() for part in name.split(".")}
         # A recipe that takes its model from elsewhere cannot know which parts that has.
         if (unknown := recipe.rate_factors.keys() - parts) and not recipe.model_from_start:
             logger.warning("rate_factors names no part of this model: %s.", ", ".join(sorted(unknown)))
-        self.optimizer = torch.optim.AdamW(
-            [{"params": parameters, "factor": factor} for factor, parameters in groups.items()],
+        self.optimizer = MuonAdamW(
+            [
+                {"params": parameters, "factor": factor, "muon": muon}
+                for (factor, muon), parameters in groups.items()
+            ],
             weight_decay=recipe.weight_decay,
             fused=True,
         )

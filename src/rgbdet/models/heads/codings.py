@@ -143,6 +143,24 @@ class Solid(BoxCoding):
     # Votes seldom land inside thin objects such as screens, which would then never be learnt.
     positives_must_be_inside = False
 
+    @staticmethod
+    def encode_shape(boxes: Tensor) -> Tensor:
+        """(..., 8): the code of (..., 7) boxes, less the centre."""
+        yaw, (length, width, height) = boxes[..., 6:], boxes[..., 3:6].clamp(min=1e-3).log().chunk(3, dim=-1)
+        parts = [(length + width) / 2, height, (length - width) * _unit(2 * yaw), _unit(4 * yaw), _unit(yaw)]
+        return torch.cat(parts, dim=-1)
+
+    @staticmethod
+    def half_diagonal(shapes: Tensor) -> Tensor:
+        """(..., 1) metres from the centre to a corner, of boxes as `encode_shape` gives them."""
+        side, height, half_ratio = (
+            shapes[..., :1],
+            shapes[..., 1:2],
+            shapes[..., 2:4].norm(dim=-1, keepdim=True) / 2,
+        )
+        size = torch.cat([side + half_ratio, side - half_ratio, height], dim=-1).clamp(-5, 4).exp()
+        return size.norm(dim=-1, keepdim=True) / 2
+
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         offset, scales, stretch, grid, front = code.split(self.sections, dim=-1)
         yaw = _angle(grid) / 4
@@ -156,17 +174,15 @@ class Solid(BoxCoding):
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
     ) -> dict[str, Tensor]:
         offset, scales, stretch, grid, front = code.split(self.sections, dim=-1)
-        center, size, yaw = assigned.boxes.split(3, dim=-1)
-        length, width, height = size.clamp(min=1e-3).log().chunk(3, dim=-1)
-        true_scales = torch.cat([(length + width) / 2, height], dim=-1)
+        true_scales, true_stretch, true_grid, true_front = self.encode_shape(assigned.boxes).chunk(4, dim=-1)
         # The angle's gradient is unbounded where `grid` is short, so the overlap does not train it.
         boxes = self.decode(torch.cat([offset, scales, stretch, grid.detach(), front], dim=-1), origins)
         return {
-            "center": 10 * _smooth_l1(origins + offset, center, 1 / 9, assigned),
+            "center": 10 * _smooth_l1(origins + offset, assigned.boxes[..., :3], 1 / 9, assigned),
             "size": 10 * _smooth_l1(scales, true_scales, 1 / 9, assigned),
-            "stretch": 4 * _smooth_l1(stretch, (length - width) * _unit(2 * yaw), 1 / 4, assigned),
-            "angle": 3 * _smooth_l1(grid, _unit(4 * yaw), 1 / 2, assigned),
-            "front": _smooth_l1(front, _unit(yaw), 1 / 2, assigned),
+            "stretch": 4 * _smooth_l1(stretch, true_stretch, 1 / 4, assigned),
+            "angle": 3 * _smooth_l1(grid, true_grid, 1 / 2, assigned),
+            "front": _smooth_l1(front, true_front, 1 / 2, assigned),
             "iou": 4 * assigned.mean_over_positives(1 - ops.paired_iou(boxes, assigned.boxes)),
         }
 

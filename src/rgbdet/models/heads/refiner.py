@@ -24,6 +24,10 @@ _MIN_IOU = 0.15
 """A box that overlaps its object less is taught only that it fits badly."""
 _SHIFT_UNIT, _GROWTH_UNIT, _TURN_UNIT = 1 / 7.5, 0.3, 0.3
 """A typical error of the first stage, so that the outputs are near 1: in box sizes, log size and radians."""
+_SMALL_MARGIN = 0.6
+"""With `any_size`, a box's margin is at most this share of its longest side, which suits all furniture."""
+_THINNEST = 0.3
+"""With `any_size`, IoU counts each side as at least this share of the margin. A picture is 2 cm thick."""
 _STRAY_SHARE = 0.25
 """Of the boxes when it trains alone. They are put on any point, so that it learns what is not an object."""
 
@@ -65,8 +69,8 @@ class Refiner(nn.Module):
         """One correction of (B, K, 7) boxes of (B, K) classes, from a `Batch`'s (B, N, 4) points."""
         center, size, yaw = boxes.split(3, dim=-1)
         # The direct coding's sizes may be negative.
-        size, margin = size.clamp(min=0.01), self.settings.margin
-        boxes = torch.cat([center, size, yaw], dim=-1)
+        size = size.clamp(min=0.01)
+        boxes, margin = torch.cat([center, size, yaw], dim=-1), margins(size, self.settings)
         # Heights are found better than footprints, so the grid reaches less far beyond them.
         grids = torch.cat(
             [center, 1.3 * size[..., :2] + margin, 1.2 * size[..., 2:] + margin * 2 / 3, yaw], -1
@@ -92,17 +96,27 @@ class Refiner(nn.Module):
             # The second look starts from a grid that is nearly square to the object.
             return self(self(boxes, labels, cloud).boxes, labels, cloud)
         count = self.settings.training_boxes
-        return self(*sample_rois(boxes[:, :count], labels[:, :count], truth, self.settings.margin), cloud)
+        return self(*sample_rois(boxes[:, :count], labels[:, :count], truth, self.settings), cloud)
+
+    def thickened(self, boxes: Tensor) -> Tensor:
+        """(..., 7) boxes as its IoU counts them."""
+        if not self.settings.any_size:
+            return boxes
+        center, size, yaw = boxes.split(3, dim=-1)
+        # Smoothly, so that a thin side still gets a gradient.
+        return torch.cat([center, size.hypot(_THINNEST * margins(size, self.settings)), yaw], dim=-1)
 
     def losses(self, refined: Refined, truth: GroundTruth) -> dict[str, Tensor]:
         """Each box is matched to the true box that it overlapped most before its correction."""
-        overlaps = ops.paired_iou(refined.before[:, :, None], truth.boxes[:, None])
+        before, after, true = (self.thickened(x) for x in (refined.before, refined.boxes, truth.boxes))
+        overlaps = ops.paired_iou(before[:, :, None], true[:, None])
         overlap, index = overlaps.masked_fill(truth.labels[:, None] < 0, 0).max(-1)
-        true = align_heading(ops.gather_rows(truth.boxes, index), refined.before)
-        is_positive, iou = overlap > _MIN_IOU, ops.paired_iou(refined.boxes, true)
-        center, size, yaw = refined.boxes.split(3, dim=-1)
+        true = align_heading(ops.gather_rows(true, index), before)
+        is_positive, iou = overlap > _MIN_IOU, ops.paired_iou(after, true)
+        center, size, yaw = after.split(3, dim=-1)
         ratios, turn = size / true[..., 3:6].clamp(min=1e-3), wrap_angle(yaw - true[..., 6:])
-        errors = torch.cat([center - true[..., :3], ratios.log() / 2, turn / 2], dim=-1)
+        shift = (center - true[..., :3]) * (self.settings.margin / margins(true[..., 3:6], self.settings))
+        errors = torch.cat([shift, ratios.log() / 2, turn / 2], dim=-1)
         distance = functional.smooth_l1_loss(errors, torch.zeros_like(errors), beta=0.05, reduction="none")
         wrong_iou = functional.binary_cross_entropy_with_logits(
             refined.iou_logits, iou.detach(), reduction="none"
@@ -130,10 +144,11 @@ class RefinerAlone(System):
 
     def forward(self, batch: Batch) -> Refined:
         assert batch.truth is not None
-        count, margin = self.refiner.settings.training_boxes, self.refiner.settings.margin
+        settings = self.refiner.settings
+        count, margin = settings.training_boxes, settings.margin
         anywhere = functional.pad(functional.pad(batch.points[:, :count, :3], (0, 3), value=margin), (0, 1))
         boxes, labels = jittered_truth(
-            anywhere, torch.zeros_like(anywhere[..., 0]).long(), batch.truth, margin
+            anywhere, torch.zeros_like(anywhere[..., 0]).long(), batch.truth, settings
         )
         strays = int(_STRAY_SHARE * count)
         boxes[:, :strays, :2] = anywhere[:, :strays, :2]
@@ -147,25 +162,38 @@ class RefinerAlone(System):
         raise TypeError("Detect with the whole model.")
 
 
-def sample_rois(boxes: Tensor, labels: Tensor, truth: GroundTruth, margin: float) -> tuple[Tensor, Tensor]:
+def margins(sizes: Tensor, settings: RefinerSettings) -> Tensor:
+    """(..., 1) metres by which the grids of boxes of (..., 3) sizes are larger than the boxes."""
+    longest = sizes.detach().amax(-1, keepdim=True)
+    if not settings.any_size:
+        return torch.full_like(longest, settings.margin)
+    return (_SMALL_MARGIN * longest).clamp(0.01, settings.margin)
+
+
+def sample_rois(
+    boxes: Tensor, labels: Tensor, truth: GroundTruth, settings: RefinerSettings
+) -> tuple[Tensor, Tensor]:
     """(B, K, 7) boxes and their classes to train on: the best third of those found, and jittered true ones.
 
     The found boxes alone are too good, since the first stage has learnt these very frames.
     """
     found = boxes.shape[1] // 3
-    true, true_labels = jittered_truth(boxes[:, found:], labels[:, found:], truth, margin)
+    true, true_labels = jittered_truth(boxes[:, found:], labels[:, found:], truth, settings)
     return torch.cat([boxes[:, :found], true], 1), torch.cat([labels[:, :found], true_labels], 1)
 
 
-def jittered_truth(boxes: Tensor, labels: Tensor, truth: GroundTruth, margin: float) -> tuple[Tensor, Tensor]:
+def jittered_truth(
+    boxes: Tensor, labels: Tensor, truth: GroundTruth, settings: RefinerSettings
+) -> tuple[Tensor, Tensor]:
     """Replaces each of (B, K, 7) boxes by a random true one, if its frame has any, and jitters it."""
     counts = (truth.labels >= 0).sum(1, keepdim=True)
     index = (torch.rand_like(boxes[..., 0]) * counts).long().minimum((counts - 1).clamp(min=0))
     true = torch.where(counts[..., None] > 0, ops.gather_rows(truth.boxes, index), boxes)
-    return jitter_boxes(true, margin), torch.where(counts > 0, truth.labels.gather(1, index), labels)
+    jittered = jitter_boxes(true, margins(true[..., 3:6], settings))
+    return jittered, torch.where(counts > 0, truth.labels.gather(1, index), labels)
 
 
-def jitter_boxes(boxes: Tensor, margin: float) -> Tensor:
+def jitter_boxes(boxes: Tensor, margin: Tensor | float) -> Tensor:
     """Adds errors like the first stage's to (..., 7) boxes, for a refiner with this `margin` in metres."""
     center, size, yaw = boxes.split(3, dim=-1)
     strength = 0.2 + 1.4 * torch.rand_like(yaw)

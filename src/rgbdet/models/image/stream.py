@@ -72,13 +72,14 @@ class FrozenBackbone(ImageStream):
             nn.Sequential(Linear(width, settings.width), nn.LayerNorm(settings.width))
             for width in self.backbone.widths
         )
+        self.dropout = nn.Dropout2d(settings.channel_dropout)
 
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
         return [layer_norm_2d(level) for level in self.backbone(images, sizes)]
 
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
         projected = [
-            projection(level.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+            projection(self.dropout(level).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
             for projection, level in zip(self.projections, maps, strict=True)
         ]
         return super().features(projected, photo_shares)

@@ -71,27 +71,29 @@ class SetAbstraction(nn.Module):
         return FirstLayer(axes, -axes, weight[:, 3:].contiguous(), bias)
 
 
-class PointNet(nn.Module):
-    """Set abstractions down, then feature propagation back up to the second level."""
+class PointUNet(nn.Module):
+    """Set abstractions down, then feature propagation back up.
 
-    def __init__(self, settings: PointSettings) -> None:
+    Args:
+        levels: the set abstractions.
+        width_in, width: of the features that come in, and of those that are propagated.
+        up_to: the level whose features it gives. 0 is the input, and 1 the first abstraction.
+    """
+
+    def __init__(self, levels: list[AbstractionSettings], width_in: int, width: int, up_to: int) -> None:
         super().__init__()
-        widths = [1, *(level.widths[-1] for level in settings.levels)]
-        self.counts = [level.count for level in settings.levels]
-        self.down = nn.ModuleList(map(SetAbstraction, settings.levels, widths))
+        widths = [width_in, *(level.widths[-1] for level in levels)]
+        self.counts = [level.count for level in levels]
+        self.down = nn.ModuleList(map(SetAbstraction, levels, widths))
         self.up = nn.ModuleList()
         self.width = widths[-1]
-        for skip_width in reversed(widths[2:-1]):
-            self.up.append(normed_mlp(self.width + skip_width, settings.seed_width, settings.seed_width))
-            self.width = settings.seed_width
+        for skip_width in reversed(widths[up_to:-1]):
+            self.up.append(normed_mlp(self.width + skip_width, width, width))
+            self.width = width
 
-    def forward(self, cloud: Tensor) -> PointSet:
-        """The seeds of a (B, N, 4) cloud, in furthest-point order."""
-        levels = [PointSet(cloud[..., :3].contiguous(), cloud[..., 3:])]
-        # Sampling again from a furthest-point sample gives its prefix, so one sampling serves every level.
-        centres = ops.gather_rows(
-            levels[0].positions, ops.furthest_points(levels[0].positions, max(self.counts))
-        )
+    def encode(self, points: PointSet, centres: Tensor) -> PointSet:
+        """(B, M, 3) `centres` are in furthest-point order, so each level's centres are a prefix of them."""
+        levels = [points]
         for abstraction, count in zip(self.down, self.counts, strict=True):
             levels.append(abstraction(levels[-1], centres[:, :count].contiguous()))
         coarse = levels.pop()
@@ -100,3 +102,16 @@ class PointNet(nn.Module):
             spread = ops.interpolate_three_nearest(*coarse, fine.positions)
             coarse = PointSet(fine.positions, propagation(torch.cat([spread, fine.features], dim=-1)))
         return coarse
+
+
+class PointNet(PointUNet):
+    """VoteNet's backbone. The centres of its second level are the seeds."""
+
+    def __init__(self, settings: PointSettings) -> None:
+        super().__init__(settings.levels, 1, settings.seed_width, up_to=2)
+
+    def forward(self, cloud: Tensor) -> PointSet:
+        """The seeds of a `Batch`'s (B, N, 4) points, in furthest-point order."""
+        points = PointSet(cloud[..., :3].contiguous(), cloud[..., 3:])
+        index = ops.furthest_points(points.positions, max(self.counts))
+        return self.encode(points, ops.gather_rows(points.positions, index))

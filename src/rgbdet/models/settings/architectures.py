@@ -135,6 +135,25 @@ class VoteNetSettings(VotingSettings, tag="votenet"):
         require(self.fusion or self.vote_mapping or not self.image, "an image needs fusion or vote_mapping")
 
 
+class DenseVoteNetSettings(VoteNetSettings, tag="dense-votenet"):
+    """The bundled model. Its radii are shares of the distance from the camera, and not metres."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        unused = {
+            "head.coding": self.head.coding != "solid",
+            "head.positive_radius": self.head.positive_radius != BoxHeadSettings().positive_radius,
+            "head.negative_radius": self.head.negative_radius != BoxHeadSettings().negative_radius,
+            "points.candidates.neighbours": self.points.candidates.neighbours != 1,
+            "points.sample_in_training": self.points.sample_in_training != "seeds",
+            "fusion.ensemble": self.fusion and self.fusion.ensemble,
+            "selection.min_points": self.selection.min_points,
+        }
+        changed = ", ".join(key for key, is_changed in unused.items() if is_changed)
+        # A user's own system may read them.
+        require(self.system or not changed, f"dense-votenet has no use for {changed}")
+
+
 class GuidedSettings(VotingSettings):
     """A voting model that is guided by a frozen 2D detector: either `rcnn` or `detr`."""
 
@@ -193,6 +212,7 @@ class TsffSettings(GuidedSettings, tag="tsff"):
 
 AnyModelSettings: TypeAlias = (
     VoteNetSettings
+    | DenseVoteNetSettings
     | ImVoteNetSettings
     | TsffSettings
     | Fcaf3dSettings

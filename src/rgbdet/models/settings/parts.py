@@ -116,10 +116,13 @@ class ImageSettings(Settings):
     hidden: Width = 1024
     caffe: bool = False
     """A ResNet as Caffe's: the stride on each stage's first 1 x 1 convolution, and colours not scaled."""
+    channel_dropout: Share = 0.0
+    """The share of a frozen public backbone's channels that each training sample goes without."""
 
     def __post_init__(self) -> None:
         is_divisible = self.width % 32 == self.width % self.heads == 0
         require(is_divisible or not self.encoder_layers, "width must be a multiple of 32 and of heads")
+        require(not (self.channel_dropout and self.encoder_layers), "channel_dropout needs encoder_layers=0")
 
     @property
     def level_count(self) -> int:
@@ -200,6 +203,8 @@ class RefinerSettings(Settings):
     """How much longer and wider than a box its grid is at least. Its corrections scale with this."""
     training_boxes: Count = 24
     """How many boxes of each frame it is trained on."""
+    any_size: bool = False
+    """For small and thin objects: a small box's margin shrinks, and IoU counts thin sides as thicker."""
 
 
 class DisplaySettings(Settings):

@@ -1,0 +1,1 @@
+"""The parts of `DenseVoteNet`, the bundled model, in which every seed votes for a whole box."""
