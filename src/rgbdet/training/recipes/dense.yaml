@@ -21,7 +21,7 @@ augment:
   half_points: 0.25
   degrade: {holes: 0.2, noise: 0.2, coarse_depth: 0.05, narrow_view: 0.1, hidden_floor: 0.12, wrong_floor: 0.15, wrong_tilt: 0.2, no_photo: 0.2}
 optimizer: muon
-epochs: 40
+epochs: 85
 batch_size: 8
 learning_rate: 0.004
 rate_factors: {offsets: 0.2}
