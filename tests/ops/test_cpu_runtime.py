@@ -73,3 +73,18 @@ def test_kernels_compile_where_nothing_can_be_written(monkeypatch):
     double = cpu_runtime.compiled(lambda x: 2 * x)
     assert double(4) == 8
     assert double.stats.cache_path is None
+
+
+def _triple(x):
+    return 3 * x
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_is_rebuilt(suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
+    assert cpu_runtime.compiled(_triple)(2) == 6
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[:40])
+    for hits in (0, 1):
+        triple = cpu_runtime.compiled(_triple)
+        assert triple(2) == 6 and sum(triple.stats.cache_hits.values()) == hits

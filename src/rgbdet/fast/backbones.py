@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rgbdet import ops
+from rgbdet.models.image.dinov2 import DinoV2
 from rgbdet.models.layers import scale_and_bias
 
 # Entries are never evicted, so photos of ever new sizes must not keep adding them.
@@ -16,6 +17,9 @@ _MAX_GRIDS = 16
 
 def fold_backbone(network: Any, dtype: torch.dtype) -> None:
     """Changes a copy of a timm network in place, for inference in `dtype`. Other families are left alone."""
+    if isinstance(network, DinoV2):
+        network._pos_embed = _PositionCodes(network._pos_embed)  # type: ignore[method-assign]
+        return
     from timm.models.resnet import BasicBlock, Bottleneck
     from timm.models.vision_transformer import VisionTransformer
 

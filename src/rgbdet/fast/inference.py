@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from operator import itemgetter
 from timeit import repeat
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary
 
 import torch
@@ -20,6 +20,7 @@ from rgbdet.errors import InputError
 from rgbdet.fast.backbones import ReluConvolution
 from rgbdet.fast.folding import autocast_to, folded
 from rgbdet.fast.graphs import CudaGraphRunner, can_capture
+from rgbdet.fast.int8 import can_use_int8, quantize_backbones
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.layers import Linear
@@ -27,7 +28,7 @@ from rgbdet.models.system import Detections, System
 
 logger = logging.getLogger(__name__)
 
-Precision = Literal["auto", "float32", "float16"]
+Precision = Literal["auto", "float32", "float16", "int8"]
 Checked = tuple[Detections, Tensor | None]
 """Detections and, in float16, a scalar that says whether the outputs they were decoded from are finite."""
 
@@ -88,20 +89,30 @@ class Inference:
     """
 
     def __init__(self, model: System, precision: Precision = "auto") -> None:
-        """Copies the model's present weights. `precision` is the learnt layers'; auto goes by the card."""
-        if precision not in ("auto", "float32", "float16"):
-            raise InputError(f"The precision is auto, float32 or float16, not {precision!r}.")
+        """Copies the model's present weights. `precision` is the learnt layers'; auto goes by the device."""
+        if precision not in get_args(Precision):
+            raise InputError(f"The precision is auto, float32, float16 or int8, not {precision!r}.")
         self._model, self._device = model, next(model.parameters()).device
         if precision == "float16" and self._device.type not in ("cuda", "cpu"):
             raise InputError(f"rgbdet has no float16 on {self._device.type}. Use precision='float32'.")
         is_half = _has_fast_half(self._device) if precision == "auto" else precision == "float16"
         self.dtype = torch.float16 if is_half else torch.float32
         self.copy = folded(model, self.dtype)
+        self._is_int8 = precision in ("auto", "int8") and can_use_int8(model)
+        if self._is_int8:
+            quantize_backbones(self.copy)
+        elif precision == "int8":
+            raise InputError("int8 is for a model that reads DINOv2, on an x86 CPU. Use precision='auto'.")
         self._runners = {self.dtype: _runner(self.copy, self._device, self.dtype)}
         self._lock, self._has_headroom = threading.Lock(), False
 
+    @property
+    def precision(self) -> str:
+        """The narrowest type in use."""
+        return "int8" if self._is_int8 else str(self.dtype).removeprefix("torch.")
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Inference, (self._model, str(self.dtype).removeprefix("torch."))
+        return Inference, (self._model, self.precision)
 
     def __call__(self, batch: Batch) -> Detections:
         """Detections on the host, from a batch on any device. A batch too large for memory is split."""

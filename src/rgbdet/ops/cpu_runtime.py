@@ -13,6 +13,7 @@ from typing import Any
 
 import numba
 import torch
+from numba.core import caching, codegen, config
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -20,6 +21,12 @@ Array = NDArray[Any]
 
 # Waking a thread takes about as long as this many steps of an inner loop.
 _STEPS_WORTH_A_THREAD = 200_000
+
+
+def has_feature(name: str) -> bool:
+    """Whether kernels are compiled for a processor with this feature, by LLVM's name for it."""
+    stated = getattr(config, "CPU_FEATURES", None)
+    return f"+{name}" in (codegen.get_host_cpu_features() if stated is None else stated).split(",")
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,8 +45,24 @@ def compiled_with_reordering(function: Callable[..., Any]) -> Callable[..., Any]
 def _compile(function: Callable[..., Any], fastmath: Any) -> Callable[..., Any]:
     dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
     with suppress(RuntimeError):  # No folder can be written: compile on each run.
-        dispatcher.enable_caching()
+        dispatcher._cache = _MendingCache(function)
     return dispatcher
+
+
+class _MendingCache(caching.FunctionCache):
+    """Numba's cache, except that a damaged entry is compiled again and replaced."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # The disk is full.
+            super().save_overload(signature, compiled)
 
 
 def array(tensor: Tensor) -> Array:

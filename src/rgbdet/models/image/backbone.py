@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from rgbdet.errors import InputError
+from rgbdet.models.image import dinov2
 from rgbdet.models.layers import Linear
 from rgbdet.models.settings.parts import ImageSettings
 
@@ -60,40 +61,25 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: ImageSettings, *, pretrained: bool) -> None:
-        import timm
-
+    def __init__(self, settings: ImageSettings, *, pretrained: bool, is_stored: bool = True) -> None:
+        """`is_stored=False` says that model files will not hold its tensors, so their names are free."""
         super().__init__()
         name, pretrained = settings.backbone.partition("@")[0], pretrained and not _is_random.get()
-        # Only timm's own names: a model file must not be able to point at any other source.
-        if not timm.is_model(name) or ":" in name:
-            raise InputError(
-                f"{name!r} is not a timm model. Choose an image backbone from timm.list_pretrained()."
-            )
-        options: dict[str, Any] = {"features_only": True, "out_indices": tuple(settings.stages)}
-        for family, any_size in _ANY_SIZE.items():
-            options |= any_size if timm.models.is_model_in_modules(name, [family]) else {}
-        if pretrained:
-            options["pretrained_cfg_overlay"] = {
-                "file": fetch_weights(settings.backbone),
-                "custom_load": False,
-            }
-        network: Any = timm.create_model(name, pretrained=pretrained, **options)
-        self.network = network.eval()
-        self.widths: list[int] = self.network.feature_info.channels()
-        self.strides: list[int] = self.network.feature_info.reduction()
+        self.network: Any
+        if name in dinov2.WIDTHS and not is_stored:
+            weights = fetch_weights(settings.backbone) if pretrained else None
+            self.network = dinov2.build(name, settings.stages, weights).eval()
+            self.widths = [dinov2.WIDTHS[name]] * len(settings.stages)
+            self.strides, statistics = [dinov2.PATCH] * len(settings.stages), dinov2.STATISTICS
+        else:
+            self.network = _timm_network(name, settings, pretrained).eval()
+            self.widths = self.network.feature_info.channels()
+            self.strides, statistics = self.network.feature_info.reduction(), self.network.pretrained_cfg
         for statistic in ("mean", "std"):
-            values = 255 * torch.tensor(self.network.pretrained_cfg[statistic])
+            values = 255 * torch.tensor(statistics[statistic])
             self.register_buffer(statistic, values[:, None, None], persistent=False)
         if settings.caffe:
             self.std.fill_(1)
-        for module in self.network.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.requires_grad_(False)
-            elif type(module) is nn.Linear:
-                module.__class__ = Linear
-            elif settings.caffe and isinstance(module, timm.models.resnet.Bottleneck):
-                module.conv1.stride, module.conv2.stride = module.conv2.stride, module.conv1.stride
 
     def train(self, mode: bool = True) -> "Backbone":
         """Stays in evaluation mode, so that batch norms use their running statistics."""
@@ -122,6 +108,30 @@ class Backbone(nn.Module):
         return [level.permute(0, 3, 1, 2) if is_channels_last else level for level in maps]
 
 
+def _timm_network(name: str, settings: ImageSettings, pretrained: bool) -> Any:
+    import timm
+
+    # Only timm's own names: a model file must not be able to point at any other source.
+    if not timm.is_model(name) or ":" in name:
+        raise InputError(
+            f"{name!r} is not a timm model. Choose an image backbone from timm.list_pretrained()."
+        )
+    options: dict[str, Any] = {"features_only": True, "out_indices": tuple(settings.stages)}
+    for family, any_size in _ANY_SIZE.items():
+        options |= any_size if timm.models.is_model_in_modules(name, [family]) else {}
+    if pretrained:
+        options["pretrained_cfg_overlay"] = {"file": fetch_weights(settings.backbone), "custom_load": False}
+    network = timm.create_model(name, pretrained=pretrained, **options)
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.requires_grad_(False)
+        elif type(module) is nn.Linear:
+            module.__class__ = Linear
+        elif settings.caffe and isinstance(module, timm.models.resnet.Bottleneck):
+            module.conv1.stride, module.conv2.stride = module.conv2.stride, module.conv1.stride
+    return network
+
+
 def pinned_name(name: str) -> str:
     """A timm model's name, followed by `@` and the commit of its weights unless that is already fixed."""
     if "@" in name or f"timm/{name}" in _REVISIONS:
@@ -133,33 +143,42 @@ def pinned_name(name: str) -> str:
 def fetch_weights(name: str) -> str:
     """The path of the weights of a timm model, `NAME` or `NAME@COMMIT`. Once cached, they need no network."""
     import huggingface_hub
-    import timm
 
     name, _, commit = name.partition("@")
     if commit and not _COMMIT.fullmatch(commit):
         raise InputError(f"{commit!r} is not a commit of {name}. Give its 40 hexadecimal digits.")
-    try:
-        published = timm.get_pretrained_cfg(name)
-    except RuntimeError:
-        published = None
-    if published is None or not published.hf_hub_id:
-        raise InputError(f"timm has no pre-trained weights for {name!r}. Choose from timm.list_pretrained().")
-    file: dict[str, Any] = {"repo_id": published.hf_hub_id, "filename": "model.safetensors"}
-    file["revision"] = commit or _REVISIONS.get(published.hf_hub_id)
+    repository = _repository(name)
+    file: dict[str, Any] = {"repo_id": repository, "filename": "model.safetensors"}
+    file["revision"] = commit or _REVISIONS.get(repository)
     cached = huggingface_hub.try_to_load_from_cache(**file)
     if isinstance(cached, str):
         return cached
-    logger.info("Fetching the image backbone %s. This happens once.", published.hf_hub_id)
+    logger.info("Fetching the image backbone %s. This happens once.", repository)
     try:
         # A download retries for half a minute, which every command would wait for on a machine offline.
         huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(**file))
         return huggingface_hub.hf_hub_download(**file, cache_dir=_writable_cache())
     except Exception as error:  # Which ones the hub raises depends on its version's HTTP client.
         raise BackboneUnavailableError(
-            f"The image backbone {published.hf_hub_id} is not cached and could not be fetched "
+            f"The image backbone {repository} is not cached and could not be fetched "
             f"({type(error).__name__}). Run once with access to huggingface.co, "
             "or set HF_HOME to a copy of its cache."
         ) from error
+
+
+def _repository(name: str) -> str:
+    """Where on Hugging Face a timm model's weights are."""
+    if f"timm/{name}" in _REVISIONS:
+        return f"timm/{name}"
+    import timm
+
+    try:
+        published = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        published = None
+    if published is None or not published.hf_hub_id:
+        raise InputError(f"timm has no pre-trained weights for {name!r}. Choose from timm.list_pretrained().")
+    return published.hf_hub_id
 
 
 def _writable_cache() -> Path:

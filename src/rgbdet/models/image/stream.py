@@ -67,7 +67,7 @@ class FrozenBackbone(ImageStream):
 
     def __init__(self, settings: ImageSettings) -> None:
         super().__init__()
-        self.backbone = Backbone(settings, pretrained=True).requires_grad_(False)
+        self.backbone = Backbone(settings, pretrained=True, is_stored=False).requires_grad_(False)
         self.projections = nn.ModuleList(
             nn.Sequential(Linear(width, settings.width), nn.LayerNorm(settings.width))
             for width in self.backbone.widths

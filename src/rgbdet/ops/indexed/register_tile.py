@@ -4,15 +4,20 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-_STATED = getattr(config, "CPU_FEATURES", None)
-_FEATURES = codegen.get_host_cpu_features() if _STATED is None else _STATED
+from rgbdet.ops.cpu_runtime import has_feature
 
 # The sums fill 24 of AVX-512's 32 registers, 12 of AVX2's 16, or 24 of NEON's 32.
 ROWS = 6
-COLUMNS = 64 if "+avx512f" in _FEATURES else 16
+COLUMNS = 64 if has_feature("avx512f") else 16
+
+
+def broadcast(builder: Any, number: Any, lanes: int = COLUMNS) -> Any:
+    """An LLVM vector with `number` in every lane."""
+    first = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes)(None))
 
 
 def _add_products(_: Any, features: Any, inputs: Any, panel: Any, sums: Any, outputs: Any) -> Any:
@@ -37,16 +42,12 @@ def _add_products(_: Any, features: Any, inputs: Any, panel: Any, sums: Any, out
         def row_of(matrix: Any, row: Any) -> Any:
             return builder.gep(builder.bitcast(matrix.data, vector.as_pointer()), [row])
 
-        def repeated(number: Any) -> Any:
-            first = builder.insert_element(vector(None), number, cgutils.int32_t(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, COLUMNS)(None))
-
         sources = [builder.gep(features.data, [builder.mul(entry(inputs, r), depth)]) for r in range(ROWS)]
         totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(ROWS)]
         with cgutils.for_range(builder, depth) as loop:
             weights = builder.load(row_of(panel, loop.index), align=4)
             for source, total in zip(sources, totals, strict=True):
-                feature = repeated(builder.load(builder.gep(source, [loop.index])))
+                feature = broadcast(builder, builder.load(builder.gep(source, [loop.index])))
                 builder.store(builder.call(multiply_add, [feature, weights, builder.load(total)]), total)
         for r, total in enumerate(totals):
             target = row_of(sums, entry(outputs, r))

@@ -121,7 +121,7 @@ class SystemBench:
         peak = clocks.peak_mib(self.device)
         from_arrays, _ = self.median(lambda: detector(Frame(*self.arrays) for _ in range(blank.batch)))
         stages = clocks.stage_shares(partial(_infer_in_stages, inference, batch), self.device)
-        timing = _filled(blank, seconds, first, runs, peak, inference.dtype)
+        timing = _filled(blank, seconds, first, runs, peak, inference.precision)
         return replace(timing, from_arrays_ms=1000 * from_arrays, stages=stages)
 
     def _training(self, blank: Timing) -> Timing:
@@ -148,13 +148,14 @@ class SystemBench:
             batch = stepper.cache.attach(batch, drawn) if stepper.cache else batch
         work = partial(_train_in_stages, stepper, with_folded_image(self.model, dtype), batch)
         stages = clocks.stage_shares(work, self.device)
-        return replace(_filled(blank, seconds, first, runs, peak, dtype), stages=stages)
+        return replace(
+            _filled(blank, seconds, first, runs, peak, str(dtype).removeprefix("torch.")), stages=stages
+        )
 
 
 def _filled(
-    blank: Timing, seconds: float, first: float, runs: int, peak: float | None, dtype: torch.dtype
+    blank: Timing, seconds: float, first: float, runs: int, peak: float | None, precision: str
 ) -> Timing:
-    precision = str(dtype).removeprefix("torch.")
     return replace(
         blank, ms=1000 * seconds, first_ms=1000 * first, runs=runs, peak_mib=peak, precision=precision
     )
