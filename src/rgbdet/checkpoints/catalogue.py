@@ -7,6 +7,7 @@ from pathlib import Path
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.io.atomic import atomic_path
+from rgbdet.io.hub import cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -128,7 +129,7 @@ def fetch(model: Published) -> Path:
             f"{model.name} has no direct address. Download it from the link at {model.address}, "
             "and pass the file as the model."
         )
-    cache = pooch.create(pooch.os_cache("rgbdet"), "", env="RGBDET_CACHE").abspath
+    cache = cache_folder()
     path = cache / model.address.rsplit("/", 1)[-1]
     if path.is_file() and sha256_of(path).startswith(model.sha256):
         return path

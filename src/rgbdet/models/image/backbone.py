@@ -1,13 +1,8 @@
 """Any timm model as a source of feature maps."""
 
-import atexit
-import logging
-import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -16,11 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from rgbdet.errors import InputError
+from rgbdet.io.hub import fetch_file
 from rgbdet.models.image import dinov2
 from rgbdet.models.layers import Linear
 from rgbdet.models.settings.parts import ImageSettings
-
-logger = logging.getLogger(__name__)
 
 # The timm options that let each family of transformers take images of any size.
 _ANY_SIZE = {
@@ -142,28 +136,16 @@ def pinned_name(name: str) -> str:
 
 def fetch_weights(name: str) -> str:
     """The path of the weights of a timm model, `NAME` or `NAME@COMMIT`. Once cached, they need no network."""
-    import huggingface_hub
-
     name, _, commit = name.partition("@")
     if commit and not _COMMIT.fullmatch(commit):
         raise InputError(f"{commit!r} is not a commit of {name}. Give its 40 hexadecimal digits.")
     repository = _repository(name)
-    file: dict[str, Any] = {"repo_id": repository, "filename": "model.safetensors"}
-    file["revision"] = commit or _REVISIONS.get(repository)
-    cached = huggingface_hub.try_to_load_from_cache(**file)
-    if isinstance(cached, str):
-        return cached
-    logger.info("Fetching the image backbone %s. This happens once.", repository)
     try:
-        # A download retries for half a minute, which every command would wait for on a machine offline.
-        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(**file))
-        return huggingface_hub.hf_hub_download(**file, cache_dir=_writable_cache())
-    except Exception as error:  # Which ones the hub raises depends on its version's HTTP client.
-        raise BackboneUnavailableError(
-            f"The image backbone {repository} is not cached and could not be fetched "
-            f"({type(error).__name__}). Run once with access to huggingface.co, "
-            "or set HF_HOME to a copy of its cache."
-        ) from error
+        return fetch_file(
+            "image backbone", repository, "model.safetensors", commit or _REVISIONS.get(repository)
+        )
+    except InputError as error:
+        raise BackboneUnavailableError(str(error)) from error
 
 
 def _repository(name: str) -> str:
@@ -179,17 +161,3 @@ def _repository(name: str) -> str:
     if published is None or not published.hf_hub_id:
         raise InputError(f"timm has no pre-trained weights for {name!r}. Choose from timm.list_pretrained().")
     return published.hf_hub_id
-
-
-def _writable_cache() -> Path:
-    """The hub's own cache or, where that is read-only, a folder that lasts as long as this process."""
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    cache = Path(HF_HUB_CACHE)
-    with suppress(OSError):
-        cache.mkdir(parents=True, exist_ok=True)
-    if not os.access(cache, os.W_OK):
-        logger.warning("%s is read-only, so each run fetches it again. Set HF_HOME to keep it.", cache)
-        cache = Path(tempfile.mkdtemp(prefix="rgbdet-"))
-        atexit.register(shutil.rmtree, cache, ignore_errors=True)
-    return cache
