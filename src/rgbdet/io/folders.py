@@ -24,7 +24,7 @@ NO_FRAMES = (
 )
 
 _DEPTH_FOLDERS = ("depth", "depths", "lowres_depth", "points", "clouds", "pointclouds")
-_PHOTO_FOLDERS = ("color", "colour", "rgb", "image", "images", "lowres_wide")
+PHOTO_FOLDERS = ("color", "colour", "rgb", "image", "images", "lowres_wide")
 _CAMERA_FOLDERS = ("camera", "cameras", "calib", "intrinsic", "intrinsics", "lowres_wide_intrinsics")
 _CAMERA_SUFFIXES = (".json", ".yaml", ".yml", ".txt", ".csv", ".pincam")
 
@@ -81,7 +81,7 @@ def list_frames(folder: Path) -> list[FrameFiles]:
     for group in groups:
         stems = {depth.stem for depth in depths}
         depths += [file for file in group if file.stem not in stems]
-    photos = _in_folder(entries, _PHOTO_FOLDERS, PHOTO_SUFFIXES)
+    photos = _in_folder(entries, PHOTO_FOLDERS, PHOTO_SUFFIXES)
     cameras = _in_folder(entries, _CAMERA_FOLDERS, _CAMERA_SUFFIXES)
     return _pair(
         depths, photos, _photos_among(beside, depths), cameras, _with_suffix(beside, _CAMERA_SUFFIXES)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from rgbdet.data.datasets.base import Dataset, Layout
+from rgbdet.data.datasets.clicked_photos import ClickedPhotos, find_click_files
 from rgbdet.data.datasets.download import Download, find_download
 from rgbdet.data.datasets.frame_folders import FrameFolders, find_frame_folders
 from rgbdet.data.datasets.labelcloud import LabelCloudDataset, is_labelcloud
@@ -58,6 +59,8 @@ def _recognise(root: Path, yaw: Yaw | None, labels: str | None) -> Layout:
         return NativeDataset(root)
     if pickles := find_info_pickles(root):
         return MMDet3DInfos(root if root.is_dir() else root.parent, pickles, yaw)
+    if clicked := find_click_files(root):
+        return ClickedPhotos(root, clicked)
     if (folder := root / "labels").is_dir():
         return LabelCloudDataset(root, folder) if is_labelcloud(folder) else NativeDataset(root)
     if root.is_dir() and (folders := find_votenet_folders(root, labels)):
@@ -74,7 +77,8 @@ def _recognise(root: Path, yaw: Yaw | None, labels: str | None) -> Layout:
     if (exported := root / "labelcloud" / "labels").is_dir():
         return LabelCloudDataset(exported.parent, exported)
     raise InputError(
-        f"{root} is not a dataset. Give a folder that holds depth/ and labels/, a labelCloud project, the "
-        "SUN RGB-D download, or SUN RGB-D as prepared for VoteNet or mmdetection3d. To start labels from "
-        "a model's boxes, run `rgbdet detect FRAMES` with --out FRAMES/labels, or with --format labelcloud."
+        f"{root} is not a dataset. Give a folder that holds depth/ and labels/, frames with LabelMe's or "
+        "COCO's files, a labelCloud project, the SUN RGB-D download, or SUN RGB-D as prepared for VoteNet or "
+        "mmdetection3d. To start labels from a model's boxes, run `rgbdet detect FRAMES` with "
+        "--out FRAMES/labels, or with --format labelcloud."
     )

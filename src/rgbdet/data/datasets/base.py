@@ -15,6 +15,7 @@ from rgbdet.data.datasets.splits import frames_of_split
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.boxes import Boxes
+from rgbdet.io.clicks import Click
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,10 @@ class Dataset(ABC):
     @abstractmethod
     def boxes(self, index: int) -> Boxes:
         """The frame's true boxes, with this dataset's `classes`, in the upright frame of its labels."""
+
+    def clicks(self, index: int) -> list[Click]:
+        """Its labels that have no 3D box, in pixels of its frame's `color`; NaN for one outside that."""
+        return []
 
     def instances(self, index: int) -> np.ndarray | None:
         """The frame's (H, W) instance mask, if it has one: each pixel's box's id, or 0 for background."""

@@ -3,7 +3,7 @@
 import logging
 import os
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,12 @@ import numpy as np
 
 from rgbdet.data.datasets.base import Layout, StoredFrame
 from rgbdet.data.datasets.splits import read_split_lists
+from rgbdet.data.photo_boxes import place_clicks
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame, Up
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.cameras import encode_camera
+from rgbdet.io.clicks import Click
 from rgbdet.io.clouds import is_cloud
 from rgbdet.io.depth import read_depth
 from rgbdet.io.folders import FrameFiles
@@ -27,12 +29,18 @@ log = logging.getLogger(__name__)
 
 
 class LabelledFiles(Layout):
-    """Those of `frames` that have a label file in the folder `labels`. Split lists are read from `root`."""
+    """Those of `frames` that have a label file. Split lists are read from `root`.
 
-    def __init__(self, root: Path, frames: Sequence[FrameFiles], labels: Path) -> None:
-        self.root, self._labels = root, labels
-        self._suffixes = _label_suffixes([files.name for files in frames], labels)
-        self.names = list(self._suffixes)
+    `labels` is a folder with a NAME.json for each frame, or else gives each frame's file by its name.
+    """
+
+    def __init__(self, root: Path, frames: Sequence[FrameFiles], labels: Path | Mapping[str, Path]) -> None:
+        self.root, every = root, [files.name for files in frames]
+        paths = _files_in(labels, every) if isinstance(labels, Path) else labels
+        self._label_files = {name: str(paths[name]) for name in every if name in paths}
+        if bare := [name for name in every if name not in paths]:
+            log.warning("Frames with no label file are left out: %d, such as %s.", len(bare), bare[0])
+        self.names = list(self._label_files)
         self.splits = read_split_lists(root, self.names)
         # One string a frame takes a tenth of the memory of three path objects.
         self._files = {
@@ -44,10 +52,19 @@ class LabelledFiles(Layout):
     def _labels_of(self, name: str) -> tuple[Boxes, dict[str, Any]]:
         """Every box in the frame's label file, and the `given_settings` that it was labelled under."""
 
+    def _clicks_of(self, name: str) -> list[Click]:
+        """The frame's labels that have no 3D box, as its file states them."""
+        return []
+
+    def _states_up(self, name: str) -> bool:
+        """Whether the frame's labels are in an upright frame. Clicks alone need none."""
+        return True
+
     def _choose_classes(self, listing: Path, listed: Sequence[str] | None) -> None:
         self._listing = listing
         if listed is None:
-            listed = sorted({label for name in self.names for label in self._labels_of(name)[0].labels})
+            boxed = {label for name in self.names for label in self._labels_of(name)[0].labels}
+            listed = sorted(boxed | {click.label for name in self.names for click in self._clicks_of(name)})
         elif not listed:
             raise InputError(f"{listing} lists no classes. List them, or delete it to use all that occur.")
         self.classes = tuple(dict.fromkeys(map(class_name, listed)))
@@ -56,7 +73,7 @@ class LabelledFiles(Layout):
         name = self.names[index]
         depth, photo, camera = self._paths(name)
         boxes, settings = self._labels_of(name)
-        up = boxes.upright_from_camera if up is None else up
+        up = boxes.upright_from_camera if up is None and (len(boxes) or self._states_up(name)) else up
         if camera is None and not is_cloud(depth):
             raise InputError(f"{depth} has no camera file. Put one camera.json in {self.root}.")
         options = as_frame_options(settings)
@@ -64,19 +81,34 @@ class LabelledFiles(Layout):
 
     def boxes(self, index: int) -> Boxes:
         boxes = self._labels_of(self.names[index])[0]
+        self._check_listed(self.names[index], boxes.labels)
         ids = boxes.ids_in(self.classes)
-        if (ids < 0).any():
+        return replace(boxes, class_ids=ids, classes=self.classes, scores=np.ones(len(boxes)), notes=())
+
+    def clicks(self, index: int) -> list[Click]:
+        name = self.names[index]
+        if not (clicks := self._clicks_of(name)):
+            return []
+        self._check_listed(name, [click.label for click in clicks])
+        return place_clicks(clicks, self.frame(index), self._paths(name)[1])
+
+    def _check_listed(self, name: str, labels: Sequence[str]) -> None:
+        if unknown := [label for label in labels if label not in self.classes]:
             raise InputError(
-                f"{self._label_file(self.names[index])} has the label {boxes.labels[ids.argmin()]!r}, "
+                f"{self._label_file(name)} has the label {unknown[0]!r}, "
                 f"which is not in {self._listing}. Correct the label, or add it to that list."
             )
-        return replace(boxes, class_ids=ids, classes=self.classes, scores=np.ones(len(boxes)), notes=())
 
     def contents(self, index: int) -> list[bytes]:
         name = self.names[index]
         return [path.read_bytes() for path in (*self._paths(name), self._label_file(name)) if path]
 
     def stored(self, index: int) -> StoredFrame:
+        if clicks := self._clicks_of(self.names[index]):
+            raise InputError(
+                f"{clicks[0].source} has no 3D box, and a prepared dataset holds only those. "
+                f"`rgbdet train finetune {self.root}` reads it as it is."
+            )
         frame, (depth, photo, _) = self.frame(index), self._paths(self.names[index])
         if frame.depth is None:
             files = {("depth", depth.suffix): depth.read_bytes()}
@@ -95,15 +127,15 @@ class LabelledFiles(Layout):
         return str([*((status.st_size, status.st_mtime_ns) for status in statuses), *settings])
 
     def _label_file(self, name: str) -> Path:
-        return self._labels / f"{name}{self._suffixes[name]}"
+        return Path(self._label_files[name])
 
     def _paths(self, name: str) -> tuple[Path, Path | None, Path | None]:
         depth, color, camera = self._files[name].split("\0")
         return Path(depth), Path(color) if color else None, Path(camera) if camera else None
 
 
-def _label_suffixes(frames: list[str], folder: Path) -> dict[str, str]:
-    """The suffix of each labelled frame's label file: `.json`, in the file's own case."""
+def _files_in(folder: Path, frames: list[str]) -> dict[str, str]:
+    """The path of each labelled frame's label file, whose suffix may be in either case."""
     files = sorted(os.listdir(folder))  # noqa: PTH208 (path objects would take most of the time)
     stems = {name[:-5]: name[-5:] for name in files if name[-5:].lower() == ".json" and name[0] != "."}
     stems.pop("_classes", None)
@@ -114,6 +146,4 @@ def _label_suffixes(frames: list[str], folder: Path) -> dict[str, str]:
             f"{folder / strays[0]}.json has no frame of the same name ({len(strays)} such label files). "
             f"Name it after its depth image or cloud, such as {frames[0]}.json, or remove it."
         )
-    if bare := [name for name in frames if name not in stems]:
-        log.warning("Frames with no label file are left out: %d, such as %s.", len(bare), bare[0])
-    return {name: stems[name] for name in frames if name in stems}
+    return {name: f"{folder}{os.sep}{name}{suffix}" for name, suffix in stems.items()}

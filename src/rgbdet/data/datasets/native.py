@@ -13,7 +13,9 @@ from rgbdet.data.datasets.manifest import read_manifest
 from rgbdet.data.datasets.splits import read_names
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Boxes
+from rgbdet.geometry.levelling import LEVEL_CAMERA
 from rgbdet.io.cameras import read_camera
+from rgbdet.io.clicks import Click, split_clicks
 from rgbdet.io.folders import find_frames
 from rgbdet.io.frame_settings import given_settings
 from rgbdet.io.labels import boxes_from_json
@@ -34,13 +36,21 @@ class NativeDataset(LabelledFiles):
 
     def _labels_of(self, name: str) -> tuple[Boxes, dict[str, Any]]:
         path = self._label_file(name)
-        record = read_json(path)
-        is_stated = isinstance(record, dict) and record.get("upright_from_camera")
-        camera = None if is_stated else self._paths(name)[2]
-        tilt = read_camera(camera).upright_from_camera if camera else None
-        return boxes_from_json(record, path, tilt, numbered=self._mask_file(name).exists()), given_settings(
-            record, path
-        )
+        record = split_clicks(read_json(path), path)[0]
+        tilt = None
+        if isinstance(record, dict) and not record.get("upright_from_camera"):
+            camera = self._paths(name)[2]
+            tilt = read_camera(camera).upright_from_camera if camera else None
+            tilt = LEVEL_CAMERA if tilt is None and record.get("boxes") == [] else tilt
+        boxes = boxes_from_json(record, path, tilt, numbered=self._mask_file(name).exists())
+        return boxes, given_settings(record, path)
+
+    def _clicks_of(self, name: str) -> list[Click]:
+        return split_clicks(read_json(path := self._label_file(name)), path)[1]
+
+    def _states_up(self, name: str) -> bool:
+        record = split_clicks(read_json(path := self._label_file(name)), path)[0]
+        return bool(record.get("upright_from_camera") or record["boxes"])
 
     def instances(self, index: int) -> np.ndarray | None:
         if not (path := self._mask_file(self.names[index])).exists():
