@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
@@ -20,6 +21,7 @@ from rgbdet.fast.inference import Inference, Precision, detect
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes, Yaw, nms_groups
 from rgbdet.geometry.tiling import Tile, merge_tiles
+from rgbdet.io.class_names import find_class, find_spelling, parse_names
 from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.models.system import Detections, System
 from rgbdet.threads import map_ahead
@@ -29,6 +31,10 @@ logger = logging.getLogger(__name__)
 GPU_BATCH = 16
 # Batches gain nothing on a CPU, where one frame's layers stay in the cache.
 CPU_BATCH = 1
+_KEPT_CHOICES = 8
+"""How many lists of classes a detector stays ready for. One with typed names holds a copy of the model."""
+
+Classes = str | Sequence[str] | None
 
 
 class Detector:
@@ -39,9 +45,18 @@ class Detector:
 
         Without one it calls the model itself, and so sees its hooks and its training.
         """
-        self.model, self.name = model, name
-        self.infer = partial(detect, model) if precision is None else Inference(model, precision)
+        self.name, self._precision = name, precision
+        self._use(model)
+        self.classes = model.classes
+        """The labels that its boxes may have."""
+        self.class_columns = np.arange(len(model.classes))
+        """For each of `classes`, its column in the model's scores."""
+        self._choices: dict[tuple[str, ...], Detector] = {}
         self._no_photo_note = "There is no photo, so these boxes come from the points alone."
+
+    def _use(self, model: System) -> None:
+        self.model = model
+        self.infer = partial(detect, model) if self._precision is None else Inference(model, self._precision)
 
     @classmethod
     def load(
@@ -78,9 +93,53 @@ class Detector:
                 logger.warning("%s", detector._no_photo_note)
                 return detector
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.model.classes
+    def with_classes(self, classes: Classes) -> "Detector":
+        """A detector of only these classes, which shares this one's weights. None gives this detector.
+
+        Args:
+            classes: names, or one string of them with commas. Case, plurals and underscores do not matter.
+                A name that the model lacks is taken as a synonym, or else is looked for by its text.
+                Boxes carry such a name as it was typed.
+        """
+        if classes is None:
+            return self
+        names = tuple(parse_names(classes))
+        if (chosen := self._choices.get(names)) is None:
+            chosen = self._choose(names)
+            self._choices = dict([*self._choices.items(), (names, chosen)][-_KEPT_CHOICES:])
+        return chosen
+
+    def _choose(self, names: Sequence[str]) -> "Detector":
+        known, typed, labels = self.model.classes, list[str](), dict[int, str]()
+        for name in names:
+            if (column := find_class(name, known)) is not None:
+                labels.setdefault(column, name if find_spelling(name, known) is None else known[column])
+            elif find_spelling(name, typed) is None:
+                labels[len(known) + len(typed)] = name
+                typed.append(name)
+        chosen = copy(self)
+        chosen.classes, chosen.class_columns, chosen._choices = (
+            tuple(labels.values()),
+            np.array([*labels]),
+            {},
+        )
+        if typed and not self.model.can_find_by_text:
+            raise InputError(
+                f"{self.name} has no class {typed[0]!r}, and no features to look for it by its text. "
+                f"Use the bundled model, or name some of its own classes: {', '.join(known)}."
+            )
+        if typed and self.model.image is None:
+            raise InputError(f"Looking for {typed[0]!r} needs the image backbone. {self._no_photo_note}")
+        if typed:
+            chosen._use(self.model.with_names(typed))
+        return chosen
+
+    def unfolded(self) -> "Detector":
+        """The same detector without the fast path, so that hooks on `model` are called."""
+        plain = copy(self)
+        plain._precision, plain._choices = None, {}
+        plain._use(self.model)
+        return plain
 
     @property
     def device(self) -> torch.device:
@@ -108,28 +167,49 @@ class Detector:
         save_model(self.model, path)
 
     @overload
-    def __call__(self, frames: Frame, *, min_score: float | None = None, seed: int = 0) -> Boxes: ...
+    def __call__(
+        self, frames: Frame, *, min_score: float | None = None, seed: int = 0, classes: Classes = None
+    ) -> Boxes: ...
     @overload
     def __call__(
-        self, frames: Iterable[Frame], *, min_score: float | None = None, seed: int = 0
+        self,
+        frames: Iterable[Frame],
+        *,
+        min_score: float | None = None,
+        seed: int = 0,
+        classes: Classes = None,
     ) -> list[Boxes]: ...
     def __call__(
-        self, frames: Frame | Iterable[Frame], *, min_score: float | None = None, seed: int = 0
+        self,
+        frames: Frame | Iterable[Frame],
+        *,
+        min_score: float | None = None,
+        seed: int = 0,
+        classes: Classes = None,
     ) -> Boxes | list[Boxes]:
         """Boxes in each frame's upright frame, best first.
 
         Each object gets one box, with its most probable class, if that scores at least `min_score`; the
         default is the model's own. With `min_score=0` every box that a benchmark scores is given, once for
-        each class. `seed` decides which points are drawn, and each frame is seeded by itself.
+        each class. `seed` decides which points are drawn, and each frame is seeded by itself. `classes`
+        keeps only those names, as `with_classes` does.
         """
         if isinstance(frames, Frame):
-            return next(self.stream([frames], min_score=min_score, seed=seed))
-        return list(self.stream(frames, min_score=min_score, seed=seed))
+            return next(self.stream([frames], min_score=min_score, seed=seed, classes=classes))
+        return list(self.stream(frames, min_score=min_score, seed=seed, classes=classes))
 
     def stream(
-        self, frames: Iterable[Frame], *, min_score: float | None = None, seed: int = 0
+        self,
+        frames: Iterable[Frame],
+        *,
+        min_score: float | None = None,
+        seed: int = 0,
+        classes: Classes = None,
     ) -> Iterator[Boxes]:
         """As a call does, but taking frames only as they are needed: on a GPU, a batch at a time."""
+        if classes is not None:
+            yield from self.with_classes(classes).stream(frames, min_score=min_score, seed=seed)
+            return
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score is from 0 to 1, not {min_score}.")
         remaining, batch_size = iter(frames), self.batch_size
@@ -201,6 +281,7 @@ class Detector:
 
     def _as_boxes(self, frame: Frame, detections: Detections, index: int) -> Boxes:
         boxes, scores, kept = (part[index].numpy() for part in detections[:3])
+        scores, kept = scores[:, self.class_columns], kept[:, self.class_columns]
         rows, class_ids = np.nonzero(kept & (self.is_2d or frame.point_count > 0))
         order = np.argsort(-scores[rows, class_ids], kind="stable")
         rows, class_ids = rows[order], class_ids[order]

@@ -29,6 +29,7 @@ def detect(
     camera_height: options.CameraHeightOption = None,
     model: options.ModelOption = None,
     yaw: options.YawOption = None,
+    classes: options.ClassesOption = None,
     min_score: options.MinScoreOption = None,
     device: options.DeviceOption = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each frame's files here.")] = None,
@@ -87,7 +88,7 @@ def detect(
     def load_detector() -> "Detector":
         from rgbdet.detector import Detector
 
-        return Detector.load(model, device=shard.device, yaw=yaw)
+        return Detector.load(model, device=shard.device, yaw=yaw).with_classes(classes)
 
     def show_frame(record: dict[str, Any]) -> None:
         is_read = only_room or print_result(json.dumps(record) if as_json else frame_table(record))

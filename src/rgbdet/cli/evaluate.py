@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from rgbdet.cli.options import (
+    ClassesOption,
     DatasetYawOption,
     DeviceOption,
     JsonOption,
@@ -36,6 +37,7 @@ def evaluate(
             metavar="FILE", help="Score the lines of `detect --json --min-score 0` instead of a model."
         ),
     ] = None,
+    classes: ClassesOption = None,
     seeds: Annotated[
         int, typer.Option(metavar="N", min=1, max=100, help="Score each model on this many draws of points.")
     ] = 1,
@@ -74,9 +76,9 @@ def evaluate(
     if predictions is None:
         load = partial(Detector.load, device=shard.device, yaw=yaw, points_only_fallback=False)
         detectors = [load(model) for model in models] or [load()]
-        evaluation = evaluate_models(dataset, detectors, seeds=seeds, up=up, shard=shard)
+        evaluation = evaluate_models(dataset, detectors, classes=classes, seeds=seeds, up=up, shard=shard)
     else:
-        evaluation = evaluate_predictions(dataset, predictions)
+        evaluation = evaluate_predictions(dataset, predictions, classes)
     if not shard.is_first:
         return
 

@@ -22,6 +22,7 @@ def explain(
     camera_height: options.CameraHeightOption = None,
     model: options.ModelOption = None,
     yaw: options.YawOption = None,
+    classes: options.ClassesOption = None,
     min_score: options.MinScoreOption = None,
     device: options.DeviceOption = None,
     as_json: options.JsonOption = False,
@@ -38,6 +39,6 @@ def explain(
     recording = options.open_recording(context)
     exporter = Exporter(out)
     exporter.check(recording)
-    detector = Detector.load(model, device=device, yaw=yaw, points_only_fallback=False)
+    detector = Detector.load(model, device=device, yaw=yaw, points_only_fallback=False).with_classes(classes)
     for record in explain_recording(recording, detector, exporter, min_score=min_score):
         print_result(json.dumps(record) if as_json else "\n".join(map(printable, record["pictures"])))

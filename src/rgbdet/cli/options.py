@@ -27,6 +27,14 @@ def _checked_min_score(min_score: float | None) -> float | None:
     return min_score
 
 
+def _checked_classes(text: str | None) -> str | None:
+    if text is not None:
+        from rgbdet.io.class_names import parse_names
+
+        parse_names(text)
+    return text
+
+
 def _checked_up(text: str | None) -> str | None:
     if text is not None:
         from rgbdet.geometry.gravity import stated_up
@@ -110,6 +118,15 @@ MinScoreOption = Annotated[
         metavar="S",
         callback=_checked_min_score,
         help="From 0 to 1; 0 gives every box that evaluate scores. Default: the model's.",
+    ),
+]
+ClassesOption = Annotated[
+    str | None,
+    typer.Option(
+        "--classes",
+        metavar="NAME,NAME",
+        callback=_checked_classes,
+        help="Find only these. A name that the model lacks is looked for by its text. Default: all its own.",
     ),
 ]
 EveryOption = Annotated[int, typer.Option(metavar="N", help="Take one frame in N.")]

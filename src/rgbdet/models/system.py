@@ -40,6 +40,11 @@ class System(nn.Module, ABC):
     can_capture_training = False
     """The same for `forward`, `losses` and the backward pass."""
 
+    can_find_by_text = False
+    """Whether `with_names` works."""
+    photo_classes: Collection[str] = ()
+    """The classes that it finds only with a photo, where it finds the others without."""
+
     def __init__(self, settings: ModelSettings, classes: Sequence[str]) -> None:
         super().__init__()
         self.settings, self.classes = settings, tuple(classes)
@@ -57,6 +62,10 @@ class System(nn.Module, ABC):
     @abstractmethod
     def decode(self, outputs: Any, batch: Batch) -> Detections:
         """The boxes that are left after NMS."""
+
+    def with_names(self, names: Sequence[str]) -> "System":
+        """A model that shares this one's weights, with `names` as further classes, found by their text."""
+        raise NotImplementedError
 
     def freeze(self, parts: Collection[str]) -> None:
         """Stops training every module that has one of these names, and keeps it in evaluation mode."""

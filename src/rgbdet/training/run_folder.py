@@ -194,7 +194,7 @@ def _describe_data(datasets: dict[str, Dataset | None]) -> dict[str, Any]:
     training = datasets["training"]
     described: dict[str, Any] = {"classes": training and list(training.classes)}
     for role, dataset in datasets.items():
-        described[f"{role} frames"] = dataset and _hash_labels(dataset)
+        described[f"{role} frames"] = dataset and _hash_labels(dataset.as_stored())
         described[f"{role} files"] = dataset and _hash_files(dataset)
     return described
 

@@ -15,8 +15,9 @@ import torch
 
 from rgbdet.cluster import DistributedContext
 from rgbdet.data.datasets import Dataset
+from rgbdet.data.datasets.relabelled import Relabelled
 from rgbdet.data.photo_boxes import with_boxes_2d
-from rgbdet.detector import Detector
+from rgbdet.detector import Classes, Detector
 from rgbdet.errors import InputError
 from rgbdet.evaluation.confusion import confident_boxes, confusion_matrix
 from rgbdet.evaluation.matching import RULE_2D, RULE_3D, BoxTable, Matches, Rule, match_boxes
@@ -25,7 +26,8 @@ from rgbdet.evaluation.trials import Trial, summarise_trials
 from rgbdet.frame import Up
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.levelling import degrees_between
-from rgbdet.io.labels import class_letters, read_predictions
+from rgbdet.io.class_names import find_class, find_spelling, parse_names
+from rgbdet.io.labels import read_predictions
 from rgbdet.progress import track
 from rgbdet.threads import map_ahead
 
@@ -78,6 +80,7 @@ def evaluate_models(
     dataset: Dataset,
     detectors: Sequence[Detector],
     *,
+    classes: Classes = None,
     seeds: int = 1,
     up: Up = None,
     shard: DistributedContext | None = None,
@@ -92,6 +95,9 @@ def evaluate_models(
         shard: splits the frames among processes, each of which gets the whole result.
     """
     shard = shard or DistributedContext(torch.device("cpu"))
+    if classes is not None:
+        dataset = _only_classes(dataset, classes)
+        detectors = [detector.with_classes(dataset.classes) for detector in detectors]
     named = _distinct_names(detectors)
     if len({detector.is_2d for detector in detectors}) > 1:
         raise InputError(f"{', '.join(named)} mix 2D and 3D models. Evaluate each kind by itself.")
@@ -119,7 +125,7 @@ def evaluate_models(
     return replace(scored, confident=shown)
 
 
-def evaluate_predictions(dataset: Dataset, path: Path) -> Evaluation:
+def evaluate_predictions(dataset: Dataset, path: Path, only: Classes = None) -> Evaluation:
     """Scores the lines of `rgbdet detect --json`, which must cover every frame of the dataset's split."""
     by_name = read_predictions(path)
     if missing := [name for name in dataset.names if name not in by_name]:
@@ -131,6 +137,9 @@ def evaluate_predictions(dataset: Dataset, path: Path) -> Evaluation:
     if others := len(by_name) - len(dataset):
         log.warning("%s: %d frames are not in this split, and are not scored.", path, others)
     predictions = [dataset.in_own_axes(index, by_name[name]) for index, name in enumerate(dataset.names)]
+    if only is not None:
+        dataset = _only_classes(dataset, only)
+        predictions = [_in_classes(boxes, dataset.classes) for boxes in predictions]
     scores = np.concatenate([boxes.scores for boxes in predictions])
     if len(scores) and _FILTERED_SCORE <= scores.min() < 1:
         log.warning(
@@ -155,13 +164,10 @@ class _Scorer:
         if not self.truths or not len(BoxTable.of(self.truths, self.truths, dataset.classes, rule).class_ids):
             raise InputError(
                 f"{dataset.root}: none of these {len(dataset)} frames has a true {rule.prefix}box to score "
-                "against. Label some, or choose another --split."
+                "against. Label some, or choose another --split. Clicks and rectangles are only for training."
             )
-        spellings = {class_letters(name): name for name in dataset.classes}
-        self.renamed = {
-            name: name if name in dataset.classes else spellings.get(class_letters(name), name)
-            for name in detected_classes
-        }
+        spelt = {name: find_spelling(name, dataset.classes) for name in detected_classes}
+        self.renamed = {name: name if own is None else dataset.classes[own] for name, own in spelt.items()}
         self.classes = tuple(dict.fromkeys((*dataset.classes, *self.renamed.values())))
 
     def check_classes(self, model: str, classes: Sequence[str]) -> None:
@@ -190,8 +196,30 @@ class _Scorer:
         return Evaluation(self.dataset, self.truths, trials, first_confident)
 
 
+def _only_classes(dataset: Dataset, classes: str | Sequence[str]) -> Dataset:
+    """The dataset with only those of its classes that are named."""
+    found = {name: find_class(name, dataset.classes) for name in parse_names(classes)}
+    if missing := [name for name, index in found.items() if index is None]:
+        fault = f"{dataset.root} has no labels of {', '.join(missing)}"
+        if len(missing) == len(found):
+            raise InputError(f"{fault}. Give --classes some of its own: {', '.join(dataset.classes)}.")
+        log.warning("%s, so those are not scored.", fault)
+    return Relabelled(
+        dataset, [name for index, name in enumerate(dataset.classes) if index in found.values()]
+    )
+
+
+def _in_classes(boxes: Boxes, classes: tuple[str, ...]) -> Boxes:
+    """Those of the boxes whose labels name one of `classes`, under that name."""
+    found = (find_class(name, classes) for name in boxes.classes)
+    ids = np.array([-1 if index is None else index for index in found], dtype=np.int64)[boxes.class_ids]
+    return replace(boxes[ids >= 0], class_ids=ids[ids >= 0], classes=classes)
+
+
 def _read_truth(dataset: Dataset, index: int, rule: Rule) -> Boxes:
     boxes = dataset.boxes(index)
+    # A clicked object has no box to score against, so a detection of its class cannot be called wrong.
+    boxes = replace(boxes, unlabelled=(*boxes.unlabelled, *(click.label for click in dataset.clicks(index))))
     lacks_2d = len(boxes) and (boxes.boxes_2d is None or np.isnan(boxes.boxes_2d).any())
     return with_boxes_2d(boxes, dataset.frame(index)) if rule == RULE_2D and lacks_2d else boxes
 

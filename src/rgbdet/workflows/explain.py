@@ -82,7 +82,7 @@ def explain(detector: Detector, frame: Frame, *, min_score: float | None = None)
         for module in filter(None, (model, layer, layer and layer.cross_attention)):
             hooks.enter_context(module.register_forward_hook(lambda key, *call: calls.update({key: call})))
         # A loaded detector runs a faster copy of the model, which these hooks would not see.
-        boxes = Detector(model, detector.name)(frame, min_score=min_score)
+        boxes = detector.unfolded()(frame, min_score=min_score)
     outputs = calls[model][1]
 
     samples = None

@@ -90,6 +90,10 @@ class Dataset(ABC):
         """The bytes of the frame's files. A run hashes them, to notice changed data when it resumes."""
         return []
 
+    def as_stored(self) -> "Dataset":
+        """This dataset with the labels of its files, without any that a model has added."""
+        return self
+
     def in_own_axes(self, index: int, boxes: Boxes) -> Boxes:
         """Restates boxes that were detected in another form of this frame, such as its depth image."""
         return boxes
