@@ -35,6 +35,14 @@ def test_settings_that_are_not_keys_are_refused(tiny_model, tmp_path):
         read_model(path)
 
 
+def test_a_refiner_cannot_take_more_boxes_than_there_are(tiny_model, tmp_path):
+    path = rewritten(
+        tiny_model, tmp_path / "m.safetensors", lambda d: d["settings"].update(refiner={"count": 999})
+    )
+    with pytest.raises(InputError, match=r"refiner\.count must not exceed"):
+        read_model(path)
+
+
 def test_class_names_stay_text(tiny_model, tmp_path):
     names = ["${oc.env:HOME}", "stół"]
     path = rewritten(tiny_model, tmp_path / "names.safetensors", lambda d: d.update(classes=names))

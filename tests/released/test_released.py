@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from rgbdet.checkpoints.load import read_model
 from rgbdet.data.datasets import open_layout
 from rgbdet.io.labels import read_predictions
+from rgbdet.models.settings.migration import migrate
 from rgbdet.workflows.train import train
 from tests.released.stand_ins import (
     best_detections,
@@ -84,6 +85,13 @@ def test_each_system_has_the_same_losses(path, tmp_path):
     stored = read_json(path)
     losses = training_losses(build_stand_in(stored, tmp_path), path.parents[1] / "batch.npz")
     assert losses == pytest.approx(stored["losses"], rel=1e-3)
+
+
+def test_migration_states_the_lengths_that_were_constants():
+    stored = read_json(HERE / "0.2.0/systems/votenet-refiner.json")
+    stated = migrate(json.loads(stored["metadata"]["rgbdet"])["settings"])
+    assert stated["head"].keys() >= {"positive_radius", "negative_radius"}
+    assert stated["refiner"] == {"count": 48, "margin": 0.45, "training_boxes": 24}
 
 
 def assert_finishes_alike(name, **changes):

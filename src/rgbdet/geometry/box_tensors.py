@@ -22,6 +22,12 @@ def min_max_corners(center: Tensor, size: Tensor) -> Tensor:
     return torch.cat([center - size / 2, center + size / 2], dim=-1)
 
 
+def center_and_size(corners: Tensor) -> tuple[Tensor, Tensor]:
+    """The inverse of `min_max_corners`."""
+    low, high = corners.chunk(2, dim=-1)
+    return (low + high) / 2, high - low
+
+
 def quarter_turns_between(yaw: Tensor, target: Tensor) -> Tensor:
     """The whole number of quarter turns that brings each `yaw` nearest to its `target`."""
     return ((target - yaw) / (pi / 2)).round()

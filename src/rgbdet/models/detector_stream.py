@@ -66,10 +66,8 @@ class DetectorStream(ImageStream):
         boxes, scores, kept, *_ = self.detector.decode(self.detector(photos), photos)  # type: ignore[arg-type]
         scores, pairs = (scores * kept).flatten(1).sort(descending=True, stable=True)
         scores, pairs, class_count = scores[:, :DETECTIONS_2D], pairs[:, :DETECTIONS_2D], len(self.classes)
-        ratings = torch.stack([scores, pairs % class_count], dim=-1)
-        return self._output_maps(maps), torch.cat(
-            [ops.gather_rows(boxes, pairs // class_count), ratings], dim=-1
-        )
+        boxes, labels = ops.gather_rows(boxes, pairs // class_count), pairs % class_count
+        return self._output_maps(maps), torch.cat([boxes, scores[..., None], labels[..., None]], dim=-1)
 
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
         return self._output_maps(self.detector.image.frozen_maps(images, sizes))

@@ -142,7 +142,7 @@ def op(*shapes: str) -> Callable[[Callable[Arguments, Result]], Op[Arguments, Re
 
 
 def backend_for(device: torch.device) -> str | None:
-    """ "cpu" or "gpu", the name of the modules that hold this device's kernels; None if it has none."""
+    """The name of the modules that hold this device's kernels, `cpu` or `gpu`; None if it has none."""
     if torch.compiler.is_exporting() or torch.jit.is_tracing():  # An export cannot hold a kernel.
         return None
     if device.type == "cuda":

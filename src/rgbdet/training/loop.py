@@ -44,7 +44,17 @@ def fit(
     system: type[System] | None = None,
     mixed_in: Dataset | None = None,
 ) -> TrainState:
-    """Trains in the folder `run`, from where it stands if it already holds this run."""
+    """Trains a new run, or resumes it, and gives its final state. Every process of the job must call this.
+
+    Args:
+        recipe: with its overrides applied.
+        training, validation: the frames to learn from, and those that choose the best weights.
+        source: the model to start from, if any. A resumed run does not read it.
+        run: the folder to write in.
+        fabric: from `launch_fabric`.
+        system: the model's class, if a user defined that.
+        mixed_in: the dataset of `recipe.mix`.
+    """
     shard = DistributedContext.of(fabric)
     if run.has_weights:
         model = build_model(recipe.model, training.classes, system=system)

@@ -13,14 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 from rgbdet.data.training_frames import AugmentSettings
 from rgbdet.errors import InputError
 from rgbdet.models.image.backbone import pinned_name
-from rgbdet.models.settings.architectures import (
-    AnyModelSettings,
-    ModelSettings,
-    TsffSettings,
-    VoteNetSettings,
-)
+from rgbdet.models.settings.architectures import AnyModelSettings, ModelSettings, VoteNetSettings
 from rgbdet.models.settings.migration import architecture_of, is_whole, migrate
-from rgbdet.schema import Count, Natural, NonNegative, Positive, Settings, Share, parse, require
+from rgbdet.schema import Count, Natural, NonNegative, Positive, Settings, Share, parse
 
 RECIPES = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 
@@ -95,11 +90,6 @@ class Recipe(Settings):
     """Score only this many, evenly spaced."""
     resources: Resources = field(default_factory=Resources)
 
-    def __post_init__(self) -> None:
-        if isinstance(model := self.model, VoteNetSettings | TsffSettings) and model.refiner:
-            fits = model.refiner.count <= model.points.candidates.count
-            require(fits, "model.refiner.count must not exceed model.points.candidates.count")
-
     def pin_backbone(self) -> "Recipe":
         """Fixes the revision of a backbone that the model file will only name, and gives this recipe."""
         if self.model.image and not self.model.stores_backbone:
@@ -127,10 +117,8 @@ def load_recipe(
     try:
         merged: Any = _with_defaults(yaml.safe_load(path.read_bytes()) or {}, model)
         merged.merge_with_dotlist(list(overrides))
-        for key in (
-            "mix.dataset",
-            "resources.feature_folder",
-        ):  # YAML reads a name like 2024 as a number.
+        # YAML reads a folder's name like 2024 as a number.
+        for key in ("mix.dataset", "resources.feature_folder"):
             if type(folder := OmegaConf.select(merged, key)) in (int, float):
                 OmegaConf.update(merged, key, str(folder))
         return parse(OmegaConf.to_container(merged, resolve=True), Recipe)

@@ -23,6 +23,8 @@ from rgbdet.io.reading import read_json
 
 
 class NativeDataset(LabelledFiles):
+    """The labelled frames in the folder `root`, with any instance masks in instances/."""
+
     description = "rgbdet's own layout"
 
     def __init__(self, root: Path) -> None:

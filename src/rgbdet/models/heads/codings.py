@@ -14,9 +14,14 @@ from rgbdet.geometry.box_tensors import min_max_corners, quarter_turns_between, 
 from rgbdet.models.heads import yaw_bins
 from rgbdet.models.heads.targets import Assignment, masked_mean
 from rgbdet.models.settings.parts import BoxHeadSettings
+from rgbdet.ops.neighbours import squared_distances
+
+_MIN_FACE_DISTANCE_SIZE = 0.1  # metres, as in DeMF's code
 
 
 class BoxCoding(nn.Module, ABC):
+    """How a head's `channels` numbers describe a box. A published coding has its code's loss weights."""
+
     channels: int
     positives_must_be_inside = True
 
@@ -28,10 +33,10 @@ class BoxCoding(nn.Module, ABC):
     def losses(
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
     ) -> dict[str, Tensor]:
-        """The weighted terms."""
+        """The weighted scalar terms by name, for the arguments of `decode` and the candidates' targets."""
 
     def channel_names(self, classes: Sequence[str]) -> list[str]:
-        """Equal for channels that mean the same in two models."""
+        """A name for each channel. Fine-tuning keeps the weights of the channels that two models share."""
         return [f"{type(self).__name__} {channel}" for channel in range(self.channels)]
 
 
@@ -58,26 +63,22 @@ class SizeBins(BoxCoding):
     ) -> dict[str, Tensor]:
         offset, yaw, size_logits, residuals = code.split(self.sections, dim=-1)
         is_true = truth.labels >= 0
-        squared = ((origins + offset)[:, :, None] - truth.boxes[:, None, :, :3]).square().sum(-1)
+        squared = squared_distances(origins + offset, truth.boxes[..., :3])
         to_truth, to_prediction = squared.masked_fill(~is_true[:, None], torch.inf).min(2), squared.min(1)
-        wrong_bin = functional.cross_entropy(size_logits.transpose(1, 2), assigned.labels, reduction="none")
+        chamfer = assigned.mean_over_positives(to_truth.values) + masked_mean(to_prediction.values, is_true)
+        bin_loss = functional.cross_entropy(size_logits.transpose(1, 2), assigned.labels, reduction="none")
+        residual = self._residual(residuals, assigned.labels)
         true_residual = assigned.boxes[..., 3:6] / self.mean_sizes[assigned.labels] - 1
         return yaw_bins.losses(yaw, assigned) | {
-            "center": 10
-            * (assigned.mean_over_positives(to_truth.values) + masked_mean(to_prediction.values, is_true)),
-            "size_bin": assigned.mean_over_positives(wrong_bin),
-            "size": 10
-            / 3
-            * _smooth_l1(self._residual(residuals, assigned.labels), true_residual, 1, assigned),
+            "center": 10 * chamfer,
+            "size_bin": assigned.mean_over_positives(bin_loss),
+            "size": 10 / 3 * _smooth_l1(residual, true_residual, 1, assigned),
         }
 
     def channel_names(self, classes: Sequence[str]) -> list[str]:
         shared = super().channel_names(classes)[: 3 + yaw_bins.CHANNELS]
-        return (
-            shared
-            + [f"bin {name}" for name in classes]
-            + [f"{axis} {name}" for name in classes for axis in "xyz"]
-        )
+        residuals = [f"{axis} {name}" for name in classes for axis in "xyz"]
+        return shared + [f"bin {name}" for name in classes] + residuals
 
     @staticmethod
     def _residual(residuals: Tensor, size_bin: Tensor) -> Tensor:
@@ -93,7 +94,7 @@ class FaceDistances(BoxCoding):
         ahead, behind = code[..., :6].exp().chunk(2, dim=-1)
         yaw = yaw_bins.decode(code[..., 6:])
         center = origins + rotate_z((ahead - behind) / 2, yaw)
-        return torch.cat([center, (ahead + behind).clamp(min=0.1), yaw], dim=-1)
+        return torch.cat([center, (ahead + behind).clamp(min=_MIN_FACE_DISTANCE_SIZE), yaw], dim=-1)
 
     def losses(
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth

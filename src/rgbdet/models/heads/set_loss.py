@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from rgbdet.geometry.batch import GroundTruth
-from rgbdet.geometry.box_tensors import min_max_corners
+from rgbdet.geometry.box_tensors import center_and_size, min_max_corners
 
 # Deformable DETR's weights, for both the matching cost and the loss.
 _CLASS_WEIGHT, _L1_WEIGHT, _GIOU_WEIGHT = 2, 5, 2
@@ -24,11 +24,13 @@ def set_losses(logits: Tensor, boxes: Tensor, truth: GroundTruth) -> dict[str, T
         boxes: (layers, B, Q, 4) centres and sizes, as fractions of the unpadded image.
         truth: gives `boxes_2d` and `labels`.
     """
-    from torchvision.ops import sigmoid_focal_loss
+    from torchvision.ops import generalized_box_iou, sigmoid_focal_loss
 
     is_true = truth.is_in_photo
-    true = truth.boxes_2d.nan_to_num()[None, :, None]
-    true_centred = torch.cat([(true[..., :2] + true[..., 2:]) / 2, true[..., 2:] - true[..., :2]], dim=-1)
+    # Padding becomes the unit square, since a pair of empty boxes has no IoU.
+    unit_square = torch.arange(4, device=boxes.device) // 2
+    true = truth.boxes_2d.where(is_true[..., None], unit_square)
+    true_centred = torch.cat(center_and_size(true), dim=-1)[:, None]
 
     # Each term for every pair of a query and a true box. The matched pairs' costs are then the loss.
     as_object, as_background = (sigmoid_focal_loss(logits, torch.full_like(logits, y)) for y in (1, 0))
@@ -38,7 +40,7 @@ def set_losses(logits: Tensor, boxes: Tensor, truth: GroundTruth) -> dict[str, T
     costs = {
         "class": _CLASS_WEIGHT * (as_object - as_background).take_along_dim(labels, dim=-1),
         "box": _L1_WEIGHT * (boxes[..., None, :] - true_centred).abs().sum(-1),
-        "iou": _GIOU_WEIGHT * (1 - _generalised_iou(corners(boxes)[..., None, :], true)),
+        "iou": _GIOU_WEIGHT * (1 - generalized_box_iou(corners(boxes), true)),
     }
     matched = match(torch.stack(list(costs.values())).sum(0), is_true)
     totals = {name: torch.where(matched, cost, 0).sum() for name, cost in costs.items()}
@@ -66,15 +68,3 @@ def match(costs: Tensor, is_true: Tensor) -> Tensor:
         queries, chosen = linear_sum_assignment(host_costs[layer, frame][:, columns])
         matched[layer, frame, queries, columns[chosen]] = True
     return torch.from_numpy(matched).to(costs.device)
-
-
-def _generalised_iou(a: Tensor, b: Tensor) -> Tensor:
-    def area(low: Tensor, high: Tensor) -> Tensor:
-        width, height = (high - low).clamp(min=0).unbind(-1)
-        return width * height
-
-    (a_low, a_high), (b_low, b_high) = a.chunk(2, dim=-1), b.chunk(2, dim=-1)
-    shared = area(a_low.maximum(b_low), a_high.minimum(b_high))
-    union = (area(a_low, a_high) + area(b_low, b_high) - shared).clamp(min=1e-9)
-    hull = area(a_low.minimum(b_low), a_high.maximum(b_high)).clamp(min=1e-9)
-    return shared / union - (hull - union) / hull

@@ -8,6 +8,7 @@ from torch import Tensor
 from rgbdet import ops
 from rgbdet.geometry.batch import GroundTruth
 from rgbdet.models.settings.parts import BoxHeadSettings
+from rgbdet.ops.neighbours import squared_distances
 
 
 class Assignment(NamedTuple):
@@ -54,15 +55,14 @@ def assign(
         settings: gives the two radii.
         must_be_inside: a candidate that is near, but outside the box, is then negative.
     """
-    squared = (candidates.detach()[:, :, None] - truth.boxes[:, None, :, :3]).square().sum(-1)
+    candidates = candidates.detach()
+    squared = squared_distances(candidates, truth.boxes[..., :3])
     nearest, index = squared.masked_fill(truth.labels[:, None] < 0, torch.inf).min(dim=-1)
     distance = (nearest + 1e-6).sqrt()
     is_positive = is_near = distance < settings.positive_radius
     if must_be_inside:
-        is_positive = (
-            is_near & ops.points_in_boxes(candidates.detach(), truth.boxes).gather(1, index[:, None])[:, 0]
-        )
+        is_positive = is_near & ops.points_in_boxes(candidates, truth.boxes).gather(1, index[:, None])[:, 0]
     is_negative = (distance > settings.negative_radius) | (is_near & ~is_positive)
-    is_negative &= ~truth.is_ignored(candidates.detach())
+    is_negative &= ~truth.is_ignored(candidates)
     labels = truth.labels.gather(1, index).clamp(min=0)
     return Assignment(ops.gather_rows(truth.boxes, index), labels, is_positive, is_negative)

@@ -36,9 +36,8 @@ class ImageFeatures(NamedTuple):
         tokens = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], dim=1)
         shares = photo_shares.to(at_least_float32(tokens[:0]).dtype)
         # Filled on the device, because a copy from the host would make it wait.
-        sizes = torch.stack([shares.new_full((), side) for shape in shapes for side in shape[::-1]]).view(
-            -1, 2
-        )
+        sides = [shares.new_full((), side) for shape in shapes for side in shape[::-1]]
+        sizes = torch.stack(sides).view(-1, 2)
         # The small margin keeps rounding error from adding a cell.
         valid_cells = (shares[:, None] * sizes - 1e-4).ceil()
         is_padding = (_cells(shapes, shares) >= _per_token(valid_cells, shapes)).any(-1)
@@ -59,9 +58,8 @@ class ImageFeatures(NamedTuple):
 
     def cell_centres(self) -> Tensor:
         """(B, T, 2) each token's place, as fractions of the photo."""
-        return (_cells(self.shapes, self.level_sizes) + 0.5) / _per_token(
-            self.valid_ratios * self.level_sizes, self.shapes
-        )
+        photo_cells = _per_token(self.valid_ratios * self.level_sizes, self.shapes)
+        return (_cells(self.shapes, self.level_sizes) + 0.5) / photo_cells
 
     def select_levels(self, levels: Sequence[int]) -> "ImageFeatures":
         """The features of the levels with these indices, in this order."""

@@ -11,14 +11,16 @@ from rgbdet.models.settings.parts import AbstractionSettings, PointSettings
 
 
 class PointSet(NamedTuple):
+    """Points with features: a level of the backbone, the seeds, the votes or the candidates."""
+
     positions: Tensor
-    """(B, N, 3)"""
+    """(B, N, 3) in metres."""
     features: Tensor
     """(B, N, C)"""
 
 
 class FirstLayer(NamedTuple):
-    """A set abstraction's first linear map, by what it is applied to."""
+    """A set abstraction's first linear layer, split into its weights for positions and for features."""
 
     point_axes: Tensor
     centre_axes: Tensor
@@ -40,7 +42,16 @@ class SetAbstraction(nn.Module):
         self.rest = normed_mlp(*settings.widths)
 
     def forward(self, points: PointSet, centres: Tensor, index: Tensor | None = None) -> PointSet:
-        """A (B, M, K) `index` names the neighbours. Otherwise they are the first within the radius."""
+        """Pools the points around each centre.
+
+        Args:
+            points: (B, N), with `width_in` channels.
+            centres: (B, M, 3) in metres.
+            index: (B, M, K) each centre's neighbours. By default they come from a ball query.
+
+        Returns:
+            The (B, M) centres, with the last of the settings' `widths` as their channels.
+        """
         radius, count = self.settings.radius, self.settings.neighbours
         if index is None:
             index = ops.ball_query(points.positions.detach(), centres.detach(), radius, count)
@@ -52,7 +63,7 @@ class SetAbstraction(nn.Module):
 
         layers = [layer for layer in self.rest if isinstance(layer, NormedLinear)]
         if self.settings.pool_early and self.first.norm.training:
-            # A norm that turns a channel over would otherwise find its maximum only before it is folded in.
+            # Where the norm's scale is negative, pool the minimum, as inference does once it is folded in.
             sign = self.first.norm.weight.detach().sign()
             pooled = ops.neighbour_max(point_terms * sign, index) * sign + centre_terms
             features = self.rest(self.first.activate(pooled))
@@ -66,6 +77,7 @@ class SetAbstraction(nn.Module):
         return PointSet(centres, features)
 
     def first_layer(self) -> FirstLayer:
+        """The first layer's weights. Outside training, its batch norm is folded in."""
         weight, bias = (self.first.linear.weight, None) if self.first.norm.training else self.first.folded()
         axes = (weight[:, :3].T / self.settings.radius).contiguous()
         return FirstLayer(axes, -axes, weight[:, 3:].contiguous(), bias)

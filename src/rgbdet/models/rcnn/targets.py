@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
+from rgbdet.geometry.box_tensors import center_and_size
 from rgbdet.models.rcnn.boxes import encode_deltas, pixel_scale
 
 
@@ -47,7 +48,7 @@ def assign_and_sample(
     low, high = overlaps
     is_best = ((pairs == pairs.amax(1, keepdim=True)) & (pairs >= low)).any(-1)
     is_positive, is_negative = (overlap >= high) | is_best, usable & (overlap < low)
-    is_negative &= ~truth.is_ignored_2d((boxes[..., :2] + boxes[..., 2:]) / 2 / batch.image_sizes[:, None])
+    is_negative &= ~truth.is_ignored_2d(center_and_size(boxes)[0] / batch.image_sizes[:, None])
 
     noise, count = torch.rand_like(overlap), min(count, boxes.shape[1])
     chosen = (noise + is_positive).topk(min(positives, count)).indices

@@ -131,6 +131,7 @@ class VoteNetSettings(VotingSettings, tag="votenet"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.points.check(self.refiner)
         require(self.image or not self.vote_mapping, "vote_mapping needs an image")
         require(self.fusion or self.vote_mapping or not self.image, "an image needs fusion or vote_mapping")
 
@@ -206,6 +207,7 @@ class TsffSettings(GuidedSettings, tag="tsff"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.points.check(self.refiner)
         is_read = self.vote_mapping or self.constraint or self.fusion
         require(is_read, "the 2D detector needs vote_mapping, constraint or fusion to read it")
 

@@ -8,6 +8,12 @@ from rgbdet.errors import InputError
 from rgbdet.models.settings.architectures import ARCHITECTURES, ModelSettings
 from rgbdet.schema import parse
 
+_FIXED_IN_VERSION_1: dict[str, dict[str, float]] = {
+    "head": {"positive_radius": 0.3, "negative_radius": 0.6},
+    "refiner": {"margin": 0.45, "training_boxes": 24},
+}
+"""Constants that have since become settings. Stored models keep them, even if the defaults change."""
+
 
 def parse_model_settings(stated: dict[str, Any]) -> ModelSettings:
     """The checked settings of the architecture that `stated` names."""
@@ -40,6 +46,7 @@ def migrate(stated: dict[str, Any]) -> dict[str, Any]:
     kinds, is_stored = {field.name: field.type for field in fields(ARCHITECTURES[name])}, is_whole(stated)
     stated = {key: value for key, value in stated.items() if key in kinds or not (is_stored or value is None)}
     if is_stored:
+        stated |= {k: fixed | stated[k] for k, fixed in _FIXED_IN_VERSION_1.items() if stated.get(k)}
         for part in stated.keys() & {"head", "selection"}:
             stated[part] = {k: v for k, v in stated[part].items() if k in kinds[part].__struct_fields__}
     return {"architecture": name, **stated}

@@ -46,6 +46,11 @@ class PointSettings(Settings):
         require(is_falling and counts[-1] >= 3, "levels needs falling counts of at least 3")
         require(self.candidates.count <= counts[1], "candidates.count must not exceed the second level's")
 
+    def check(self, refiner: "RefinerSettings | None") -> None:
+        """Refuses a refiner that takes more boxes than there are candidates."""
+        fits = refiner is None or refiner.count <= self.candidates.count
+        require(fits, "refiner.count must not exceed points.candidates.count")
+
 
 class SparseSettings(Settings):
     """FCAF3D's sparse ResNet and its target assignment."""
