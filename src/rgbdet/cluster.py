@@ -241,16 +241,16 @@ class Poll:
     Several processes get the answer one call late, so that no host waits for its GPU's current step.
     """
 
-    def __init__(self, shard: DistributedContext) -> None:
-        self._shard = shard
+    def __init__(self, context: DistributedContext) -> None:
+        self._context = context
         self._read: Callable[[], list[int]] | None = None
 
     def __call__(self, *flags: bool) -> list[bool]:
         """Takes this process's flags, and gives for each whether any process set it."""
-        if self._shard.world_size == 1:
+        if self._context.world_size == 1:
             return list(flags)
-        device = self._shard.device
+        device = self._context.device
         counts = torch.tensor(flags, dtype=torch.int32).to(device, non_blocking=device.type == "cuda")
-        self._shard.all_reduce(counts)
+        self._context.all_reduce(counts)
         read, self._read = self._read, read_later(counts)
         return [count > 0 for count in read()] if read else [False] * len(flags)

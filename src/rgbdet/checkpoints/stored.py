@@ -17,7 +17,11 @@ from rgbdet.models.system import System
 
 # Allowed beyond the file's own, since timm builds a whole backbone before it drops the unused stages.
 _SPARE_WEIGHTS = 2**28
-_CURE = "Use an unaltered checkpoint."
+
+
+def damaged(path: Path, fault: str) -> InputError:
+    """The error for a model file with a `fault` that training would not have left in it."""
+    return InputError(f"{path} {fault}. Use an unaltered checkpoint.")
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class StoredModel:
 
     def _construct(self, *, is_bounded: bool, **options: Any) -> System:
         if not self.classes:
-            raise InputError(f"{self.path} names no class. {_CURE}")
+            raise damaged(self.path, "names no class")
         weights = sum(tensor.numel() for tensor in self.tensors.values())
         try:
             with _AllocationLimit(2 * weights + _SPARE_WEIGHTS) if is_bounded else nullcontext():
@@ -57,7 +61,7 @@ class StoredModel:
             raise InputError(f"{self.path}: {error}") from None
         # timm raises any of these for a stage that the backbone lacks.
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(f"{self.path} has settings that make no model ({error}). {_CURE}") from error
+            raise damaged(self.path, f"has settings that make no model ({error})") from error
 
     def _load_weights(self, model: System, tensors: dict[str, Tensor]) -> System:
         wanted = model.own_state()
@@ -68,7 +72,7 @@ class StoredModel:
             "not finite, or not weights": [key for key in tensors if not _is_usable(key, tensors[key])],
         }
         if found := "; ".join(_listed(fault, sorted(keys)) for fault, keys in faults.items() if keys):
-            raise InputError(f"The tensors of {self.path} do not fit its model ({found}). {_CURE}")
+            raise damaged(self.path, f"has tensors that do not fit its model ({found})")
         model.load_state_dict(tensors, strict=False)
         return model.eval()
 

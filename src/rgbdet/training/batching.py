@@ -33,45 +33,45 @@ class AccumulationSchedule:
     micro_batches: int
     """How many each process accumulates in a step."""
     micro_batch_size: int
-    shard: DistributedContext
+    context: DistributedContext
 
     @classmethod
-    def make(cls, recipe: Recipe, frame_count: int, shard: DistributedContext) -> "AccumulationSchedule":
+    def make(cls, recipe: Recipe, frame_count: int, context: DistributedContext) -> "AccumulationSchedule":
         """Rounds the recipe's batch, or the `frame_count` if that is smaller, up to equal micro-batches."""
-        share = ceil(min(recipe.batch_size, frame_count) / shard.world_size)
-        default_size = _CPU_MICRO_BATCH if shard.device.type == "cpu" else _GPU_MICRO_BATCH
+        share = ceil(min(recipe.batch_size, frame_count) / context.world_size)
+        default_size = _CPU_MICRO_BATCH if context.device.type == "cpu" else _GPU_MICRO_BATCH
         micro_batches = ceil(share / (recipe.resources.device_batch or default_size))
         micro_batch_size = ceil(share / micro_batches)
-        steps = ceil(recipe.epochs * frame_count / (micro_batch_size * micro_batches * shard.world_size))
-        return cls(max(steps, recipe.min_steps), micro_batches, micro_batch_size, shard)
+        steps = ceil(recipe.epochs * frame_count / (micro_batch_size * micro_batches * context.world_size))
+        return cls(max(steps, recipe.min_steps), micro_batches, micro_batch_size, context)
 
     @property
     def batch_size(self) -> int:
         """Frames in a step, over all processes."""
-        return self.micro_batch_size * self.micro_batches * self.shard.world_size
+        return self.micro_batch_size * self.micro_batches * self.context.world_size
 
     def first_positions(self, step: int) -> range:
         """Where each of this process's micro-batches of a step starts in the stream of frames."""
-        start = step * self.batch_size + self.shard.rank * self.micro_batch_size
-        return range(start, (step + 1) * self.batch_size, self.shard.world_size * self.micro_batch_size)
+        start = step * self.batch_size + self.context.rank * self.micro_batch_size
+        return range(start, (step + 1) * self.batch_size, self.context.world_size * self.micro_batch_size)
 
 
 @contextmanager
 def load_micro_batches(
-    frames: TrainingFrames, plan: AccumulationSchedule, first_step: int, workers: int | None
+    frames: TrainingFrames, schedule: AccumulationSchedule, first_step: int, workers: int | None
 ) -> Iterator[Iterator[tuple[Batch, list[SampleKey]]]]:
     """This process's micro-batches from `first_step` on, on its device, each with the frames that it holds.
 
     No worker outlives the `with` block. If one raises or is killed, the block raises `ChildProcessError`.
     """
-    is_gpu = plan.shard.device.type == "cuda"
+    is_gpu = schedule.context.device.type == "cuda"
     if workers is None:
         workers = min(_MAX_WORKERS, usable_cores() - 1) if is_gpu else 0
-    starts = (start for step in range(first_step, plan.steps) for start in plan.first_positions(step))
+    starts = (start for step in range(first_step, schedule.steps) for start in schedule.first_positions(step))
     loader: DataLoader[Any] = DataLoader(
         frames,  # type: ignore[arg-type]
         batch_size=None,
-        sampler=(range(start, start + plan.micro_batch_size) for start in starts),
+        sampler=(range(start, start + schedule.micro_batch_size) for start in starts),
         num_workers=workers,
         collate_fn=_to_shared_memory,
         pin_memory=is_gpu,
@@ -86,7 +86,7 @@ def load_micro_batches(
             raise _loader_error(error) from error
         if isinstance(loaded, Exception):
             raise loaded
-        return loaded[0].to(plan.shard.device), loaded[1]
+        return loaded[0].to(schedule.context.device), loaded[1]
 
     try:
         yield (next_batch() for _ in count())

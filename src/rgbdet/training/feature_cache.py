@@ -46,6 +46,7 @@ class FeatureCache:
             frames: gives the number of distinct photos.
             first: a typical batch on the device, by which the maps' size is estimated.
             gib: the most to keep. On a GPU, the free memory limits it too.
+            folder: the recipe's `resources.feature_folder`.
         """
         if model.image is None or model.is_2d or frames.settings.rescale_photo:
             return None

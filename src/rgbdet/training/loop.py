@@ -55,14 +55,14 @@ def fit(
         system: the model's class, if a user defined that.
         mixed_in: the dataset of `recipe.mix`.
     """
-    shard = DistributedContext.of(fabric)
+    context = DistributedContext.of(fabric)
     if run.has_weights:
         model = build_model(recipe.model, training.classes, system=system)
     else:
         model = starting_model(recipe, training, source, system)
     model.freeze(recipe.freeze)
     trained = model.trainable()
-    stepper = Stepper(trained, recipe, AccumulationSchedule.make(recipe, len(training), shard))
+    stepper = Stepper(trained, recipe, AccumulationSchedule.make(recipe, len(training), context))
     photos = "required" if trained.needs_photo else "optional" if trained.image else "unused"
     frames = TrainingFrames(
         training,
@@ -76,23 +76,23 @@ def fit(
     )
     if model.needs_photo:
         require_photos(validation)
-    first = frames.typical_batch().to(shard.device)
+    first = frames.typical_batch().to(context.device)
     stepper.cache = FeatureCache.if_it_fits(
         trained, frames, first, recipe.resources.feature_cache_gib, recipe.resources.feature_folder
     )
 
     start = source.path if source else None
     datasets = {"training": training, "validation": validation, "mixed": mixed_in}
-    with run.claim(recipe, datasets, start) if shard.is_first else nullcontext():
+    with run.claim(recipe, datasets, start) if context.is_first else nullcontext():
         fabric.barrier()
         state = run.restore(model, stepper.optimizer)
         # Nothing may replace the state until every process has read it.
         fabric.barrier()
-        state.step = ceil(state.step * state.batch_size / stepper.plan.batch_size)
-        state.batch_size = stepper.plan.batch_size
+        state.step = ceil(state.step * state.batch_size / stepper.schedule.batch_size)
+        state.batch_size = stepper.schedule.batch_size
         _describe(stepper, len(training), state)
         try:
-            _run_steps(model.to(shard.device), stepper, frames, validation, run, state)
+            _run_steps(model.to(context.device), stepper, frames, validation, run, state)
         except NotFiniteError as error:
             names = ", ".join(map(frames.name, error.frames))
             raise InputError(
@@ -111,14 +111,14 @@ def _run_steps(
     run: RunFolder,
     state: TrainState,
 ) -> None:
-    recipe, plan, shard = stepper.recipe, stepper.plan, stepper.plan.shard
-    count = min(recipe.validations, ceil(plan.steps * plan.batch_size / len(frames.dataset)))
-    validation_steps = {ceil(plan.steps * nth / count) for nth in range(1, count + 1)}
-    poll, saved_at = Poll(shard), monotonic()
+    recipe, schedule, context = stepper.recipe, stepper.schedule, stepper.context
+    count = min(recipe.validations, ceil(schedule.steps * schedule.batch_size / len(frames.dataset)))
+    validation_steps = {ceil(schedule.steps * nth / count) for nth in range(1, count + 1)}
+    poll, saved_at = Poll(context), monotonic()
 
     def save() -> None:
         nonlocal saved_at
-        if shard.is_first:
+        if context.is_first:
             run.save(model, stepper.optimizer, state)
         saved_at = monotonic()
 
@@ -126,44 +126,46 @@ def _run_steps(
         save()
     with (
         _interruption() as asked_to_stop,
-        monitor(run.tensorboard, state.step, plan.steps, is_shown=shard.is_first) as shown,
-        load_micro_batches(frames, plan, state.step, recipe.resources.workers) as micro_batches,
+        monitor(run.tensorboard, state.step, schedule.steps, is_shown=context.is_first) as shown,
+        load_micro_batches(frames, schedule, state.step, recipe.resources.workers) as micro_batches,
     ):
-        for step in range(state.step, plan.steps):
+        for step in range(state.step, schedule.steps):
             shown.stepped(step + 1, stepper.step(step, micro_batches), stepper.rate(step))
             state.step = step + 1
             if is_validated := state.step in validation_steps:
                 stepper.check_last_step()
-                summary = validate(model, validation, recipe.validation_frames, shard)
+                summary = validate(model, validation, recipe.validation_frames, context)
                 shown.validated(state.step, mean_aps(summary))
                 if (score := sum(mean_aps(summary).values())) >= state.best_score:
                     state.best_score, state.best_summary = score, summary
-                    if shard.is_first:
+                    if context.is_first:
                         save_model(model, run.best)
             # Saving checks the last step, which all processes must do together, so one clock decides.
-            if is_due := shard.is_first and monotonic() - saved_at > recipe.resources.save_every_seconds:
+            if is_due := context.is_first and monotonic() - saved_at > recipe.resources.save_every_seconds:
                 saved_at = monotonic()
             must_stop, must_save = poll(asked_to_stop.is_set(), is_due)
             if is_validated or must_stop or must_save:
                 stepper.check_last_step()
                 # The state goes last: until it is written, resuming repeats this step and so these files.
-                if shard.is_first:
+                if context.is_first:
                     save_model(model, run.last)
                 save()
-            if must_stop and state.step < plan.steps:
+            if must_stop and state.step < schedule.steps:
                 logger.warning("Stopped and saved at step %d. Repeat the command to resume.", state.step)
                 raise KeyboardInterrupt
 
 
 def _describe(stepper: Stepper, frame_count: int, state: TrainState) -> None:
-    plan, shard = stepper.plan, stepper.plan.shard
-    if state.step >= plan.steps:
+    schedule, context = stepper.schedule, stepper.context
+    if state.step >= schedule.steps:
         logger.info("This run is already finished.")
         return
     verb = f"Resuming at step {state.step} of" if state.step else "Training for"
-    split = f"{shard.world_size} processes x {plan.micro_batches} micro-batches x {plan.micro_batch_size}"
-    where = f"{shard.device} in {'float32' if stepper.dtype == torch.float32 else 'bf16'}"
-    steps = f"{plan.steps} steps of {plan.batch_size} frames ({split})"
+    each = f"{schedule.micro_batches} micro-batches x {schedule.micro_batch_size}"
+    where = f"{context.device} in {'float32' if stepper.dtype == torch.float32 else 'bf16'}"
+    steps = (
+        f"{schedule.steps} steps of {schedule.batch_size} frames ({context.world_size} processes x {each})"
+    )
     logger.info("%s %s, over %d frames, on %s.", verb, steps, frame_count, where)
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,48 +39,29 @@ class _PendingCheck(NamedTuple):
 class Stepper:
     """Holds the optimiser, and runs the model's learnt layers in mixed precision."""
 
-    def __init__(self, model: System, recipe: Recipe, plan: AccumulationSchedule) -> None:
-        self.model, self.recipe, self.plan = model.to(plan.shard.device), recipe, plan
+    def __init__(self, model: System, recipe: Recipe, schedule: AccumulationSchedule) -> None:
+        self.recipe, self.schedule, self.context = recipe, schedule, schedule.context
+        self.model = model.to(self.context.device)
         self.cache: FeatureCache | None = None
-        groups: dict[tuple[float, bool], list[Tensor]] = {}
-        for name, parameter in model.named_parameters():
-            factor = min(
-                (recipe.rate_factors[part] for part in name.split(".") if part in recipe.rate_factors),
-                default=1,
-            )
-            if parameter.requires_grad:
-                groups.setdefault((factor, recipe.optimizer == "muon" and suits_muon(parameter)), []).append(
-                    parameter
-                )
-        parts = {part for name, _ in model.named_parameters() for part in name.split(".")}
-        # A recipe that takes its model from elsewhere cannot know which parts that has.
-        if (unknown := recipe.rate_factors.keys() - parts) and not recipe.model_from_start:
-            logger.warning("rate_factors names no part of this model: %s.", ", ".join(sorted(unknown)))
-        self.optimizer = MuonAdamW(
-            [
-                {"params": parameters, "factor": factor, "muon": muon}
-                for (factor, muon), parameters in groups.items()
-            ],
-            weight_decay=recipe.weight_decay,
-            fused=True,
-        )
+        groups = _parameter_groups(model, recipe)
+        self.optimizer = MuonAdamW(groups, weight_decay=recipe.weight_decay, fused=True)
         precision = recipe.resources.precision
-        is_mixed = precision == "bf16" or (precision == "auto" and _has_fast_bf16(plan.shard.device))
+        is_mixed = precision == "bf16" or (precision == "auto" and _has_fast_bf16(self.context.device))
         self.dtype = torch.bfloat16 if is_mixed else torch.float32
-        self._trained = [parameter for parameters in groups.values() for parameter in parameters]
+        self._trained = [parameter for group in groups for parameter in group["params"]]
         self._gradients = _flatten_gradients(self._trained)
         self._pending: _PendingCheck | None = None
-        if plan.shard.world_size > 1:
+        if self.context.world_size > 1:
             for tensor in model.state_dict().values():
                 torch.distributed.broadcast(tensor, 0)
 
     def autocast(self) -> torch.autocast:
         """The autocast of the run's precision."""
-        return autocast_to(self.dtype, self.plan.shard.device)
+        return autocast_to(self.dtype, self.context.device)
 
     def rate(self, step: int) -> float:
         """The learning rate at a step, before any of the recipe's `rate_factors`."""
-        return self.recipe.learning_rate * self.recipe.schedule.factor(step, self.plan.steps)
+        return self.recipe.learning_rate * self.recipe.schedule.factor(step, self.schedule.steps)
 
     def step(self, step: int, micro_batches: Iterator[tuple[Batch, list[SampleKey]]]) -> dict[str, Tensor]:
         """One optimiser step with gradient accumulation. Gradients that are not finite are never applied.
@@ -90,7 +71,7 @@ class Stepper:
 
         Args:
             step: its number from 0, which sets the learning rate and the dropout.
-            micro_batches: on the device, each with its frames. It takes `plan.micro_batches` of them.
+            micro_batches: on the device, each with its frames. It takes one step's worth.
 
         Returns:
             Each loss term's mean over those micro-batches, as a scalar on the device.
@@ -98,7 +79,7 @@ class Stepper:
         self.model.train()
         self._gradients.zero_()
         results = []
-        for position in self.plan.first_positions(step):
+        for position in self.schedule.first_positions(step):
             batch, keys = next(micro_batches)
             # Seeded by position, dropout is the same for any number of processes, and after resuming.
             torch.manual_seed(int(np.random.SeedSequence([self.recipe.seed, position]).generate_state(1)[0]))
@@ -110,7 +91,7 @@ class Stepper:
         losses = torch.stack([values for values, _ in results])
         # The loss goes with the gradients, so that all processes stop together.
         self._gradients[-1] = losses.sum()
-        self.plan.shard.all_reduce(self._gradients)
+        self.context.all_reduce(self._gradients)
         norm = torch.nn.utils.clip_grad_norm_(self._trained, self.recipe.clip_norm)
         is_finite = (norm + self._gradients[-1]).isfinite()
         for group in self.optimizer.param_groups:
@@ -134,14 +115,31 @@ class Stepper:
     @cached_property
     def _micro_batch_step(self) -> Callable[[Batch], Terms]:
         """Made at the first step, when a resumed run has its weights."""
-        weight = 1 / (self.plan.micro_batches * self.plan.shard.world_size)
+        weight = 1 / (self.schedule.micro_batches * self.context.world_size)
         return micro_batch_step(self.model, self._gradients, weight, self.dtype)
 
     def _frames_at_fault(self, results: list[tuple[Tensor, list[SampleKey]]]) -> list[int]:
         """The frames of the micro-batches whose loss is not finite; all, if only the gradient is not."""
-        checks = self.plan.shard.gather([(bool(values.isfinite().all()), keys) for values, keys in results])
+        checks = self.context.gather([(bool(values.isfinite().all()), keys) for values, keys in results])
         bad = [keys for is_finite, keys in checks if not is_finite] or [keys for _, keys in checks]
         return sorted({each.frame for keys in bad for each in keys})
+
+
+def _parameter_groups(model: System, recipe: Recipe) -> list[dict[str, Any]]:
+    """The trained parameters, grouped by their learning rate's factor and by whether Muon trains them."""
+    groups: dict[tuple[float, bool], list[Tensor]] = {}
+    factors, unused = recipe.rate_factors, set(recipe.rate_factors)
+    for name, parameter in model.named_parameters():
+        named = factors.keys() & name.split(".")
+        unused -= named
+        if parameter.requires_grad:
+            factor = min((factors[part] for part in named), default=1)
+            uses_muon = recipe.optimizer == "muon" and suits_muon(parameter)
+            groups.setdefault((factor, uses_muon), []).append(parameter)
+    # A recipe that takes its model from elsewhere cannot know which parts that has.
+    if unused and not recipe.model_from_start:
+        logger.warning("rate_factors names no part of this model: %s.", ", ".join(sorted(unused)))
+    return [{"params": each, "factor": factor, "muon": muon} for (factor, muon), each in groups.items()]
 
 
 def _flatten_gradients(parameters: list[Tensor]) -> Tensor:

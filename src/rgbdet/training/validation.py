@@ -17,21 +17,23 @@ from rgbdet.models.system import System
 _CHECKED_FRAMES = 50
 
 
-def validate(model: System, dataset: Dataset, limit: int | None, shard: DistributedContext) -> dict[str, Any]:
+def validate(
+    model: System, dataset: Dataset, limit: int | None, context: DistributedContext
+) -> dict[str, Any]:
     """Scores the first process's model, and gives the `Scores.summary`.
 
     Args:
         model: left in evaluation mode.
         dataset: the validation frames.
         limit: score at most this many, evenly spaced.
-        shard: the processes that share the frames. All must call this together.
+        context: the processes that share the frames. All must call this together.
     """
-    if shard.world_size > 1:
+    if context.world_size > 1:
         for statistics in model.buffers():
             torch.distributed.broadcast(statistics, 0)
     detector = Detector(model.eval())
     spaced = np.linspace(0, len(dataset) - 1, min(limit or len(dataset), len(dataset)))
-    indices = shard.share(spaced.round().astype(int).tolist())
+    indices = context.share(spaced.round().astype(int).tolist())
     truths = []
 
     def read(index: int) -> Any:
@@ -41,7 +43,7 @@ def validate(model: System, dataset: Dataset, limit: int | None, shard: Distribu
 
     predictions = list(detector.stream(map(read, indices), min_score=0))
     score = score_boxes_2d if model.is_2d else score_boxes
-    return score(shard.gather(predictions), shard.gather(truths), dataset.classes).summary()
+    return score(context.gather(predictions), context.gather(truths), dataset.classes).summary()
 
 
 def require_photos(dataset: Dataset) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from torch import Tensor
 
+from rgbdet.checkpoints.stored import damaged
 from rgbdet.errors import InputError
 
 # For files that were stripped of their metadata, as releases often are.
@@ -36,7 +37,7 @@ class Checkpoint:
         self.path, self.tensors, self.meta = path, tensors, meta
         config = meta.get("config") or meta.get("cfg")
         if isinstance(config, str) and len(config) > _MAX_CONFIG_LENGTH:
-            raise InputError(f"{path} has a configuration of over a megabyte. Use an unaltered checkpoint.")
+            raise damaged(path, "has a configuration of over a megabyte")
         self._config = _parsed(config) if isinstance(config, str) else config
 
     def stated(self, *names: str) -> list[Any]:
@@ -55,9 +56,7 @@ class Checkpoint:
         try:
             return msgspec.convert(found[0], kind or type(otherwise), strict=False) if found else otherwise
         except msgspec.ValidationError as error:
-            raise InputError(
-                f"{self.path} has a {names[-1]} of an unknown form ({error}). Use an unaltered checkpoint."
-            ) from None
+            raise damaged(self.path, f"has a {names[-1]} of an unknown form ({error})") from None
 
     def classes(self, count: int) -> tuple[str, ...]:
         """The `count` class names from the metadata or the configuration, or else SUN RGB-D's ten."""

@@ -12,7 +12,7 @@ from rgbdet.checkpoints.mmdetection.image import import_detr, import_faster_rcnn
 from rgbdet.checkpoints.mmdetection.keys import convert, count_modules
 from rgbdet.checkpoints.mmdetection.pickles import read_checkpoint
 from rgbdet.checkpoints.mmdetection.votenet import import_votenet
-from rgbdet.checkpoints.stored import StoredModel
+from rgbdet.checkpoints.stored import StoredModel, damaged
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 
@@ -39,15 +39,11 @@ def read_published(path: Path, yaw: Yaw | None) -> StoredModel:
         _refuse_variants(checkpoint)
         return stored
     except KeyError as error:
-        raise InputError(
-            f"{path} is missing the tensor for {error.args[0]}. Use an unaltered checkpoint."
-        ) from None
+        raise damaged(path, f"is missing the tensor for {error.args[0]}") from None
     except InputError:
         raise
     except (IndexError, TypeError, ValueError, RuntimeError, msgspec.MsgspecError) as error:
-        raise InputError(
-            f"{path} has tensors or settings of an unknown form ({error}). Use an unaltered checkpoint."
-        ) from None
+        raise damaged(path, f"has tensors or settings of an unknown form ({error})") from None
 
 
 def _import(checkpoint: Checkpoint, yaw: Yaw | None) -> StoredModel:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rgbdet.checkpoints.mmdetection.checkpoint import Checkpoint
+from rgbdet.checkpoints.stored import damaged
 from rgbdet.errors import InputError
 
 # A file may list one tensor several times: Deformable DETR's heads are there once for each layer.
@@ -80,7 +81,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         each.layout == torch.strided and each.is_cpu and not each.is_nested for each in state.values()
     )
     if not is_plain or sum(each.nbytes for each in state.values()) > _MAX_REPEATS * path.stat().st_size:
-        raise InputError(f"{path} does not hold its tensors' values whole. Use an unaltered checkpoint.")
+        raise damaged(path, "does not hold its tensors' values whole")
     meta = content.get("meta")
     tensors = {key.removeprefix("module."): tensor for key, tensor in state.items()}
     return Checkpoint(path, tensors, meta if isinstance(meta, dict) else {})

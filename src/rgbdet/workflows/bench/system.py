@@ -128,7 +128,7 @@ class SystemBench:
         recipe = structs.replace(self.recipe, batch_size=blank.batch)
         plan = AccumulationSchedule.make(recipe, blank.batch, DistributedContext(self.device))
         stepper = Stepper(self.model, recipe, plan)
-        settings, size = self.model.settings, stepper.plan.micro_batch_size
+        settings, size = self.model.settings, stepper.schedule.micro_batch_size
         # The maps of DeMF's encoder are too large to keep for a whole dataset.
         is_kept = isinstance(settings, GuidedSettings) or not settings.stores_backbone
         if self.model.image and not self.model.is_2d and is_kept:
