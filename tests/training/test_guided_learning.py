@@ -31,7 +31,7 @@ def test_both_stages_learn(tmp_path, random_backbones, detector):
         trained = Detector.load(second.weights)
         frozen = trained.model.image.detector.state_dict()
         assert all(tensor.equal(frozen[key]) for key, tensor in learnt.items())
-        if trained.model.constraint:
+        if recipe == "tsff":
             trained.model.constraint.settings.min_score = 1
             with_no_2d_box = evaluate_models(open_dataset(rooms), [trained]).summary()
             assert with_no_2d_box["mAP@0.25"] >= 75
