@@ -16,7 +16,7 @@ from rgbdet.geometry.camera import Camera, project
 from rgbdet.geometry.cloud import Cloud
 from rgbdet.geometry.cloud_axes import camera_from_cloud, check_scale, level_cloud
 from rgbdet.geometry.depth_map import DepthMap
-from rgbdet.geometry.floor import MARGIN, SLOPE, Floor, check_camera_height, find_floor
+from rgbdet.geometry.floor import MARGIN, MIN_CAMERA_HEIGHT, SLOPE, Floor, check_camera_height, find_floor
 from rgbdet.geometry.gravity import Gravity, level_depth
 from rgbdet.geometry.levelling import rotation_about_z
 from rgbdet.geometry.photo import (
@@ -40,10 +40,12 @@ from rgbdet.io.reading import error_context
 
 Up = ArrayLike | Literal["auto"] | None
 
-_MOST_TILED_POINTS = 20_000_000
+_MAX_TILED_POINTS = 20_000_000
 """A larger scan is thinned to this before it is tiled, to bound the memory."""
-_MOST_SURVEYED_POINTS = 1_000_000
+_MAX_SURVEYED_POINTS = 1_000_000
 """Enough to find a building's heading and storeys."""
+_MAX_DROPPED = 0.15
+"""Reflections are a smaller share of the points, so dropping more means that the floor is wrong."""
 
 
 class Frame:
@@ -61,7 +63,9 @@ class Frame:
             surfaces decide, if up is estimated.
         camera_height: metres above the floor. By default the floor is found.
         pose: 4 x 4, camera to world. The world's z is taken as up only if the surfaces agree.
+        timestamp: in seconds.
         world: the pose's world, if its up and its floor are known. `up` and `camera_height` win over it.
+        name: the frame's name in results.
     """
 
     name: str
@@ -108,8 +112,8 @@ class Frame:
             self._world, gravity = world, world.gravity_at(self.pose)
         else:
             gravity = level_depth(source, up, turns, self.pose)
-        self._settle(name, source, gravity, camera_height)
-        self._take_photo(photo, self.upright_from_camera, turns or 0)
+        self._set_source(name, source, gravity, camera_height)
+        self._set_photo(photo, self.upright_from_camera, turns or 0)
         if unit.is_suspect:
             check_floor(unit, self.floor)
 
@@ -129,11 +133,16 @@ class Frame:
         camera_height: float | None = None,
         name: str = "frame",
     ) -> "Frame":
-        """A frame from (N, 3) points in any axes. With a photo they are one view of `camera`.
+        """A frame from a point cloud. The arguments that are not listed are `Frame`'s.
 
-        Unless `up` or the whole rotation is given, the surfaces choose among z up, y up and -y up.
-        `camera_from_points` turns them into the camera's frame, and is also found if it is not given.
-        `camera_height` is the origin's height above the floor.
+        Args:
+            points: (N, 3) or (H, W, 3) in any axes, in metres unless `depth_unit` is given.
+            point_colors: RGB of the same shape.
+            color: a photo, if the points are one view of `camera`.
+            up: against gravity, in the points' axes. By default the surfaces choose among z, y and -y.
+            upright_from_camera: the whole 3 x 3 rotation from the points' axes, in place of `up`.
+            camera_from_points: the 3 x 3 rotation into the camera's frame. By default it is found.
+            camera_height: metres from the floor up to the origin.
         """
         frame = cls.__new__(cls)
         cloud = Cloud(points, point_colors, depth_unit, one_view=None if camera is None else True)
@@ -153,8 +162,8 @@ class Frame:
         if up is None and upright_from_camera is not None:
             up = as_rotation(upright_from_camera, "upright_from_camera")
         gravity = level_cloud(cloud, up, tilt, turns, to_camera)
-        frame._settle(name, cloud, gravity, camera_height)
-        frame._take_photo(photo, gravity.upright_from_camera @ np.linalg.inv(to_camera), turns or 0)
+        frame._set_source(name, cloud, gravity, camera_height)
+        frame._set_photo(photo, gravity.upright_from_camera @ np.linalg.inv(to_camera), turns or 0)
         return frame
 
     @classmethod
@@ -170,9 +179,13 @@ class Frame:
         camera_height: float | None = None,
         name: str | None = None,
     ) -> "Frame":
-        """A frame from a depth image or a cloud, a photo, and a camera file or the text `fx,fy,cx,cy`.
+        """A frame from files. The arguments that are not listed are `Frame`'s.
 
-        Without `rotate`, the photo's EXIF orientation says which way up the frame is.
+        Args:
+            depth: a depth image or a cloud.
+            color: a photo. Its EXIF orientation acts as `rotate`, unless that is given.
+            camera: a camera file, the text `fx,fy,cx,cy`, or whatever `Frame` takes.
+            name: by default the stem of `depth`.
         """
         path = Path(depth)
         if color is not None and Path(color).resolve() == path.resolve():
@@ -200,12 +213,14 @@ class Frame:
         frame.origin = path
         return frame
 
-    def _settle(self, name: str, source: DepthMap | Cloud, gravity: Gravity, height: float | None) -> None:
+    def _set_source(
+        self, name: str, source: DepthMap | Cloud, gravity: Gravity, height: float | None
+    ) -> None:
         check_camera_height(height, is_cloud=isinstance(source, Cloud))
         self.name, self._source, self._gravity, self.camera_height = name, source, gravity, height
         self.upright_from_camera = gravity.upright_from_camera
 
-    def _take_photo(self, photo: np.ndarray | None, upright_from_optical: np.ndarray, turns: int) -> None:
+    def _set_photo(self, photo: np.ndarray | None, upright_from_optical: np.ndarray, turns: int) -> None:
         if photo is not None and self.camera is not None:
             self._turns = turns_to_upright(upright_from_optical[2], otherwise=turns)
             self.color, self.projection = upright_photo(photo, self.camera, self._turns)
@@ -234,7 +249,7 @@ class Frame:
 
     @property
     def floor(self) -> float:
-        """The floor's z in the upright frame."""
+        """The floor's z in the upright frame, in metres."""
         return self._floor.z
 
     @property
@@ -244,6 +259,7 @@ class Frame:
 
     @property
     def point_count(self) -> int:
+        """The length of `points`, without computing them."""
         return len(self._kept)
 
     @cached_property
@@ -256,6 +272,7 @@ class Frame:
 
     @property
     def has_point_colors(self) -> bool:
+        """Whether there is a photo or a coloured cloud."""
         return self.color is not None or (isinstance(self._source, Cloud) and self._source.colors is not None)
 
     @cached_property
@@ -264,7 +281,7 @@ class Frame:
         return self._colors(self._kept, self.points) if self.has_point_colors else None
 
     def draw_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, 3) of `points` in random order, with repeats only if there are too few.
+        """Samples (count, 3) of `points` in random order, with repeats only if there are too few.
 
         They are spread evenly over the pixels, but near surfaces are thinned if they would take most of them.
         """
@@ -299,15 +316,14 @@ class Frame:
     def tiles(self) -> list[Tile["Frame"]]:
         """What to run a model on: this frame, or the tiles of a scan or a hall. See `merge_tiles`."""
         source = self._source
-        # An origin level with the floor is a corner of a floor plan, not a camera.
-        is_view = self.color is not None or (source.view is not None and self.floor < -0.1)
+        is_view = self.color is not None or (source.view is not None and self.floor < -MIN_CAMERA_HEIGHT)
         if isinstance(source, Cloud) and not is_view and self.point_count:
             return self._scan_tiles(source) or [Tile(self)]
         is_hall = source.view is not None and tiling.is_hall(self._sample[0], source.view)
         return self._hall_tiles() if is_hall else [Tile(self)]
 
     def _hall_tiles(self) -> list[Tile["Frame"]]:
-        """The near part as one view with the photo, then tiles without it, in which it would show little."""
+        """The near part as one view with the photo, then far tiles, which it shows too small to help."""
         points = self._source.points(self._kept, self.upright_from_camera)
         reach = np.maximum(np.abs(points[:, 0]), np.abs(points[:, 1]))
         near = copy(self)
@@ -324,10 +340,10 @@ class Frame:
 
     def _scan_tiles(self, cloud: Cloud) -> list[Tile["Frame"]]:
         """Tiles on a grid that the scan's own points fix, so that they move and rotate with it."""
-        indices = self._kept[:: 1 + self.point_count // _MOST_TILED_POINTS]
+        indices = self._kept[:: 1 + self.point_count // _MAX_TILED_POINTS]
         points = cloud.xyz.take(indices, axis=0) @ self.upright_from_camera.T
         points -= (centre := points.mean(axis=0))
-        some = slice(None, None, 1 + len(points) // _MOST_SURVEYED_POINTS)
+        some = slice(None, None, 1 + len(points) // _MAX_SURVEYED_POINTS)
         yaw = tiling.scan_heading(points[some], cloud.patches[1] @ self.upright_from_camera.T)
         points = (points @ (turn := rotation_about_z(yaw))).astype(np.float32)
         return [
@@ -346,7 +362,7 @@ class Frame:
         if self.has_point_colors:
             colors = self._colors(indices, self._source.points(indices, rotation))
         cloud = Cloud(points @ np.linalg.inv(rotation).T, colors, "m", one_view=False)
-        tile._settle(self.name, cloud, self._gravity, -tiling.VIEW_CENTRE[2])
+        tile._set_source(self.name, cloud, self._gravity, -tiling.VIEW_CENTRE[2])
         tile.notes = self.notes
         return tile
 
@@ -366,7 +382,7 @@ class Frame:
                 f"The frame was not upright, so it was turned {turned} degrees clockwise. "
                 f"Give --rotate {turned} to confirm that, or --rotate 0 to keep it as it is."
             )
-        if (dropped := 1 - self.point_count / readings) > 0.15:
+        if (dropped := 1 - self.point_count / readings) > _MAX_DROPPED:
             notes.append(
                 f"{dropped:.0%} of the points are under the floor and left out. Check --camera-height."
             )

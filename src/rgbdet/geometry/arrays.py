@@ -9,10 +9,12 @@ from rgbdet.errors import InputError
 
 FARTHEST_POSE = 1e9
 """Metres from its world's origin, which is far beyond any map's coordinates."""
+_ROTATION_TOLERANCE = 0.02
+"""Accepts a rotation that was printed with two decimals."""
 
 
 def as_array(value: Any, what: str) -> np.ndarray:
-    """An array of numbers, which may share memory with `value`."""
+    """An array of numbers, which may share memory with `value`. `what` names it in errors."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
@@ -34,9 +36,10 @@ def parse_numbers(text: str) -> list[float]:
 
 
 def as_rotation(value: Any, what: str) -> np.ndarray:
+    """A float64 3 x 3 rotation. Anything else is refused, under the name `what`."""
     matrix = as_array(value, what).astype(np.float64)
     if matrix.shape != (3, 3) or not (
-        np.abs(matrix).max() < 2 and np.abs(matrix @ matrix.T - np.eye(3)).max() < 0.02
+        np.abs(matrix).max() < 2 and np.abs(matrix @ matrix.T - np.eye(3)).max() < _ROTATION_TOLERANCE
     ):
         raise InputError(f"{what} must be a 3 x 3 rotation, with rows of length 1 at right angles.")
     if np.linalg.det(matrix) < 0:
@@ -45,6 +48,7 @@ def as_rotation(value: Any, what: str) -> np.ndarray:
 
 
 def as_pose(value: Any, what: str) -> np.ndarray:
+    """A float64 4 x 4 rigid transform. Anything else is refused, under the name `what`."""
     matrix = as_array(value, what).astype(np.float64)
     if (
         matrix.shape != (4, 4)

@@ -12,7 +12,14 @@ from rgbdet.geometry.camera import Camera
 Size = tuple[int, int]
 """Width and height."""
 
-_SAME_VIEW = 0.02  # Modes that are only rescaled differ by less than this share in relative focal length.
+_SAME_VIEW = 0.02
+"""Intrinsics of one view differ by less than this share of the focal length or the image's width."""
+_SAME_ASPECT = 0.025
+"""Resizing rounds the sides, and so changes the aspect ratio by up to this share."""
+_MAX_OFF_CENTRE = 0.1
+"""The share of an image's side by which its principal point may be off the middle."""
+_MAX_WIDTH_IN_FOCAL_LENGTHS = 20
+"""A view of 169 degrees. Intrinsics that imply more are not in pixels."""
 
 
 def as_camera(value: Any) -> Camera:
@@ -36,7 +43,7 @@ def as_camera(value: Any) -> Camera:
 
 def same_shape(first: Size, second: Size) -> bool:
     """Whether one image could be the other resized."""
-    return abs(first[0] * second[1] - first[1] * second[0]) <= 0.025 * first[0] * second[1]
+    return abs(first[0] * second[1] - first[1] * second[0]) <= _SAME_ASPECT * first[0] * second[1]
 
 
 def fit_camera(camera: Camera, depth_size: Size, photo_size: Size | None = None) -> Camera:
@@ -65,7 +72,7 @@ def _is_registered(depth: Camera, color: Camera, size: Size) -> bool:
     as_depth, as_color = _match(depth, size), _match(color, size)
     if as_depth == as_color > 0 and depth.color_from_depth is None:
         first, second = (_at_size(camera, size, None, depth.source).matrix for camera in (depth, color))
-        if not np.allclose(first, second, atol=0.02 * size[0]):
+        if not np.allclose(first, second, atol=_SAME_VIEW * size[0]):
             raise InputError(
                 f"Both cameras in {depth.source} fit this depth image, and no transform between them is "
                 "given. If depth is aligned to colour, keep only the colour camera; if not, add one."
@@ -83,10 +90,11 @@ def _match(camera: Camera, size: Size) -> int:
 
 def _is_centred(camera: Camera, size: Size) -> bool:
     pairs = zip((camera.cx, camera.cy), size, strict=True)
-    return all(abs(centre - (length - 1) / 2) <= 0.1 * length + 1 for centre, length in pairs)
+    return all(abs(centre - (length - 1) / 2) <= _MAX_OFF_CENTRE * length + 1 for centre, length in pairs)
 
 
 def _at_size(camera: Camera, size: Size, other_size: Size | None, source: str) -> Camera:
+    """The camera for an image of `size`. Intrinsics that state no size may be for `other_size`."""
     if not camera.width:
         fitting = [each for each in (size, other_size) if each and _is_centred(camera, each)]
         if not fitting:
@@ -109,7 +117,7 @@ def _at_size(camera: Camera, size: Size, other_size: Size | None, source: str) -
             f"The intrinsics of {source} are for {_spell(camera.size)} and the image is {_spell(size)}: "
             "it is cropped, turned or another camera's, so they cannot be rescaled. Give this image's own."
         )
-    if min(mode.fx, mode.fy) < mode.width / 20 or not (
+    if min(mode.fx, mode.fy) < mode.width / _MAX_WIDTH_IN_FOCAL_LENGTHS or not (
         0 < mode.cx < mode.width and 0 < mode.cy < mode.height
     ):
         raise InputError(

@@ -46,10 +46,12 @@ class Camera:
 
     @property
     def size(self) -> tuple[int, int]:
+        """Width and height in pixels."""
         return self.width, self.height
 
     @property
     def matrix(self) -> np.ndarray:
+        """The 3 x 3 intrinsic matrix, K."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
 
     def resized(self, width: int, height: int) -> "Camera":

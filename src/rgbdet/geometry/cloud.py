@@ -9,15 +9,27 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_array, as_color_bytes
 from rgbdet.geometry.units import check_precision, cloud_unit
 
-_SAMPLE = 8000
+_SAMPLE, _VIEW_SAMPLE, _PATCH_SAMPLE = 8000, 16_000, 60_000
+"""The points from which the unit and floor, the view, and the normals are estimated."""
 _FAR_FROM_ORIGIN = 1000.0
 """Metres beyond which points stay in float64. Within it, float32 is exact to 0.1 mm."""
-_VIEW_SAMPLE = 16_000
-_MOST_HIDDEN, _MOST_HIDDEN_IF_SCANLIKE = 0.12, 0.03
+_MIN_VIEW_POINTS, _MIN_PATCH_POINTS = 50, 100
+"""Fewer points show neither a view nor a surface."""
+_VIEW_COSINES = (0.4, 0.97)
+"""Of the angle to a view's corners. Depth cameras see about 30 to 130 degrees across their diagonal."""
+_MAX_HIDDEN, _MAX_HIDDEN_IF_SCANLIKE = 0.12, 0.03
 """The share of points that may lie behind another in one camera's view, as they do at objects' edges. Real
 views have about 0.01. The second limit is for a cloud that has another sign of being a scan."""
 _FARTHEST_NEAR_POINT = 3.0
 """Metres. Indoors, a camera nearly always sees something that is nearer."""
+_PATCH_VOXEL, _PATCH_POINTS, _MAX_PATCHES = 0.03, 20, 3000
+"""A patch is the nearest points of a cloud thinned to this many metres, so it is wider than the noise."""
+_MAX_THICKNESS = 0.08
+"""A patch is flat if its least variance is under this share of the next."""
+_STRAY_VOXEL, _STRAY_SHARE = 0.4, 0.15
+"""A stray is alone in a voxel of this size or, in a view, at under this share of the median density."""
+_STEP_SHARE, _STEP = 0.1, 0.3
+"""Points on one ray are on different surfaces if this share of their range, or this many metres, apart."""
 
 
 class Cloud:
@@ -60,39 +72,41 @@ class Cloud:
         self.xyz /= self.unit.per_metre
 
     def count(self) -> int:
+        """The number of points."""
         return len(self.xyz)
 
     def median_distance(self) -> float | None:
+        """The median distance from the origin in metres; None with no points."""
         distances = np.linalg.norm(self.some(_SAMPLE), axis=1)
         return round(float(np.median(distances)), 3) if len(distances) else None
 
     def some(self, count: int) -> np.ndarray:
-        """Up to `count` points, the same ones every time."""
+        """(N, 3) at most `count` points, the same ones every time."""
         if len(self.xyz) <= count:
             return self.xyz
         return self.xyz.take(np.random.default_rng(0).choice(len(self.xyz), count, replace=False), axis=0)
 
     @cached_property
     def view(self) -> np.ndarray | None:
-        """The direction in which a camera at the origin looked, if this is one camera's view."""
-        if self._one_view is False or len(self.xyz) < 50:
+        """The (3,) unit vector along which a camera at the origin looked; None if this is not one view."""
+        if self._one_view is False or len(self.xyz) < _MIN_VIEW_POINTS:
             return None
         points = self.some(_VIEW_SAMPLE)
         ranges = np.sqrt(np.einsum("ij,ij->i", points, points))
         rays = points / ranges[:, None]
         view = rays.mean(axis=0)
         view /= np.linalg.norm(view) + 1e-9
-        # Depth cameras see between about 30 and 130 degrees across their diagonal.
-        if not 0.4 < np.quantile(rays @ view, 0.01) < 0.97:
+        if not _VIEW_COSINES[0] < np.quantile(rays @ view, 0.01) < _VIEW_COSINES[1]:
             return None
         if self._one_view:
             return view
         # Seen from far off, or from over its floor, a scan can hide almost as little as a view does.
+        # The sign of that is a seventh of the points within 5 cm along the axis of the view.
         along = np.sort(points[:, np.abs(view).argmax()])
         faces_a_level_plane = (along[len(along) // 7 :] - along[: -(len(along) // 7)]).min() < 0.05
         is_scanlike = faces_a_level_plane or np.quantile(ranges, 0.01) > _FARTHEST_NEAR_POINT
         # In a sparser cloud, more neighbours lie across an edge.
-        limit = _MOST_HIDDEN_IF_SCANLIKE if is_scanlike else _MOST_HIDDEN
+        limit = _MAX_HIDDEN_IF_SCANLIKE if is_scanlike else _MAX_HIDDEN
         return view if _hidden_share(rays, ranges) < limit * (_VIEW_SAMPLE / len(points)) ** 0.25 else None
 
     def depths(self, indices: np.ndarray) -> np.ndarray:
@@ -105,37 +119,37 @@ class Cloud:
         return points if self._is_far else points.astype(np.float32)
 
     def above(self, up: np.ndarray, level: float, slope: float) -> np.ndarray:
-        """A mask of the points above a level that, for one view, falls by `slope` a metre of distance."""
+        """(N,) mask of the points over `level` metres along `up`, less `slope` times a view's depth."""
         tilted = up if self.view is None else up + slope * self.view
         return self.xyz @ tilted.astype(self.xyz.dtype) > level
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """A few thousand points, and a mask of those that are part of a surface."""
+        """(N, 3) a few thousand points, and (N,) a mask of those on a surface, as opposed to strays."""
         points = self.some(_SAMPLE)
         if self.view is None:
-            cells = self._voxel_ids(points, 0.4)
+            cells = self._voxel_ids(points, _STRAY_VOXEL)
         else:
             # Cells that grow with range hold about as many points of any surface, near or far.
             ranges = np.linalg.norm(points, axis=1, keepdims=True)
             cells = voxel_ids(points / ranges * (3 + np.log(ranges) / 2), 0.15)
         _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        company = counts[cell]
-        return points, company > (0.15 * np.median(company) if len(points) and self.view is not None else 1)
+        density, is_view = counts[cell], self.view is not None
+        return points, density > (_STRAY_SHARE * np.median(density) if is_view else 1)
 
     @cached_property
     def patches(self) -> tuple[np.ndarray, np.ndarray]:
         """(N, 3) centres and (N, 3) unit normals of flat patches. The normals face the origin."""
         from scipy.spatial import KDTree
 
-        points = self.some(60_000)
-        if len(points) < 100:
+        points = self.some(_PATCH_SAMPLE)
+        if len(points) < _MIN_PATCH_POINTS:
             return np.empty((0, 3)), np.empty((0, 3))
-        points = points[np.sort(np.unique(self._voxel_ids(points, 0.03), return_index=True)[1])]
-        centres = points[:: max(1, len(points) // 3000)]
-        around = points[KDTree(points).query(centres, k=range(1, min(20, len(points)) + 1))[1]]
+        points = points[np.sort(np.unique(self._voxel_ids(points, _PATCH_VOXEL), return_index=True)[1])]
+        centres = points[:: max(1, len(points) // _MAX_PATCHES)]
+        around = points[KDTree(points).query(centres, k=range(1, min(_PATCH_POINTS, len(points)) + 1))[1]]
         around = around - around.mean(axis=1, keepdims=True)
         spreads, directions = np.linalg.eigh(around.swapaxes(1, 2) @ around)
-        flat = spreads[:, 0] < 0.08 * spreads[:, 1]
+        flat = spreads[:, 0] < _MAX_THICKNESS * spreads[:, 1]
         centres, normals = centres[flat], directions[flat, :, 0]
         return centres, np.where((centres * normals).sum(axis=1, keepdims=True) > 0, -normals, normals)
 
@@ -152,11 +166,11 @@ def _hidden_share(rays: np.ndarray, ranges: np.ndarray) -> float:
     cells = voxel_ids(rays, 2.5 * np.sqrt(rays.var(axis=0).sum() / len(rays)))
     order = np.argsort(cells)
     is_pair, ranges = np.diff(cells[order]) == 0, ranges[order]
-    is_step = np.abs(np.diff(ranges)) > np.minimum(0.1 * ranges[1:], 0.3)
+    is_step = np.abs(np.diff(ranges)) > np.minimum(_STEP_SHARE * ranges[1:], _STEP)
     return float(is_step[is_pair].sum() / max(1, is_pair.sum()))
 
 
 def voxel_ids(points: np.ndarray, size: float) -> np.ndarray:
-    """(N,) a number for each point's cube. Cubes two million apart share one."""
+    """(N,) int64 ids of the voxels, `size` wide, of (N, 3) points. They repeat every two million voxels."""
     x, y, z = (np.floor(points[:, axis] / size).astype(np.int64) & 0x1FFFFF for axis in range(3))
     return x << 42 | y << 21 | z

@@ -7,9 +7,9 @@ import numpy as np
 from rgbdet.errors import InputError
 from rgbdet.geometry.arrays import as_rotation
 from rgbdet.geometry.cloud import Cloud
-from rgbdet.geometry.floor import MARGIN
+from rgbdet.geometry.floor import MARGIN, MIN_CAMERA_HEIGHT
 from rgbdet.geometry.gravity import (
-    FEWEST_NORMALS,
+    MIN_NORMALS,
     Gravity,
     check_stated_up,
     gravity_of_view,
@@ -18,6 +18,7 @@ from rgbdet.geometry.gravity import (
     vertical_near,
 )
 from rgbdet.geometry.levelling import degrees_between, upright_from_up
+from rgbdet.geometry.orientation import LEVEL
 from rgbdet.geometry.photo import IMAGE_UPS
 from rgbdet.geometry.storeys import find_storeys
 
@@ -31,10 +32,18 @@ _CLEAR_LEAD = 1.0
 _OTHER_UNITS = {"feet": 0.3048, "inches": 0.0254}
 _SEATS = (0.35, 1.1)
 """Metres above the floor of seats, beds, tables and worktops."""
-_FEWEST_SEATS = 0.002
+_MIN_SEATS = 0.002
 """The share of a scan's patches that one table makes."""
 _HIGHEST_CAMERA = 3.0
 """Metres. One view from lower than this is taken to be in metres, whatever it shows."""
+_MIN_EXTENT_IN_FEET = 3.5
+"""A cloud that is thinner in any direction would be too small for a room if it were in feet."""
+_SAMPLE = 2000
+"""Points that are enough to measure a cloud's extent."""
+_ALONG_AXIS = 0.85
+"""The cosine, of 32 degrees, within which a view is taken to be along an axis."""
+_SIDEWAYS = 0.8
+"""No convention has a camera look along x, so a view within this cosine of x says nothing of up."""
 
 
 def level_cloud(
@@ -86,23 +95,22 @@ def _check_up(cloud: Cloud, stated: np.ndarray) -> str | None:
 
 def _up_of_view(cloud: Cloud) -> np.ndarray | None:
     """The up that goes with the direction in which a camera at the origin looked, if that settles it."""
-    if cloud.view is None or abs(cloud.view[0]) > 0.8:
+    if cloud.view is None or abs(cloud.view[0]) > _SIDEWAYS:
         return None
     axis = _Z if abs(cloud.view[1]) > abs(cloud.view[2]) else _Y if cloud.view[2] < 0 else -_Y
-    # An origin level with the lowest points is a corner of someone's floor plan, not a camera.
-    return axis if np.quantile(cloud.some(2000) @ axis, 0.01) < -0.1 else None
+    return axis if np.quantile(cloud.some(_SAMPLE) @ axis, 0.01) < -MIN_CAMERA_HEIGHT else None
 
 
 def camera_from_cloud(cloud: Cloud, upright_from_camera: np.ndarray | None) -> np.ndarray:
-    """The rotation into the frame of the camera whose view the cloud is."""
+    """The 3 x 3 rotation into the frame of the camera whose view the cloud is, given any tilt it states."""
     candidates = [np.eye(3), np.diag([1.0, -1, -1])]
     if upright_from_camera is not None:
         candidates.append(np.linalg.inv(upright_from_camera))
-    if cloud.view is None and np.all(cloud.some(2000)[:, 2] > 0):
+    if cloud.view is None and np.all(cloud.some(_SAMPLE)[:, 2] > 0):
         return candidates[0]
     view = np.zeros(3) if cloud.view is None else cloud.view
     best = max(candidates, key=lambda rotation: rotation[2] @ view)
-    if best[2] @ view < 0.85:
+    if best[2] @ view < _ALONG_AXIS:
         raise InputError(
             "The cloud is not in the frame of the photo's camera. Give it in that frame, state "
             "upright_from_camera in the camera file if it was levelled, or leave the photo out."
@@ -112,7 +120,7 @@ def camera_from_cloud(cloud: Cloud, upright_from_camera: np.ndarray | None) -> n
 
 def _forward(cloud: Cloud, up: np.ndarray) -> np.ndarray:
     """The axis that the camera looked along, or else the one that goes with this up by convention."""
-    if cloud.view is not None and np.abs(cloud.view).max() > 0.85:
+    if cloud.view is not None and np.abs(cloud.view).max() > _ALONG_AXIS:
         along = np.abs(cloud.view).argmax()
         return np.eye(3)[along] * np.sign(cloud.view[along])
     return max(_CONVENTIONS, key=lambda convention: convention[0] @ up)[1]
@@ -120,26 +128,27 @@ def _forward(cloud: Cloud, up: np.ndarray) -> np.ndarray:
 
 def check_scale(cloud: Cloud) -> None:
     """Refuses a cloud that was assumed to be in metres, if its furniture is at heights in feet or inches."""
-    sample = cloud.some(2000)
-    if cloud.unit.source != "convention" or len(sample) < 2000 or np.ptp(sample, axis=0).min() < 3.5:
+    sample = cloud.some(_SAMPLE)
+    is_assumed = cloud.unit.source == "convention"
+    if not is_assumed or len(sample) < _SAMPLE or np.ptp(sample, axis=0).min() < _MIN_EXTENT_IN_FEET:
         return
     centres, normals = cloud.patches
-    if len(normals) < FEWEST_NORMALS:
+    if len(normals) < MIN_NORMALS:
         return
     ups = _candidate_ups(normals)
     in_metres = max(_up_score(cloud, up) for up in ups)
     for name, metres in _OTHER_UNITS.items():
-        scores = [_room_likeness(centres @ up * metres, np.abs(normals @ up) > 0.95) for up in ups]
+        scores = [_room_likeness(centres @ up * metres, np.abs(normals @ up) > LEVEL) for up in ups]
         up = ups[int(np.argmax(scores))]
         floor = np.quantile(centres @ up, 0.025)
         if cloud.view is not None and floor > -_HIGHEST_CAMERA:
             continue
         heights = centres @ up - floor
         as_given, converted = (
-            np.mean((np.abs(normals @ up) > 0.95) & (each > _SEATS[0]) & (each < _SEATS[1]))
+            np.mean((np.abs(normals @ up) > LEVEL) & (each > _SEATS[0]) & (each < _SEATS[1]))
             for each in (heights, heights * metres)
         )
-        if max(scores) > in_metres + _CLEAR_LEAD and converted > 2 * as_given + _FEWEST_SEATS:
+        if max(scores) > in_metres + _CLEAR_LEAD and converted > 2 * as_given + _MIN_SEATS:
             raise InputError(
                 f"In metres this cloud is {np.quantile(heights, 0.99):.1f} m high, with next to nothing at "
                 f"the height of a seat or a table. Its unit is probably {name}: give --depth-unit {metres}. "
@@ -176,7 +185,7 @@ def _likeliest_up(cloud: Cloud) -> tuple[np.ndarray, np.ndarray, str | None]:
 def _up_score(cloud: Cloud, up: np.ndarray) -> float:
     """How well the cloud suits a room with this up, or else several storeys, which are rarer."""
     centres, normals = cloud.patches
-    heights, level = centres @ up, np.abs(normals @ up) > 0.95
+    heights, level = centres @ up, np.abs(normals @ up) > LEVEL
     score = _room_likeness(heights, level)
     floors = np.array(find_storeys(cloud.some(60_000) @ upright_from_up(up).T, np.quantile(heights, 0.01)))
     if len(floors) == 1:
@@ -186,13 +195,14 @@ def _up_score(cloud: Cloud, up: np.ndarray) -> float:
 
 
 def _room_likeness(heights: np.ndarray, level: np.ndarray) -> float:
-    """How well points at these heights, some on level surfaces, suit a room. Weights suit real frames."""
+    """Rough log odds of a room, from (N,) patches' heights in metres and a mask of the level ones."""
     bottom, top = np.quantile(heights, (0.025, 0.99))
     heights, span = heights - bottom, top - bottom
     floor = np.mean(level & (np.abs(heights) < 0.12))
     raised = level & (heights > 0.2) & ((heights < span - 0.2) | (heights < 1.2))
     seats, shelves = np.mean(raised & (heights < 1.1)), np.mean(raised & (heights >= 1.1))
     low_ceiling = np.mean(level & (heights > span - 0.2)) if span < 2.2 else 0
+    # A floor and seats count for a room. High level surfaces, a low ceiling and great height count against.
     return float(
         np.interp(floor, (0, 0.04, 0.4), (0, 0.6, 1.5))
         + 1.8 * seats / (seats + shelves + 0.01)

@@ -9,6 +9,13 @@ from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.units import Unit
 
 _GRID_POINTS = 5000
+"""Enough pixels to find the floor and gravity, at any resolution."""
+_MIN_GRID_READINGS = 500
+"""If the grid hits fewer readings, depth is sparse, and the readings themselves are sampled."""
+_JUMP, _JUMP_PIXELS = 0.02, 6
+"""Neighbours on one surface differ in depth by less than this share (noise) plus this many pixels (slant)."""
+_MAX_BEND = 0.05
+"""The relative second difference of inverse depth under which a patch is flat."""
 
 
 class DepthMap:
@@ -23,9 +30,11 @@ class DepthMap:
             metres[_rays(camera)[2]] = 0
 
     def count(self) -> int:
+        """The number of readings."""
         return int(np.count_nonzero(self.metres > 0))
 
     def median_distance(self) -> float | None:
+        """The median depth in metres; None with no readings."""
         return round(self.unit.median / self.unit.per_metre, 3) or None
 
     def depths(self, indices: np.ndarray) -> np.ndarray:
@@ -33,7 +42,7 @@ class DepthMap:
         return self.metres.take(indices)
 
     def points(self, indices: np.ndarray, rotation: np.ndarray) -> np.ndarray:
-        """(N, 3) float32 points at these indices, rotated."""
+        """(N, 3) float32 points at (N,) indices, after a 3 x 3 rotation."""
         x, y, _ = _rays(self.camera)
         depths = self.metres.take(indices)
         if self.camera.lens is None:
@@ -44,7 +53,7 @@ class DepthMap:
         return np.stack([x * depths, y * depths, depths], axis=1) @ rotation.T.astype(np.float32)
 
     def above(self, up: np.ndarray, level: float, slope: float) -> np.ndarray:
-        """A flat mask of the readings above a level that falls by `slope` a metre of distance."""
+        """(H * W,) mask of the readings over `level` metres along `up`, less `slope` times their depth."""
         x, y, _ = _rays(self.camera)
         up_x, up_y, up_z = up.tolist()
         heights = x * up_x + (y * up_y + (up_z + slope))
@@ -52,17 +61,17 @@ class DepthMap:
         return ((heights > level) & (self.metres > 0)).ravel()
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """A few thousand points spread over the image, and a mask of those that are part of a surface."""
+        """(N, 3) points on a coarse grid, and (N,) a mask of those on a surface, not flying at an edge."""
         (height, width), step = self.metres.shape, self._step
         rows, columns = np.arange(step // 2, height, step), np.arange(step // 2, width, step)
         indices = (rows[:, None] * width + columns).ravel()
         indices = indices[self.metres.take(indices) > 0]
-        if len(indices) < 500:
+        if len(indices) < _MIN_GRID_READINGS:
             indices = np.flatnonzero(self.metres)
             indices = indices[:: max(1, len(indices) // _GRID_POINTS)]
         depths = self.metres.take(indices)
         around = self.metres.take(indices + np.array([[-1], [1], [-width], [width]]), mode="clip")
-        jumps = (np.abs(around - depths) > (0.02 + 6 / self.camera.fx) * depths) & (around > 0)
+        jumps = (np.abs(around - depths) > (_JUMP + _JUMP_PIXELS / self.camera.fx) * depths) & (around > 0)
         return self.points(indices, np.eye(3)), jumps.sum(axis=0) < 2
 
     def patches(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +86,7 @@ class DepthMap:
         for before, after in ((left, right), (top, bottom)):
             # Inverse depth is linear across the image of a plane.
             bend = np.abs(centre[2] * (before[2] + after[2]) - 2 * before[2] * after[2])
-            flat &= bend < 0.05 * before[2] * after[2]
+            flat &= bend < _MAX_BEND * before[2] * after[2]
         return centre[:, flat].T, (normals[:, flat] / lengths[flat]).T
 
     def _block_means(self) -> np.ndarray:

@@ -12,23 +12,36 @@ from rgbdet.geometry.levelling import LEVEL_CAMERA, degrees_between, upright_fro
 from rgbdet.geometry.orientation import orientation_features, orientation_scores
 from rgbdet.geometry.photo import IMAGE_UPS
 
-FEWEST_NORMALS = 60
+MIN_NORMALS = 60
 """With fewer flat patches than this, the surfaces say nothing about gravity."""
 FACING = 0.97
 """The cosine, of 14 degrees, within which a surface is taken to face a direction."""
+_WALL = 0.2
+"""The sine, of 12 degrees, within which a normal is taken as horizontal."""
+_RARE, _SOME, _MANY = 0.02, 0.05, 0.25
+"""Shares of the normals: as many as face any way by chance, a glimpse of a surface, and a large surface."""
+_MIN_SQUARE_SHARE = 0.4
+"""In a room, more than this share of the surfaces is level or upright."""
+_MAX_ROLL = 0.4
+"""The sine of 24 degrees. Cameras are seldom held further from level."""
+_POSE_DEGREES, _Y_UP_DEGREES = 3, 8
+"""A pose's world has z up if level surfaces face z within the first, and y is not up within the second."""
 _MAYBE_TURNED, _SURELY_TURNED = 1.5, 6.0
 """The log odds by which a quarter turn must beat the image as stored to raise a doubt, and to be applied."""
 _USUAL_TILT = np.cos(np.radians(45))
-"""A stated up within this cosine of the image's is believed unseen, which saves computing normals."""
+"""A stated up within this cosine of the image's is not checked, which saves computing normals."""
 _USUAL_PITCH = np.radians(12)
 """Cameras look down far more often than up."""
 _STEEPEST_UPWARD = np.radians(15)
+"""A camera that seems to look further up may really look steeply down."""
 _TABLE_TOP_RANGE = 0.7
 """Metres. From nearer than this, no furniture against a wall fits in the view."""
 
 
 @dataclass(frozen=True, eq=False)
 class Gravity:
+    """The 3 x 3 rotation that stands a frame upright, and how it is known."""
+
     upright_from_camera: np.ndarray
     source: str
     """`option`, `camera`, `pose`, `recording` or `estimated`."""
@@ -39,6 +52,7 @@ class Gravity:
 
     @property
     def up(self) -> np.ndarray:
+        """The (3,) unit vector against gravity, in the input's axes."""
         return self.upright_from_camera[2]
 
 
@@ -89,21 +103,20 @@ def check_stated_up(
         stated, image_up, forward: (3,) unit vectors: against gravity, to the image's top, and along the view.
         centres, normals: (N, 3) flat patches in metres, and their unit normals, which face the camera.
     """
-    if len(normals) < FEWEST_NORMALS:
+    if len(normals) < MIN_NORMALS:
         return None
     expected = expected_ups(image_up, forward)
     axes = room_axes(normals, expected)
     estimate = vertical_near(normals, axes, expected)
     tops, scores = _score_turns(centres, normals, axes, image_up, forward)
+    turn = (tops @ stated).argmax()
     if stated @ forward > _USUAL_TILT:
         fault = "the camera looks at the ceiling"
-    elif _faces_down(normals @ stated) and stated @ image_up < -0.2:
+    elif _faces_down(normals @ stated) and stated @ image_up < -_WALL:
         fault = "more surfaces face down than up"
     elif _square_share(normals @ stated) < _square_share(normals @ estimate) / 3:
         fault = "few surfaces are level or upright"
-    elif (tops @ stated).max() > _USUAL_TILT and scores[0] - scores[
-        (tops @ stated).argmax()
-    ] > _SURELY_TURNED:
+    elif tops[turn] @ stated > _USUAL_TILT and scores[0] - scores[turn] > _SURELY_TURNED:
         fault = "the room is on its side or upside down"
     else:
         return None
@@ -141,7 +154,7 @@ def gravity_of_view(
         pose: 4 x 4 from the camera to a world whose z may be up.
         may_turn: whether the image may lie on its side or upside down.
     """
-    if len(normals) < FEWEST_NORMALS:
+    if len(normals) < MIN_NORMALS:
         return Gravity(upright_from_up(image_up, forward), "estimated", "too few flat surfaces are in view")
     expected = expected_ups(image_up, forward)
     axes = room_axes(normals, expected)
@@ -151,9 +164,9 @@ def gravity_of_view(
     doubt, is_steep = _doubt(normals, up, image_up, forward), False
     # A camera that looks steeply down seems to face a wall with nothing level in front of it.
     is_near = distance is not None and distance < _TABLE_TOP_RANGE
-    if (is_near or up @ forward > np.sin(_STEEPEST_UPWARD)) and np.mean(normals @ up > FACING) < 0.02:
+    if (is_near or up @ forward > np.sin(_STEEPEST_UPWARD)) and np.mean(normals @ up > FACING) < _RARE:
         facing = vertical_near(normals, axes, -forward)
-        if is_steep := bool(np.mean(normals @ facing > FACING) > 0.25):
+        if is_steep := bool(np.mean(normals @ facing > FACING) > _MANY):
             up, doubt = facing, "the camera is taken to look steeply down, but it could be facing a wall"
     if may_turn and not is_near:
         tops, scores = _score_turns(centres, normals, axes, image_up, forward)
@@ -183,33 +196,33 @@ def _score_turns(
 
 
 def room_axes(normals: np.ndarray, expected_up: np.ndarray) -> np.ndarray:
-    """The three perpendicular directions, as rows, along which most normals lie."""
+    """(3, 3) the room's Manhattan frame: as rows, the axes along which most of the (N, 3) normals lie."""
     some = normals[:: max(1, len(normals) // 600)].astype(np.float32)
-    first = _commonest(some, some, expected_up)
+    first = _dominant_normal(some, some, expected_up)
     upright = some[np.abs(some @ first) < 0.17]
     # A lone plane leaves the turn about its normal open.
-    if len(upright) < 0.02 * len(some):
+    if len(upright) < _RARE * len(some):
         return upright_from_up(first, expected_up)
-    return upright_from_up(first, _commonest(upright, some, expected_up, first))
+    return upright_from_up(first, _dominant_normal(upright, some, expected_up, first))
 
 
 def vertical_near(normals: np.ndarray, axes: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """The axis nearest `expected`, refined."""
+    """(3,) the one of the (3, 3) `axes` that is nearest to `expected`, refined on the (N, 3) normals."""
     agreement = axes @ expected
     nearest = np.abs(agreement).argmax()
     return _refine(normals, axes[nearest] * np.sign(agreement[nearest]))
 
 
-def _commonest(
+def _dominant_normal(
     candidates: np.ndarray, normals: np.ndarray, up: np.ndarray, first: np.ndarray | None = None
 ) -> np.ndarray:
     """The mean of the densest bundle of normals; with `first`, counting the third axis that it implies."""
     candidates = candidates[:: max(1, len(candidates) // 150)]
     cosines = candidates @ normals.T
-    weights = _closeness(1 - cosines**2, 10)
+    weights = _tukey_weight(1 - cosines**2, 10)
     support = weights.sum(axis=1)
     if first is not None:
-        support += _closeness(1 - (np.cross(candidates, first) @ normals.T) ** 2, 10).sum(axis=1)
+        support += _tukey_weight(1 - (np.cross(candidates, first) @ normals.T) ** 2, 10).sum(axis=1)
     # A bundle that is neither level nor upright by the expected `up` is more often a sloping ceiling.
     squares = (candidates @ up) ** 2
     best = (support * (1 - 2.4 * squares * (1 - squares))).argmax()
@@ -223,7 +236,7 @@ def _refine(normals: np.ndarray, up: np.ndarray) -> np.ndarray:
     for degrees in (15, 15, 12, 12, 10, 10):
         squares = (normals @ up) ** 2
         # Level surfaces count double: what looks like a wall is often a sofa's back or a curtain.
-        weights = _closeness(squares, degrees) - 2 * _closeness(1 - squares, degrees)
+        weights = _tukey_weight(squares, degrees) - 2 * _tukey_weight(1 - squares, degrees)
         # The last term holds the estimate still in any direction that the surfaces leave open.
         cost = (normals.T * weights) @ normals - 0.005 * len(normals) * np.outer(up, up)
         best = np.linalg.eigh(cost)[1][:, 0]
@@ -231,7 +244,7 @@ def _refine(normals: np.ndarray, up: np.ndarray) -> np.ndarray:
     return up
 
 
-def _closeness(squared_sines: np.ndarray, degrees: float) -> np.ndarray:
+def _tukey_weight(squared_sines: np.ndarray, degrees: float) -> np.ndarray:
     """Tukey's weight: 1 at no angle, falling smoothly to 0 at `degrees`."""
     return np.maximum(1 - squared_sines / float(np.sin(np.radians(degrees)) ** 2), 0) ** 2
 
@@ -239,34 +252,34 @@ def _closeness(squared_sines: np.ndarray, degrees: float) -> np.ndarray:
 def _is_world_z_up(normals: np.ndarray, pose: np.ndarray, estimate: np.ndarray) -> bool:
     """Whether the surfaces bear out a pose's world as having z up. Many are just the first camera's."""
     world_y, world_z = pose[1, :3], pose[2, :3]
-    if abs(estimate @ world_y) > np.cos(np.radians(8)):
+    if abs(estimate @ world_y) > np.cos(np.radians(_Y_UP_DEGREES)):
         return False
-    return (
-        np.mean(normals @ world_z > 0.97) > 0.05 and degrees_between(_refine(normals, world_z), world_z) < 3
-    )
+    has_floor = np.mean(normals @ world_z > FACING) > _SOME
+    return bool(has_floor and degrees_between(_refine(normals, world_z), world_z) < _POSE_DEGREES)
 
 
 def _faces_down(heights: np.ndarray) -> bool:
     """Whether normals with these upward parts are of ceilings far more often than of floors."""
-    floors, ceilings = int(np.sum(heights > 0.97)), int(np.sum(heights < -0.97))
-    return ceilings > max(0.05 * len(heights), 4 * floors)
+    floors, ceilings = int(np.sum(heights > FACING)), int(np.sum(heights < -FACING))
+    return ceilings > max(_SOME * len(heights), 4 * floors)
 
 
 def _square_share(heights: np.ndarray) -> float:
     """The share of normals, given their upward parts, whose surfaces are level or upright."""
-    return float(np.mean((np.abs(heights) > FACING) | (np.abs(heights) < 0.2)))
+    return float(np.mean((np.abs(heights) > FACING) | (np.abs(heights) < _WALL)))
 
 
 def _doubt(normals: np.ndarray, up: np.ndarray, image_up: np.ndarray, forward: np.ndarray) -> str | None:
+    """Why this estimate of up may be wrong, or None."""
     heights = normals @ up
-    floors, ceilings = np.mean(heights > 0.97), np.mean(heights < -0.97)
-    walls = normals[np.abs(heights) < 0.2]
-    if _square_share(heights) < 0.4:
+    floors, ceilings = np.mean(heights > FACING), np.mean(heights < -FACING)
+    walls = normals[np.abs(heights) < _WALL]
+    if _square_share(heights) < _MIN_SQUARE_SHARE:
         return "few surfaces are level or upright"
-    if floors + ceilings < 0.02 and np.linalg.eigvalsh(walls.T @ walls)[1] < 0.1 * len(walls):
+    if floors + ceilings < _RARE and np.linalg.eigvalsh(walls.T @ walls)[1] < 0.1 * len(walls):
         return "one plane fills the view, and it could be a wall or a table top"
     if _faces_down(heights):
         return "more surfaces face down than up, as in a frame that is upside down or on its side"
-    if degrees_between(up, image_up) > 45 or abs(up @ np.cross(forward, image_up)) > 0.4:
+    if up @ image_up < _USUAL_TILT or abs(up @ np.cross(forward, image_up)) > _MAX_ROLL:
         return "the camera is tilted so far that a wall could be taken for the floor"
     return None

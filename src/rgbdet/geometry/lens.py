@@ -8,6 +8,9 @@ import numpy as np
 LensModel = Literal["brown_conrady", "modified_brown_conrady", "fisheye"]
 Pair = tuple[np.ndarray, np.ndarray]
 
+_MAX_STEPS, _TOLERANCE = 40, 1e-5
+"""For `undistort`. The tolerance is a hundredth of a pixel at a focal length of 1,000."""
+
 
 @dataclass(frozen=True)
 class Lens:
@@ -22,6 +25,7 @@ class Lens:
     model: LensModel = "brown_conrady"
 
     def distort(self, x: np.ndarray, y: np.ndarray) -> Pair:
+        """Where the lens puts the rays (x/z, y/z), in the same units and shape."""
         padded = (*self.coefficients, *[0.0] * 8)
         r2 = x * x + y * y
         if self.model == "fisheye":
@@ -38,16 +42,16 @@ class Lens:
         )
 
     def undistort(self, target_x: np.ndarray, target_y: np.ndarray) -> Pair:
-        """The rays that land at these places; NaN where none does."""
+        """The inverse of `distort`; NaN where no ray lands at the target."""
         # Each step rescales and turns the guess by as much as its image is off.
         target = target_x + 1j * target_y + 1e-12
         guess = target
         with np.errstate(all="ignore"):
-            for _ in range(40):
+            for _ in range(_MAX_STEPS):
                 x, y = self.distort(guess.real, guess.imag)
                 image = x + 1j * y
-                settled = np.abs(image - target) < 1e-5
-                if settled.all():
+                converged = np.abs(image - target) < _TOLERANCE
+                if converged.all():
                     break
-                guess = np.where(settled, guess, guess * target / image)
-        return np.where(settled, guess.real, np.nan), np.where(settled, guess.imag, np.nan)
+                guess = np.where(converged, guess, guess * target / image)
+        return np.where(converged, guess.real, np.nan), np.where(converged, guess.imag, np.nan)

@@ -7,7 +7,7 @@ LEVEL_CAMERA = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 
 def upright_from_up(up: np.ndarray, forward: np.ndarray = LEVEL_CAMERA[1]) -> np.ndarray:
-    """`upright_from_camera`, given the direction against gravity and the viewing direction."""
+    """The 3 x 3 `upright_from_camera`, from (3,) directions against gravity and along the view."""
     z = up / np.linalg.norm(up)
     x = np.cross(forward, z)
     # Looking straight up or down leaves no viewing direction, so x stays to the right instead.
@@ -25,4 +25,5 @@ def rotation_about_z(yaw: float) -> np.ndarray:
 
 
 def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
+    """The angle between two (3,) vectors of any length."""
     return float(np.degrees(np.arctan2(np.linalg.norm(np.cross(first, second)), first @ second)))

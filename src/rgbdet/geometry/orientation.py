@@ -7,30 +7,14 @@ Each quarter turn is scored by a linear model of such features, which tools/fit_
 
 import numpy as np
 
-_WEIGHTS = np.array(
-    [
-        -0.67,
-        -0.07,
-        0.21,
-        -0.86,
-        -0.45,
-        -0.66,
-        -0.25,
-        -1.3,
-        3.64,
-        1.05,
-        -13.2,
-        8.68,
-        -4.07,
-        -7.83,
-        -0.67,
-        -2.03,
-    ]
-)
+_WEIGHTS = np.r_[
+    (-0.67, -0.07, 0.21, -0.86, -0.45, -0.66, -0.25, -1.3),
+    (3.64, 1.05, -13.2, 8.68, -4.07, -7.83, -0.67, -2.03),
+]
 """One for each of `orientation_features`, fitted to the training frames of NYU Depth v2."""
-_MOST_PATCHES = 600
+_MAX_PATCHES = 600
 """Enough to measure each share to 2%."""
-_LEVEL = 0.95
+LEVEL = 0.95
 """The cosine within which a normal is taken as vertical."""
 _RARE = 0.01
 """A share of the patches that may face any way by chance."""
@@ -61,11 +45,11 @@ def orientation_features(
     """
     directions = np.r_[axes, -axes]
     ups = directions[(expected @ directions.T).argmax(axis=1)]
-    step = 1 + len(normals) // _MOST_PATCHES
+    step = 1 + len(normals) // _MAX_PATCHES
     heights, facing = ups @ centres[::step].T, ups @ normals[::step].T
     ordered = np.sort(heights, axis=1)
     bottom, top = ordered[:, ordered.shape[1] // 100], ordered[:, -1 - ordered.shape[1] // 100]
-    above, faces_up, faces_down = heights - bottom[:, None], facing > _LEVEL, facing < -_LEVEL
+    above, faces_up, faces_down = heights - bottom[:, None], facing > LEVEL, facing < -LEVEL
     shares = np.stack(
         [
             faces_up,

@@ -14,9 +14,12 @@ IMAGE_UPS = np.array([[0.0, -1, 0], [-1, 0, 0], [0, 1, 0], [1, 0, 0]])
 """Up in the camera frame, for an image that needs 0 to 3 clockwise quarter turns to stand upright."""
 
 _CV_TURNS = {1: cv2.ROTATE_90_CLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_COUNTERCLOCKWISE}
-_DARKEST, _LEAST_CONTRAST, _MOST_BLOWN = 16, 10, 0.75
-"""A photo is useless if its highlights are darker, if its shadows are nearer to them (both in levels of 255),
-or if a larger share of it is white. Photos from real cameras in lit rooms are far from all three."""
+_MIN_HIGHLIGHT, _MIN_CONTRAST = 16, 10
+"""Levels of 255. A photo with darker highlights, or with shadows nearer to them, holds little but noise."""
+_WHITE, _MAX_WHITE_SHARE = 245, 0.75
+"""A photo is blown out if a larger share of it is over this level. A bright window fills far less."""
+_MIN_UP_IN_IMAGE = 0.2
+"""If less of the up vector lies along the image's sides, the camera looks nearly straight down or up."""
 
 
 def as_photo(color: Any) -> np.ndarray:
@@ -32,19 +35,20 @@ def as_photo(color: Any) -> np.ndarray:
 
 def photo_fault(photo: np.ndarray) -> str | None:
     """`too dark`, `blown out` or `blank` if an (H, W, 3) uint8 photo shows nothing of use; otherwise None."""
-    # The means of a few pixels each, since noise is no contrast.
+    # Pixels are averaged in nines, so that noise does not pass for contrast.
     pixels = cv2.resize(photo, (96, 72), interpolation=cv2.INTER_NEAREST)
     red, green, blue = cv2.resize(pixels, (32, 24), interpolation=cv2.INTER_AREA).reshape(-1, 3).T
     # A few lamps or dead pixels are left out.
     shadows, highlights = np.sort([red, green, blue])[:, [len(red) // 100, -len(red) // 100]].T
-    if highlights.max() < _DARKEST:
+    if highlights.max() < _MIN_HIGHLIGHT:
         return "too dark"
-    if np.mean(np.minimum(np.minimum(red, green), blue) > 245) > _MOST_BLOWN:
+    if np.mean(np.minimum(np.minimum(red, green), blue) > _WHITE) > _MAX_WHITE_SHARE:
         return "blown out"
-    return "blank" if (highlights - shadows).max() < _LEAST_CONTRAST else None
+    return "blank" if (highlights - shadows).max() < _MIN_CONTRAST else None
 
 
 def quarter_turns(rotate: float) -> int:
+    """0 to 3 clockwise quarter turns, from degrees. Other angles are refused."""
     if rotate not in (0, 90, 180, 270, -90, -180, -270):
         raise InputError(
             f"--rotate {rotate} is not a quarter turn. Give the degrees clockwise that stand the image "
@@ -54,9 +58,9 @@ def quarter_turns(rotate: float) -> int:
 
 
 def turns_to_upright(up: np.ndarray, otherwise: int) -> int:
-    """The quarter turns that bring `up` to the top, unless the camera looks along it."""
+    """The clockwise quarter turns that bring the (3,) `up` to the top, or `otherwise` if none does."""
     agreement = IMAGE_UPS @ up
-    return int(agreement.argmax()) if agreement.max() > 0.2 else otherwise
+    return int(agreement.argmax()) if agreement.max() > _MIN_UP_IN_IMAGE else otherwise
 
 
 def upright_photo(photo: np.ndarray, camera: Camera, turns: int) -> tuple[np.ndarray, np.ndarray]:

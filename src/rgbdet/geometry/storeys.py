@@ -16,7 +16,7 @@ _HEADROOM = range(2, 7)
 """The layers over a floor that are empty in most of its columns, and that walls pass through."""
 _THINNEST_SLAB = 3
 """Layers. Of two level surfaces that are this close, the lower is a ceiling. Seats and beds are higher."""
-_FEWEST_WALL_VOXELS = 10
+_MIN_WALL_VOXELS = 10
 """In each layer of a storey: two metres of wall. Over the top ceiling there are fewer."""
 
 
@@ -45,7 +45,7 @@ def find_storeys(points: np.ndarray, floor: float) -> list[float]:
 
     def has_walls(layer: int) -> bool:
         usual = np.median(occupied[layer + _HEADROOM.stop :][:6])
-        return usual >= _FEWEST_WALL_VOXELS and occupied[np.add(layer, _HEADROOM)].min() > 0.4 * usual
+        return usual >= _MIN_WALL_VOXELS and occupied[np.add(layer, _HEADROOM)].min() > 0.4 * usual
 
     candidates = [layer for layer in np.flatnonzero(is_large & is_peak).tolist() if has_walls(layer)]
     floors = [floor]

@@ -25,15 +25,18 @@ NEAR_SHARE = (NEAR_REACH - OVERLAP / 2) * np.array([[-1, -1], [1, 1]])
 """The `Tile.share` of a hall's near part."""
 _LARGEST_ROOM = 50.0
 """Square metres that face the camera. No frame of NYU Depth v2 shows as much."""
-_CELL = 0.1
-_CAP_QUANTILE = 0.8
-"""No cell keeps more points than this share of the cells have."""
+_MIN_FAR_SHARE = 0.05
+"""Of a hall's pixels, beyond `NEAR_REACH`. A view through a door or a window has fewer."""
+_CELL, _CAP_QUANTILE = 0.1, 0.8
+"""No voxel of this many metres keeps more points than this quantile of the voxels' counts."""
 VIEW_CENTRE = np.array([0, 3.0, -1.2])
 """Where the middle of the floor is in a usual frame."""
-_FEWEST_POINTS, _MOST_POINTS = 200, 200_000
+_MIN_POINTS, _MAX_POINTS = 200, 200_000
 """In a tile. Fewer are strays, and more are more than any model samples."""
 _EDGE = 0.3
 """A tile keeps boxes this far beyond its own share, so that two tiles cannot both drop one object."""
+_SAME_OBJECT_IOU = 0.5
+"""Two tiles' boxes that overlap this much are one object, even if their classes differ."""
 
 FrameType = TypeVar("FrameType")
 
@@ -57,7 +60,7 @@ def is_hall(points: np.ndarray, view: np.ndarray) -> bool:
         view: (3,) the unit vector along which the camera looks.
     """
     depths = (points @ view).clip(1e-3, FAR_REACH)
-    if np.sum(depths > NEAR_REACH) <= 0.05 * len(depths):
+    if np.sum(depths > NEAR_REACH) <= _MIN_FAR_SHARE * len(depths):
         return False
     # A rectangle's area is 12 times the product of its points' standard deviations.
     slopes = points / (points @ view).clip(1e-3)[:, None]
@@ -92,7 +95,7 @@ def cut_tiles(points: np.ndarray, floors: Sequence[float]) -> Iterator[Tile[np.n
         storey = np.flatnonzero((points[:, 2] >= start) & (points[:, 2] < min(floor + CEILING, end)))
         if not len(storey):
             continue
-        kept = storey[_evened(cells[storey])]
+        kept = storey[_thin_crowded(cells[storey])]
         xs, ys = (points[:, axis].take(kept) for axis in range(2))
         x_spans, y_spans = (_spans(*np.quantile(each, (0.002, 0.998)).tolist()) for each in (xs, ys))
         for x, x_share in x_spans:
@@ -100,13 +103,13 @@ def cut_tiles(points: np.ndarray, floors: Sequence[float]) -> Iterator[Tile[np.n
             strip_kept, strip_ys = kept.take(strip), ys.take(strip)
             for y, y_share in y_spans:
                 inside = strip_kept.compress(np.abs(strip_ys - y) <= TILE / 2)
-                if len(inside) >= min(_FEWEST_POINTS, len(kept)):
+                if len(inside) >= min(_MIN_POINTS, len(kept)):
                     offset = np.array([x, y, floor]) - VIEW_CENTRE
                     share = np.array([x_share, y_share]).T - offset[:2]
-                    yield Tile(inside[:: 1 + len(inside) // _MOST_POINTS], offset, share)
+                    yield Tile(inside[:: 1 + len(inside) // _MAX_POINTS], offset, share)
 
 
-def _evened(cells: np.ndarray) -> np.ndarray:
+def _thin_crowded(cells: np.ndarray) -> np.ndarray:
     """A mask that thins crowded cells. One point a cell would make stray points as dense as surfaces."""
     _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
     cap = max(16, np.quantile(counts, _CAP_QUANTILE))
@@ -142,21 +145,26 @@ def merge_tiles(tiles: Sequence[Tile], found: Sequence[Boxes]) -> Boxes:
         centers = own.centers @ rotation_about_z(tile.yaw).T + tile.offset
         yaws = (own.yaws + tile.yaw + np.pi) % (2 * np.pi) - np.pi
         parts.append(replace(own, array=np.c_[centers, own.sizes, yaws]))
-    beaten = [np.zeros(len(part), dtype=bool) for part in parts]
+    suppressed = [np.zeros(len(part), dtype=bool) for part in parts]
     for first, second in combinations(range(len(parts)), 2):
         # Only neighbours can see the same object, but a hall's near part, which comes first, has many.
         if first == 0 or np.linalg.norm(tiles[first].offset - tiles[second].offset) < 1.5 * TILE:
             a, b = parts[first], parts[second]
-            twins = _twins(a, b, tiles[first].offset)
+            duplicates = _duplicates(a, b, tiles[first].offset)
             a_wins = a.scores[:, None] >= b.scores
-            beaten[first] |= (twins & ~a_wins).any(axis=1)
-            beaten[second] |= (twins & a_wins).any(axis=0)
-    parts = [part[~lost] for part, lost in zip(parts, beaten, strict=True)]
+            suppressed[first] |= (duplicates & ~a_wins).any(axis=1)
+            suppressed[second] |= (duplicates & a_wins).any(axis=0)
+    parts = [part[~lost] for part, lost in zip(parts, suppressed, strict=True)]
     merged = Boxes.concatenate(parts)
     return merged[np.argsort(-merged.scores, kind="stable")]
 
 
-def _twins(a: Boxes, b: Boxes, origin: np.ndarray) -> np.ndarray:
-    """(N, M) whether two tiles' boxes are the same object: of one class and overlapping, or all but equal."""
+def _duplicates(a: Boxes, b: Boxes, origin: np.ndarray) -> np.ndarray:
+    """(N, M) whether two tiles' boxes are the same object: by their association IoU."""
     shift = np.r_[origin, np.zeros(4)]
-    return association_iou(replace(a, array=a.array - shift), replace(b, array=b.array - shift), 0.5) > 0
+    return (
+        association_iou(
+            replace(a, array=a.array - shift), replace(b, array=b.array - shift), _SAME_OBJECT_IOU
+        )
+        > 0
+    )

@@ -12,8 +12,18 @@ FARTHEST = 60.0
 """Metres. Readings beyond this are a sensor's or renderer's way of saying that it saw nothing."""
 
 _NAMED = {"m": 1.0, "cm": 100.0, "mm": 1000.0}
-_ROOM_MEDIANS = (0.1, 12.0)
-_HIGHEST_CAMERA = 4.2
+_ROOM_MEDIANS, _USUAL_MEDIANS = (0.1, 12.0), (0.35, 6.0)
+"""Metres of median depth. An assumed unit is refused outside the first, and noted outside the second."""
+_LARGE_MEDIAN, _HIGHEST_CAMERA = 4.0, 4.2
+"""Metres. An assumed unit is also refused if both the median depth and the camera's height are over these."""
+_UNITS_PER_METRE = (0.5, 1e7)
+"""A stated unit outside this range is a slip, such as units a metre given for metres a unit."""
+_MIN_CLOUD, _MAX_ASSUMED_CLOUD, _MAX_CLOUD = 0.05, 200, 1000
+"""Metres across. The second limit is for a cloud whose unit is not stated."""
+_MILLIMETRE_EXTENTS = (600, 1000)
+"""A cloud whose least and greatest extents are over these is in millimetres: no room is 6 m high."""
+_MIN_ROTATED_MEDIAN = 4800
+"""SUN RGB-D's rotated bits multiply depth by 8, and its scenes are over 0.6 m away."""
 _COARSEST_STEP = 0.01
 """Metres between neighbouring float32 values. A coarser step is worse than a depth camera's noise."""
 _PICTURE = "so it is a picture of depth, not measurements. Save the camera's raw depth as 16-bit PNG or .npy."
@@ -21,6 +31,8 @@ _PICTURE = "so it is a picture of depth, not measurements. Save the camera's raw
 
 @dataclass(frozen=True)
 class Unit:
+    """How many of an input's units make a metre, and how that is known."""
+
     per_metre: float
     source: str
     """`option`, `camera`, `format`, `convention`, or `extent` for a cloud too large to be in metres."""
@@ -31,7 +43,7 @@ class Unit:
     @property
     def is_suspect(self) -> bool:
         """Whether it was assumed, and makes the scene larger than most rooms."""
-        return self.source == "convention" and self.median > 4 * self.per_metre
+        return self.source == "convention" and self.median > _LARGE_MEDIAN * self.per_metre
 
 
 def stated_units(depth_unit: str | float) -> float:
@@ -41,7 +53,7 @@ def stated_units(depth_unit: str | float) -> float:
         units = _NAMED.get(text) or 1 / float(text)
     except (ValueError, ZeroDivisionError):
         units = 0
-    if not 0.5 <= units <= 1e7:
+    if not _UNITS_PER_METRE[0] <= units <= _UNITS_PER_METRE[1]:
         raise InputError(
             f"--depth-unit {depth_unit} is not a unit. Give mm, cm, m, or the length of one unit in metres, "
             "such as 0.0002 for 5,000 units a metre."
@@ -58,7 +70,13 @@ def unrotate_bits(stored: np.ndarray) -> np.ndarray:
 def depth_in_metres(
     depth: Any, depth_unit: str | float | None = None, camera_units: float | None = None
 ) -> tuple[np.ndarray, Unit]:
-    """A new (H, W) float32 array of metres, 0 where there is no reading, and the unit that was taken."""
+    """A new (H, W) float32 array of metres, 0 where there is no reading, and the unit that was taken.
+
+    Args:
+        depth: (H, W) whole numbers or floats.
+        depth_unit: as for `stated_units`. It wins over `camera_units`.
+        camera_units: the camera file's units per metre.
+    """
     raw = _as_depth_image(depth)
     whole = raw.dtype.kind != "f"
     saturated = min(np.iinfo(raw.dtype).max, 65535) if whole else 65504
@@ -89,7 +107,7 @@ def depth_in_metres(
 
 
 def check_floor(unit: Unit, floor: float) -> None:
-    """Refuses an assumed unit by the camera's height, which shows errors that the distance alone does not."""
+    """Refuses an assumed unit that puts the `floor`, in metres from the camera, too far below it."""
     if floor < -_HIGHEST_CAMERA:
         raise InputError(
             f"With {1 / unit.per_metre:g} m a unit, the median distance is "
@@ -106,13 +124,13 @@ def cloud_unit(sample: np.ndarray, depth_unit: str | float | None) -> Unit:
     ordered = np.sort(sample, axis=0)
     extents = ordered[-1 - len(sample) // 100] - ordered[len(sample) // 100]
     across = float(extents.max())
-    # As centimetres this would be a hall over six metres high.
-    if depth_unit is None and across > 1000 and extents.min() > 600:
+    if depth_unit is None and extents.min() > _MILLIMETRE_EXTENTS[0] and across > _MILLIMETRE_EXTENTS[1]:
         note = (
             f"The cloud is {across:,.0f} units across, so they are taken as millimetres (see --depth-unit)."
         )
         unit = Unit(1000.0, "extent", (note,))
-    if across and not 0.05 <= across / unit.per_metre <= (200 if unit.source == "convention" else 1000):
+    largest = _MAX_ASSUMED_CLOUD if unit.source == "convention" else _MAX_CLOUD
+    if across and not _MIN_CLOUD <= across / unit.per_metre <= largest:
         likely = min(_NAMED, key=lambda name: abs(np.log(across / _NAMED[name] / 6)))
         inches = ", or 0.0254 if it is in inches" if likely == "cm" else ""
         raise InputError(
@@ -188,7 +206,7 @@ def _some_readings(raw: np.ndarray, saturated: float) -> np.ndarray:
 
 def _has_rotated_bits(readings: np.ndarray, median: float) -> bool:
     # Only readings past 8.19 m have a low bit set. A far wall, or a far limit, could pass by chance.
-    if median < 4800 or np.mean(readings % 8 == 0) < 0.7:
+    if median < _MIN_ROTATED_MEDIAN or np.mean(readings % 8 == 0) < 0.7:
         return False
     values = np.unique(readings)
     return median > 1000 * _ROOM_MEDIANS[1] or np.sum(values % 8 == 0) >= max(16, len(values) / 2)
@@ -200,12 +218,13 @@ def _check_room(unit: Unit) -> Unit:
     taken = f"With {1 / unit.per_metre:g} m a unit, the median distance is {metres:,.4g} m"
     if not _ROOM_MEDIANS[0] <= metres <= (_ROOM_MEDIANS[1] if guessed else 2 * _ROOM_MEDIANS[1]):
         raise InputError(f"{taken}, which cannot be a room. {_likely_unit(unit)}")
-    if guessed and not 0.35 <= metres <= 6:
+    if guessed and not _USUAL_MEDIANS[0] <= metres <= _USUAL_MEDIANS[1]:
         return replace(unit, notes=(f"{taken}, which is unusual. {_likely_unit(unit)}",))
     return unit
 
 
 def _likely_unit(unit: Unit) -> str:
+    """Advice on which `--depth-unit` would make this median distance a room's."""
     names = {"m": "metres", "cm": "centimetres", "mm": "millimetres"}
     name = min(names, key=lambda each: abs(np.log(unit.median / _NAMED[each] / 2)))
     if unit.median > 6000 or (name == "mm" and unit.per_metre == 1000):

@@ -11,7 +11,7 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.cloud import voxel_ids
 from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.floor import MARGIN, Floor, find_floor
-from rgbdet.geometry.gravity import FEWEST_NORMALS, Gravity, room_axes, vertical_near
+from rgbdet.geometry.gravity import FACING, MIN_NORMALS, Gravity, room_axes, vertical_near
 from rgbdet.geometry.levelling import degrees_between, upright_from_up
 from rgbdet.geometry.sight import Sight, contradicted_share
 
@@ -23,15 +23,19 @@ _SNAPPING_DEGREES = 1
 """An estimate this near to one of the world's axes is that axis."""
 _CAMERA_HEIGHTS = (0.05, 2.8)
 """Metres. A camera outside this range is on another storey, or its pose has drifted."""
-_FEW_CONTRADICTED, _MOST_CONTRADICTED = 0.1, 0.3
+_MAX_FLOOR_DRIFT = 0.15
+"""Metres. A frame that sees a floor further under the recording's keeps its own."""
+_FEW_CONTRADICTED, _MAX_CONTRADICTED = 0.1, 0.3
 """Shares of the points that other frames see through. Right poses give about 0.03, and wrong ones 0.5."""
 _OUT_OF_SIGHT, _LONGEST_STEP = 6, 40
 """Metres between surveyed frames, on average: too far for them to overlap, and too far for a walk indoors."""
 _POSE_UNITS = {"feet": 0.3048, "inches": 0.0254, "centimetres": 0.01, "millimetres": 0.001}
 _OVERLAP_VOXEL = 0.15
 """Metres. It is more than the drift between frames that see the same surface."""
-_LEAST_GAIN = 1.1
+_MIN_GAIN = 1.1
 """Corrected poses must fit the frames' points in this many times fewer voxels."""
+_MIN_FITTING_SHARE, _CLEAR_MAJORITY = 0.6, 0.7
+"""Shares of frames whose own up must fit the world's: to accept the poses, and to outvote their rotation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,7 @@ class World:
         return upright_from_up(self.up, np.cross(self.up, np.eye(3)[int(abs(self.up[0]) > 0.9)]))
 
     def gravity_at(self, pose: np.ndarray) -> Gravity:
+        """Gravity for the frame with this 4 x 4 camera-to-world pose."""
         return Gravity(upright_from_up(self.up @ pose[:3, :3]), "recording", self.doubt)
 
     def floor_at(self, pose: np.ndarray, own: Floor) -> Floor:
@@ -59,7 +64,8 @@ class World:
         if self.floor is None:
             return own
         z = self.floor - float(self.up @ pose[:3, 3])
-        if not _CAMERA_HEIGHTS[0] < -z < _CAMERA_HEIGHTS[1] or (own.source == "plane" and own.z < z - 0.15):
+        sees_lower = own.source == "plane" and own.z < z - _MAX_FLOOR_DRIFT
+        if sees_lower or not _CAMERA_HEIGHTS[0] < -z < _CAMERA_HEIGHTS[1]:
             return own
         return Floor(z, z - MARGIN, "recording")
 
@@ -69,25 +75,21 @@ class Survey(NamedTuple):
 
     pose: np.ndarray
     normals: np.ndarray
+    """(M, 3) of its flat patches."""
     points: np.ndarray
     solid: np.ndarray
+    """(N,) mask of the (N, 3) `points` that are on surfaces."""
     up: np.ndarray
     gravity: Gravity
     sight: Sight
 
     @classmethod
     def of(cls, depth: DepthMap, pose: np.ndarray, gravity: Gravity) -> "Survey":
+        """The survey of a depth image with a 4 x 4 camera-to-world pose and its own gravity."""
         rotation, (points, solid) = pose[:3, :3], depth.sample()
         normals, points = depth.patches()[1] @ rotation.T, points @ rotation.T + pose[:3, 3]
-        return cls(
-            pose,
-            normals,
-            points,
-            solid,
-            rotation @ gravity.up,
-            gravity,
-            Sight.of(depth.metres, depth.camera, pose),
-        )
+        sight = Sight.of(depth.metres, depth.camera, pose)
+        return cls(pose, normals, points, solid, rotation @ gravity.up, gravity, sight)
 
     def moved(self, pose: np.ndarray) -> "Survey":
         """The survey with its points and its depth image where another 4 x 4 pose puts them."""
@@ -125,6 +127,7 @@ def estimate_world(surveys: Sequence[Survey], up: np.ndarray | None = None, sour
 
 
 def _estimate_up(surveys: Sequence[Survey]) -> World | None:
+    """The up that most frames agree on, refined on all their normals; None if they disagree."""
     sure = [each for each in surveys if each.gravity.doubt is None]
     ups = np.array([each.up for each in sure or surveys])
     agreeing = ups @ ups.T > np.cos(np.radians(_AGREEING_DEGREES))
@@ -135,13 +138,16 @@ def _estimate_up(surveys: Sequence[Survey]) -> World | None:
     if is_stated and agreeing.all():
         return World(up, source="camera")
     doubt = None if sure else surveys[0].gravity.doubt
-    if len(normals) >= FEWEST_NORMALS:
+    if len(normals) >= MIN_NORMALS:
         axes = room_axes(normals, up)
         # A camera turns about the vertical, which so keeps its place in the image however it is held.
         steadiness = np.linalg.norm(axes @ np.mean([each.pose[:3, :3] for each in surveys], axis=0), axis=1)
-        if steadiness[np.abs(axes @ up).argmax()] < 0.9 * steadiness.max() and agreeing.mean() < 0.7:
+        if (
+            steadiness[np.abs(axes @ up).argmax()] < 0.9 * steadiness.max()
+            and agreeing.mean() < _CLEAR_MAJORITY
+        ):
             heights = normals @ (steadiest := axes[steadiness.argmax()])
-            up, doubt = steadiest * (1 if np.sum(heights > 0.97) >= np.sum(heights < -0.97) else -1), None
+            up, doubt = steadiest * (1 if np.sum(heights > FACING) >= np.sum(heights < -FACING) else -1), None
         up = vertical_near(normals, axes, up)
     if sure and not _fits(sure, up):
         return None
@@ -153,7 +159,7 @@ def _estimate_up(surveys: Sequence[Survey]) -> World | None:
 def _agree(surveys: Sequence[Survey]) -> bool:
     """Whether the frames show one scene."""
     return len(surveys) < 2 or (
-        _mean_step(surveys) < _LONGEST_STEP and _contradicted(surveys) < _MOST_CONTRADICTED
+        _mean_step(surveys) < _LONGEST_STEP and _contradicted(surveys) < _MAX_CONTRADICTED
     )
 
 
@@ -173,7 +179,7 @@ def _pose_mistake(surveys: Sequence[Survey]) -> str | None:
     for name, metres in _POSE_UNITS.items():
         corrections[f"their positions were converted from {name} to metres"] = scaled = poses.copy()
         scaled[:, :3, 3] *= metres
-    best, fewest = None, _occupied_voxels(surveys) / _LEAST_GAIN
+    best, fewest = None, _occupied_voxels(surveys) / _MIN_GAIN
     for name, corrected in corrections.items():
         moved = list(map(Survey.moved, surveys, corrected))
         if (count := _occupied_voxels(moved)) < fewest and _contradicted(moved) < _FEW_CONTRADICTED:
@@ -198,4 +204,4 @@ def _contradicted(surveys: Sequence[Survey]) -> float:
 def _fits(surveys: Sequence[Survey], up: np.ndarray) -> bool:
     """Whether most frames' own verticals are along `up`, or across it as when a wall passes for the floor."""
     angles = np.array([degrees_between(each.up, up) for each in surveys])
-    return bool(np.mean(np.abs((angles + 45) % 90 - 45) < _AGREEING_DEGREES / 2) > 0.6)
+    return bool(np.mean(np.abs((angles + 45) % 90 - 45) < _AGREEING_DEGREES / 2) > _MIN_FITTING_SHARE)
