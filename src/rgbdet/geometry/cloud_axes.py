@@ -138,7 +138,7 @@ def check_scale(cloud: Cloud) -> None:
     ups = _candidate_ups(normals)
     in_metres = max(_up_score(cloud, up) for up in ups)
     for name, metres in _OTHER_UNITS.items():
-        scores = [_room_likeness(centres @ up * metres, np.abs(normals @ up) > LEVEL) for up in ups]
+        scores = [_room_score(centres @ up * metres, np.abs(normals @ up) > LEVEL) for up in ups]
         up = ups[int(np.argmax(scores))]
         floor = np.quantile(centres @ up, 0.025)
         if cloud.view is not None and floor > -_HIGHEST_CAMERA:
@@ -186,15 +186,15 @@ def _up_score(cloud: Cloud, up: np.ndarray) -> float:
     """How well the cloud suits a room with this up, or else several storeys, which are rarer."""
     centres, normals = cloud.patches
     heights, level = centres @ up, np.abs(normals @ up) > LEVEL
-    score = _room_likeness(heights, level)
+    score = _room_score(heights, level)
     floors = np.array(find_storeys(cloud.some(60_000) @ upright_from_up(up).T, np.quantile(heights, 0.01)))
     if len(floors) == 1:
         return score
     own_floors = floors[np.searchsorted(floors[1:] - MARGIN, heights)]
-    return max(score, _room_likeness(heights - own_floors, level) - _CLEAR_LEAD)
+    return max(score, _room_score(heights - own_floors, level) - _CLEAR_LEAD)
 
 
-def _room_likeness(heights: np.ndarray, level: np.ndarray) -> float:
+def _room_score(heights: np.ndarray, level: np.ndarray) -> float:
     """Rough log odds of a room, from (N,) patches' heights in metres and a mask of the level ones."""
     bottom, top = np.quantile(heights, (0.025, 0.99))
     heights, span = heights - bottom, top - bottom
