@@ -1,9 +1,9 @@
 """Whole commands and their Python calls, on a small and a large input, each beside a baseline.
 
-python benchmarks/commands.py DATASET [--model NAME|FILE] [--only PART ...] [--frames N] [--walk FOLDER]
+python benchmarks/commands.py DATASET [--model NAME|FILE] [--only PART ...] [--frames N]
 
 `--model` runs the long inputs, and the bundled model the single frames. The part `memory` is run only if
-named, and `merging` only with what `python -m tools.scenes walk` wrote.
+named.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import json
 import subprocess
 import sys
 from collections import deque
-from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
@@ -25,26 +24,25 @@ import numpy as np
 import torch
 from timing import median_seconds, yardstick_seconds
 
-from rgbdet import Boxes, Detector, Frame, Recording, Room, box_iou
+from rgbdet import Boxes, Detector, Frame, Recording, Room
 from rgbdet.data.datasets import open_dataset
 from rgbdet.evaluation.confusion import confusion_matrix
 from rgbdet.evaluation.scores import score_boxes
-from rgbdet.geometry.merging import in_world
 from rgbdet.io.folders import find_frames
-from rgbdet.io.labels import read_labels, read_predictions
+from rgbdet.io.labels import read_predictions
 from rgbdet.models.build import build_model
 from rgbdet.training.recipe import load_recipe
 from rgbdet.training.run_folder import RunFolder, TrainState
 from rgbdet.viz.page import frame_page
 from rgbdet.viz.pictures import draw_boxes
-from rgbdet.workflows.detect import detect_sources
+from rgbdet.workflows.detect import detect_frames, export_frames
 from rgbdet.workflows.evaluate import evaluate_models
 from rgbdet.workflows.explain import explain
 from rgbdet.workflows.export import Exporter
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.scenes import NARROW, SIZES, write_dataset
-from tests.walks import CAMERA, Walk, box_walk, cast_depth, in_room, true_boxes, write_walk
+from tests.walks import CAMERA, Walk, box_walk, cast_depth, write_walk
 
 # The kernel's own count for this process: getrusage's peak includes the parent's.
 REPORT_AT_EXIT = """
@@ -176,7 +174,8 @@ class Bench:
             recording = Recording(self.frames(count))
             serial, threaded = (Exporter(self.scratch / f"{way} {len(formats)}", formats) for way in "ab")
             loop = once(lambda r=recording, e=serial: [e.save(frame, boxes) for frame in r])
-            outcomes = detect_sources(recording.sources(), lambda: instant, threaded, on_gpu=True)
+            found = detect_frames(recording.sources(), lambda: instant, on_gpu=True)
+            outcomes = export_frames(found, threaded, on_gpu=True)
             cost = once(lambda each=outcomes: deque(each, 0))
             show(f"no model: {count} frames to {', '.join(formats)}", cost, "a plain loop", loop)
 
@@ -291,35 +290,6 @@ class Bench:
             cost = rgbdet("detect", folder, "--model", model, "--out", folder / "out", "--format", "json,csv")
             show(f"rgbdet detect --out, {count} small frames", cost, "import torch", self.import_torch)
 
-    def merging(self):
-        """Merged objects against single frames, each scored on what is in its view or what it finds."""
-        if self.options.walk is None:
-            return
-        recording, truth = Recording(self.options.walk), read_labels(self.options.walk / "truth.json")
-        entries = json.loads((self.options.walk / "truth.json").read_text())["boxes"]
-        truth = truth[
-            np.array([not box.get("ignore") and box["label"] in self.bundled.classes for box in entries])
-        ]
-        frames, classes = list(recording), sorted(set(truth.labels))
-        every_box = self.bundled(frames, min_score=0)
-        print(f"\n{'mAP@0.25 / 0.5':<26}{'single frames':>15}{'merged':>15}{'boxes listed':>14}")
-        for min_score, shown in ((0, "every box, once a class"), (None, "the default score")):
-            room, singles, truths = Room(recording.world), [], []
-            for frame, found in zip(frames, every_box, strict=True):
-                room.add(frame, boxes := self.bundled.shown(found, min_score))
-                singles.append(single := in_world(boxes, frame.pose, np.eye(3)))
-                in_view = true_boxes(frame.pose, frame.upright_from_camera, truth, frame.camera).labels
-                is_found = (box_iou(truth.array, single.array) > 0.25) & (single.scores > 0.5)
-                truths.append(truth[np.isin(truth.labels, in_view) | is_found.any(axis=1)])
-            merged, scores = room.objects().boxes, room.objects().class_scores
-            if min_score == 0:
-                rows, class_ids = np.nonzero(scores)
-                merged = replace(merged[rows], class_ids=class_ids, scores=scores[rows, class_ids])
-            pairs = ((singles, truths), ([in_room(merged, np.eye(4))], [truth]))
-            summaries = [score_boxes(*pair, classes).summary() for pair in pairs]
-            figures = "".join(f"{each['mAP@0.25']:8.1f} /{each['mAP@0.5']:5.1f}" for each in summaries)
-            print(f"{shown:<26}{figures}{len(merged):14}")
-
 
 def read(folder):
     (frame,) = Recording(folder)
@@ -347,13 +317,12 @@ def scored_frame(rng, true_count, classes):
 
 
 def main():
-    parts = "start frame folder files_only bag pictures evaluate scoring explain saving merging".split()  # noqa: SIM905
+    parts = "start frame folder files_only bag pictures evaluate scoring explain saving".split()  # noqa: SIM905
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("dataset", type=Path, help="labelled frames in the project's layout")
     parser.add_argument("--model", default="votenet")
     parser.add_argument("--only", nargs="+", choices=[*parts, "memory"], default=parts)
     parser.add_argument("--frames", type=int, default=1000, help="of the long folder; other inputs scale")
-    parser.add_argument("--walk", type=Path)
     options = parser.parse_args()
     print(f"Yardstick: {yardstick_seconds():.3f} s. A command's time includes its start.")
     print(f"{'work':<50}{'seconds':>9}{'CPU':>9}{'MB':>6}{'baseline, s':>12}{'CPU':>9}{'ratio':>7}  baseline")

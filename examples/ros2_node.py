@@ -4,8 +4,9 @@
         -r depth:=/camera/camera/aligned_depth_to_color/image_raw \\
         -r color:=/camera/camera/color/image_raw -r camera_info:=/camera/camera/color/camera_info
 
-Depth must be aligned to colour, and the world frame must have z up. The topic `objects` is a
-vision_msgs/Detection3DArray in that frame, in which an object keeps its id.
+Depth must be aligned to colour, and the world frame must have z up. Two topics of
+vision_msgs/Detection3DArray are published in that frame: `objects` is the room, and `detections` is each
+frame's boxes. An object has the same id in both.
 """
 
 import numpy as np
@@ -19,7 +20,8 @@ from sensor_msgs.msg import CameraInfo, Image
 from tf2_ros import Buffer, TransformException, TransformListener
 from vision_msgs.msg import Detection3D, Detection3DArray, ObjectHypothesisWithPose
 
-from rgbdet import Detector, Frame, InputError, Room
+from rgbdet import Boxes, Detector, Frame, InputError, Room
+from rgbdet.geometry.merging import in_world
 from rgbdet.geometry.trajectory import poses_from_rows
 from rgbdet.io.recordings.ros_messages import camera_of, color_of, depth_of, row_of
 
@@ -29,7 +31,9 @@ class RoomNode(Node):
         super().__init__("rgbdet")
         self.world_frame = self.declare_parameter("world_frame", "map").value
         self.detector, self.room = Detector.load(), Room(up=(0, 0, 1))
-        self.publisher = self.create_publisher(Detection3DArray, "objects", 1)
+        self.outputs = {
+            name: self.create_publisher(Detection3DArray, name, 1) for name in ("detections", "objects")
+        }
         self.transforms = Buffer()
         # On a node and a thread of its own, it keeps up while a frame is being detected.
         self.listener = TransformListener(self.transforms, Node("rgbdet_tf"), spin_thread=True)
@@ -49,14 +53,17 @@ class RoomNode(Node):
         except (TransformException, InputError) as error:
             self.get_logger().warning(str(error), throttle_duration_sec=5)
             return
-        self.room.add(frame, self.detector(frame))
+        boxes = self.room.add(frame, self.detector(frame))
+        self.publish("detections", in_world(boxes, pose, np.eye(3)), depth)
+        self.publish("objects", self.room.objects().boxes, depth)
 
-        message, objects = Detection3DArray(), self.room.objects()
+    def publish(self, topic: str, boxes: Boxes, depth: Image) -> None:
+        message = Detection3DArray()
         message.header.stamp, message.header.frame_id = depth.header.stamp, self.world_frame
-        for number, box in zip(objects.ids, objects.boxes, strict=True):
+        for box in boxes:
             result = ObjectHypothesisWithPose()
             result.hypothesis.class_id, result.hypothesis.score = box.label, box.score
-            detection = Detection3D(header=message.header, id=str(number), results=[result])
+            detection = Detection3D(header=message.header, id=str(box.id), results=[result])
             center, size = detection.bbox.center, detection.bbox.size
             center.position.x, center.position.y, center.position.z = box.center
             center.orientation.z, center.orientation.w = (
@@ -66,7 +73,7 @@ class RoomNode(Node):
             size.x, size.y, size.z = box.size
             result.pose.pose = center
             message.detections.append(detection)
-        self.publisher.publish(message)
+        self.outputs[topic].publish(message)
 
 
 if __name__ == "__main__":

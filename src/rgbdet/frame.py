@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from rgbdet.errors import InputError
 from rgbdet.geometry import tiling
 from rgbdet.geometry.arrays import as_pose, as_rotation
+from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.calibration import as_camera, fit_camera
 from rgbdet.geometry.camera import Camera, project
 from rgbdet.geometry.cloud import Cloud
@@ -28,6 +29,7 @@ from rgbdet.geometry.photo import (
     upright_photo,
 )
 from rgbdet.geometry.sampling import density_cap_depth, sample_indices, thin_near_points
+from rgbdet.geometry.segmentation import Segmentation, assign_points
 from rgbdet.geometry.storeys import find_storeys
 from rgbdet.geometry.tiling import Tile
 from rgbdet.geometry.units import check_floor, depth_in_metres
@@ -387,6 +389,15 @@ class Frame:
                 f"{dropped:.0%} of the points are under the floor and left out. Check --camera-height."
             )
         return tuple(notes)
+
+    def segment(self, boxes: Boxes) -> Segmentation:
+        """Finds each box's own points and its mask, without the floor, its support or its neighbours."""
+        array = boxes.relevelled(self.upright_from_camera).array
+        owners, image = assign_points(self.points, array, is_one_view=self.is_one_view), None
+        if self.depth is not None:
+            image = np.full(self.depth.shape, -1, owners.dtype)
+            image.flat[self._kept] = owners
+        return Segmentation(self.points, owners, image)
 
     def survey(self) -> Survey:
         """What a depth image with a pose shows of its world."""

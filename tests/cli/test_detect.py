@@ -100,6 +100,8 @@ def test_every_format_with_boxes_and_with_no_points(detect, frames, tmp_path):
             "png",
             "csv",
             "boxes.ply",
+            "mask.png",
+            "points.ply",
             "html",
         }
     assert json.loads((out / "000.json").read_text()) == full

@@ -1,11 +1,12 @@
+import csv
 import json
 import sys
 
 import numpy as np
 import pytest
 
-from rgbdet import Detector
-from rgbdet.io.labels import boxes_from_json, read_labels
+from rgbdet import Boxes, Detector
+from rgbdet.io.labels import boxes_from_json, read_labels, write_labels
 from tests.scenes import write_dataset
 from tests.walks import FORMATS, FURNITURE, Bag, box_walk, in_room, true_boxes, write_walk
 
@@ -14,6 +15,9 @@ class Scripted:
     """Finds the walk's furniture, knowing each frame by its photo."""
 
     is_2d, last = False, 12
+
+    def with_classes(self, names):
+        return self
 
     def stream(self, frames, min_score):
         for frame in frames:
@@ -123,6 +127,48 @@ def test_without_poses_there_is_no_room(detect, tmp_path):
         assert (status, output) == (2, "") and "--room needs the poses" in messages
 
 
+def test_each_frames_boxes_have_the_rooms_ids(detect, tmp_path):
+    path, out = write_walk("TUM", tmp_path / "walk", box_walk()), tmp_path / "out"
+    lines = records(detect(path, "--json", "--out", out, "--format", "json,csv")[1])
+    ids = {(box.label, box.id) for box in read_labels(out / "room/objects.json")}
+    assert len(ids) == 3 and {(box["label"], box["id"]) for line in lines for box in line["boxes"]} == ids
+    assert {(box.label, box.id) for file in out.glob("*.json") for box in read_labels(file)} == ids
+    rows = [row for file in out.glob("*.csv") for row in csv.DictReader(file.read_text().splitlines())]
+    assert {(row["label"], int(row["id"])) for row in rows} == ids
+
+
+def test_a_fixed_camera_gets_ids_and_a_room(detect, tmp_path):
+    walk = box_walk()
+    still = walk._replace(depths=walk.depths[5:6] * 3, photos=walk.photos[5:6] * 3, poses=walk.poses[:3])
+    status, output, _ = detect(Bag().walk(still, poses=False).save(tmp_path), "--fixed-camera")
+    frames, room = output.split("The room: ")
+    assert (status, frames.count("   1  bed"), room.startswith("1 object from 3 frames")) == (0, 3, True)
+
+
+def test_evaluate_scores_the_room_or_a_saved_one(detect, run_command, tmp_path):
+    path, out = write_walk("ScanNet", tmp_path / "walk", box_walk()), tmp_path / "out"
+    poses = FURNITURE.poses(FORMATS["ScanNet"][1])
+    array = np.c_[poses[:, :3, 3], FURNITURE.sizes, np.arctan2(poses[:, 1, 0], poses[:, 0, 0])]
+    truth = Boxes.from_labels(array, ["bed", "Chair", "table"], upright_from_camera=np.eye(3))
+    write_labels(file := tmp_path / "truth.json", truth)
+    status, output, _ = run_command("evaluate", path, "--room", file, "--json", "--out", out)
+    summary = json.loads(output)
+    assert (status, summary["found"], summary["named"], summary["duplicates"]) == (0, 3, 2, 0)
+    assert json.loads((out / "scores.json").read_text()) == summary
+
+    saved = ["evaluate", path, "--predictions", out / "room/objects.json", "--room"]
+    assert "3 of 3 objects found, 3 rightly named" in run_command(*saved, file, "--accept", "table=desk")[1]
+    write_labels(tipped := tmp_path / "tipped.json", Boxes.from_labels(array, truth.labels))
+    for arguments, cause in (
+        ([*saved, tipped], "90 degrees from the room's"),
+        ([*saved, file, "--accept", "table"], "such as table=desk"),
+        ([*saved, tmp_path / "absent.json"], "absent.json"),
+        (["evaluate", path, "--every", 2], "Add --room"),
+    ):
+        status, output, messages = run_command(*arguments)
+        assert (status, output) == (2, "") and cause in messages
+
+
 def test_rerun_gets_the_frames_and_the_objects(detect, tmp_path):
     from rerun.chunk import RrdReader
 
@@ -136,6 +182,8 @@ def test_rerun_gets_the_frames_and_the_objects(detect, tmp_path):
     assert all(len(rows[name]) == 12 for name in ("/photo", "/room/frame/points", "/room/objects"))
     last = max(rows["/room/objects"], key=lambda row: row["frame"])
     assert last["Boxes3D:labels"] == ["#1 chair 1.00", "#2 bed 1.00", "#3 desk 1.00"]
+    shown = max(rows["/room/frame/boxes"], key=lambda row: row["frame"])
+    assert shown["Boxes3D:labels"] == ["#3 desk 1.00"]
     (cloud,) = (np.array(row["Points3D:positions"]) for row in rows["/room/cloud"] if row["frame"] == 11)
     bottoms = np.subtract(last["Boxes3D:centers"], last["Boxes3D:half_sizes"])[:, 2]
     np.testing.assert_allclose(bottoms, cloud[:, 2].min(), atol=0.01)

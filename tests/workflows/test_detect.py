@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rgbdet import Boxes, Frame, InputError
-from rgbdet.workflows.detect import detect_sources
+from rgbdet.workflows.detect import detect_frames, export_frames
 from rgbdet.workflows.export import Exporter
 from rgbdet.workflows.recording import FrameSource
 
@@ -38,7 +38,7 @@ def read(name):
 def test_every_frame_has_its_own_outcome_in_order(kinds, on_gpu):
     names = [f"{kind} {index}" for index, kind in enumerate(kinds)]
     sources = [FrameSource(name, partial(read, name)) for name in names]
-    outcomes = list(detect_sources(sources, Batching, Exporter(), on_gpu=on_gpu))
+    outcomes = list(export_frames(detect_frames(sources, Batching, on_gpu=on_gpu), Exporter(), on_gpu=on_gpu))
     assert [outcome.name for outcome in outcomes] == names
     for kind, outcome in zip(kinds, outcomes, strict=True):
         if kind == "good":
@@ -55,7 +55,9 @@ def test_an_endless_stream_holds_only_a_few_frames(monkeypatch):
         alive.add(frame := read("good"))
         return frame
 
-    outcomes = detect_sources((FrameSource("good", read_and_watch) for _ in count()), Batching, Exporter())
+    outcomes = export_frames(
+        detect_frames((FrameSource("good", read_and_watch) for _ in count()), Batching), Exporter()
+    )
     assert max(len(alive) for _ in islice(outcomes, 100)) < 16
 
 
@@ -63,4 +65,4 @@ def test_a_model_of_2d_boxes_is_refused(monkeypatch):
     monkeypatch.setattr(Batching, "is_2d", True)
     monkeypatch.setattr(Batching, "name", "faster-rcnn", raising=False)
     with pytest.raises(InputError, match="faster-rcnn finds only 2D"):
-        list(detect_sources([FrameSource("good", partial(read, "good"))], Batching, Exporter()))
+        list(detect_frames([FrameSource("good", partial(read, "good"))], Batching))

@@ -14,7 +14,6 @@ from rgbdet.io.clouds import read_cloud
 from rgbdet.io.labels import read_labels
 from rgbdet.workflows.export import Exporter
 from rgbdet.workflows.mapping import follow
-from rgbdet.workflows.room import FrameSummary
 from tests.scenes import render_room
 
 ROOM = render_room(size=(64, 48))
@@ -36,7 +35,7 @@ def outputs(tmp_path_factory):
     return folders
 
 
-@pytest.mark.parametrize("name", ["frame.boxes.ply", "labelcloud/pointclouds/frame.ply"])
+@pytest.mark.parametrize("name", ["frame.boxes.ply", "frame.points.ply", "labelcloud/pointclouds/frame.ply"])
 def test_ply_files(outputs, name):
     near, far = (read_cloud(folder / name)[0] for folder in outputs)
     np.testing.assert_allclose(far - FAR, near - NEAR, **MILLIMETRE)
@@ -73,7 +72,7 @@ def test_rerun(tmp_path):
 
     frame, boxes = placed(FAR)
     viewer = RerunView("map", None, tmp_path / "a.rrd")
-    follow(0, FrameSummary.of(frame, boxes), None, viewer)
+    follow(0, frame, boxes, None, viewer)
     viewer.flush()
     viewer.close()
     batches = {chunk.entity_path: chunk.to_record_batch() for chunk in RrdReader(tmp_path / "a.rrd").stream()}

@@ -59,6 +59,12 @@ def test_every_nth_frame_keeps_its_own_photo(kind, tmp_path):
     assert [source.name for source in recording.sources([1])] == [frames[1].name]
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_the_photos_can_be_ignored(kind, tmp_path):
+    frames = list(Recording(write_walk(kind, tmp_path / "walk", box_walk(3)), no_photo=True))
+    assert [(frame.color, frame.notes) for frame in frames] == [(None, ())] * 3
+
+
 def test_unrelated_frames_are_left_to_themselves(tmp_path):
     recording = Recording(write_dataset(tmp_path, 3), every=2)
     assert [(frame.name, frame.report()["up"]["source"]) for frame in recording] == [

@@ -106,6 +106,112 @@ def test_neighbours_stay_apart_and_a_part_joins_its_whole(room):
     assert sorted(show(room, AHEAD, corner, 2, dining).boxes.labels) == ["chair", "chair", "table"]
 
 
+def things(*rows):
+    """Boxes in the room, from rows of a label and seven numbers."""
+    return Boxes.from_labels(
+        [row[1:] for row in rows], [row[0] for row in rows], upright_from_camera=np.eye(3)
+    )
+
+
+def chair(x, y=2.2):
+    return things(("chair", x, y, 0.45, 0.5, 0.5, 0.9, 0))
+
+
+def test_close_views_of_its_parts_add_up_to_a_whole_object(room):
+    sofa = things(("sofa", 0, 2, 0.4, 3.6, 0.8, 0.8, 0))
+    for x in (-1.3, -0.45, 0.45, 1.3):
+        low, high = max(x - 0.8, -1.8), min(x + 0.8, 1.8)
+        part = things(("sofa", (low + high) / 2, 2, 0.4, high - low, 0.8, 0.8, 0))
+        objects = show(room, camera_pose(0, (x, 0.9, 1.4), pitch=42), part, 2, sofa)
+    assert len(objects) == 1 and box_iou(objects.boxes.array, sofa.array) > 0.85
+
+
+def test_a_long_look_at_one_end_does_not_wear_the_box_down(room):
+    sofa, end = (things(("sofa", x, 2, 0.4, length, 0.8, 0.8, 0)) for x, length in ((0, 3), (0.85, 1.3)))
+    show(room, camera_pose(0, (0, -1.5, 1.4)), sofa, 3, sofa)
+    objects = show(room, camera_pose(0, (1.1, 0.9, 1.4), pitch=42), end, 100, sofa)
+    assert len(objects) == 1 and box_iou(objects.boxes.array, sofa.array) > 0.85
+
+
+def test_small_things_with_typed_names_merge_and_stay_apart(room):
+    mugs = things(*(("my blue mug", x, 0.9, 0.8, 0.08, 0.08, 0.1, 0) for x in (-0.05, 0.05)))
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        found = replace(mugs, array=mugs.array + np.r_[rng.normal(0, 0.012, 3), np.zeros(4)])
+        objects = show(room, AHEAD, found, scene=mugs)
+    assert (objects.boxes.labels, objects.seen.tolist()) == (mugs.labels, [20, 20])
+    np.testing.assert_allclose(np.sort(objects.boxes.centers[:, 0]), [-0.05, 0.05], atol=0.01)
+
+
+def test_a_name_outvotes_the_unnamed_class(room):
+    show(room, AHEAD, replace(BED, classes=("object",)), 3)
+    assert show(room, AHEAD, BED, 2).boxes.labels == ["bed"]
+
+
+def test_a_few_bad_poses_do_no_harm(room):
+    before = show(room, AHEAD, BED, 10)
+    frame = Frame(cast_depth(AHEAD), None, CAMERA, pose=camera_pose(25, (0.3, 0.6, 1.4)), world=room.world)
+    for _ in range(4):
+        room.add(frame, true_boxes(AHEAD, frame.upright_from_camera, BED))
+        assert room.objects().ids.tolist() == before.ids.tolist()
+    after = show(room, AHEAD, BED)
+    assert len(after) == 1 and box_iou(after.boxes.array, BED.array) > 0.9
+
+
+def test_an_object_is_dropped_once_its_place_is_seen_empty(room):
+    show(room, AHEAD, chair(0), 100, chair(0))
+    assert len(show(room, BEHIND, NOTHING, 10, NOTHING)) == 1
+    assert len(show(room, AHEAD, NOTHING, 2, NOTHING)) == 1
+    assert len(show(room, AHEAD, NOTHING, 1, NOTHING)) == 0
+
+
+def test_a_chair_that_was_pushed_under_a_table_is_dropped_too(room):
+    top = things(("table", 0, 2.5, 0.72, 1.6, 0.9, 0.05, 0))
+    back = things(("chair", 0, 1.95, 0.45, 0.5, 0.06, 0.9, 0))
+    table = things(("table", 0, 2.5, 0.375, 1.6, 0.9, 0.75, 0))
+    show(room, AHEAD, Boxes.concatenate([table, chair(0)]), 10, Boxes.concatenate([top, back]))
+    assert show(room, AHEAD, table, 3, top).boxes.labels == ["table"]
+
+
+@pytest.mark.parametrize("step", [0.35, 0.6, 1.2])
+def test_a_moved_object_is_listed_once_where_it_is_now(room, step):
+    show(room, AHEAD, chair(-0.6), 100, chair(-0.6))
+    objects = show(room, AHEAD, moved := chair(step - 0.6), 5, moved)
+    assert len(objects) == 1 and box_iou(objects.boxes.array, moved.array) > 0.9
+
+
+def test_an_object_that_keeps_moving_keeps_its_id(room):
+    for x in np.arange(-0.9, 0.9, 0.15):
+        objects = show(room, AHEAD, chair(x), 1, chair(x))
+        assert objects.ids.tolist() == [1]
+
+
+def test_a_hidden_object_keeps_its_id(room, monkeypatch):
+    monkeypatch.setattr("rgbdet.geometry.merging._PATIENCE", 10)
+    screened = Boxes.concatenate([chair(0), things(("screen", 0, 1.2, 1, 1, 0.05, 2, 0))])
+    show(room, AHEAD, chair(0), 3, chair(0))
+    assert show(room, AHEAD, NOTHING, 50, screened).ids.tolist() == [1]
+    assert show(room, AHEAD, chair(0), 1, chair(0)).seen.tolist() == [4]
+
+
+def test_a_frames_boxes_get_the_rooms_ids_and_their_data_stays_out_of_it(room):
+    frame = Frame(cast_depth(AHEAD), None, CAMERA, pose=AHEAD, world=room.world)
+    boxes = true_boxes(AHEAD, frame.upright_from_camera, Boxes.concatenate([BED, GHOST, BED, chair(1)]))
+    boxes = replace(boxes, scores=np.array([0.9, 0.8, 0.5, 0.01]), data={"feature": np.ones((4, 100_000))})
+    numbered = room.add(frame, boxes)
+    assert (numbered.ids.tolist(), numbered.data) == ([1, 2, 1, 0], boxes.data)
+    assert room.add(frame, boxes[::-1]).ids.tolist() == [0, 1, 2, 1]
+    assert not room.objects().boxes.data and len(pickle.dumps(room)) < 800_000
+
+
+def test_a_fixed_camera_needs_no_poses():
+    room = Room.of_fixed_camera()
+    for scene, ids in ((chair(0), [1]), (Boxes.concatenate([chair(1), chair(0)]), [2, 1])):
+        frame = Frame(cast_depth(AHEAD, scene), None, CAMERA)
+        assert room.add(frame, true_boxes(AHEAD, frame.upright_from_camera, scene)).ids.tolist() == ids
+    np.testing.assert_allclose(room.objects().boxes[0].center, (0, 2.2, 0.45 - 1.4), atol=0.03)
+
+
 def test_frames_without_a_pose_or_with_another_up_are_left_out(room):
     depth = cast_depth(AHEAD)
     for frame in (Frame(depth, None, CAMERA), Frame(depth, None, CAMERA, pose=np.eye(4))):
@@ -117,15 +223,15 @@ def test_frames_without_a_pose_or_with_another_up_are_left_out(room):
 
 def test_the_merger_does_not_grow_with_flukes(room, monkeypatch):
     monkeypatch.setattr("rgbdet.geometry.merging._PATIENCE", 10)
-    monkeypatch.setattr("rgbdet.geometry.merging._MOST_SIGHTS", 8)
-    rng, sizes = np.random.default_rng(0), []
+    monkeypatch.setattr("rgbdet.geometry.merging._MAX_KEYFRAMES", 8)
+    rng, sizes, merger = np.random.default_rng(0), [], room._merger
     for index in range(1, 129):
         fluke = replace(
             GHOST, array=np.array([[*rng.uniform((-0.5, 1.5, 0.3), (0.5, 3, 1)), 0.05, 0.05, 0.05, 0]])
         )
         objects = show(room, AHEAD, fluke)
         if index in (32, 128):
-            sizes.append(len(pickle.dumps([room._merger._candidates, room._merger._sights])))
+            sizes.append(len(pickle.dumps([merger._tracks, merger._together, merger._keyframes])))
     assert len(objects) == 0 and sizes[1] < 1.1 * sizes[0]
 
 

@@ -8,6 +8,7 @@ import cv2
 
 from . import files
 from .catalogue import TABLE, Catalogue
+from .changes import write_changes
 from .dataset import SceneSource, write_dataset
 from .example import write_example
 from .layouts import KINDS
@@ -38,7 +39,9 @@ def build_parser() -> argparse.ArgumentParser:
     dataset.add_argument("--val", type=int, default=200, help="frames")
     walk = command("walk", "a hand-held recording of one room", (448, 336))
     walk.add_argument("--frames", type=int, default=100)
-    for each in (walk, command("example", "one clean frame", (640, 480))):
+    walk.add_argument("--close", action="store_true", help="stand near things, and see only parts of them")
+    changes = command("changes", "a recording in which a chair is hidden, moved and removed", (448, 336))
+    for each in (walk, changes, command("example", "one clean frame", (640, 480))):
         each.add_argument("--room", choices=KINDS, default="bedroom")
     return parser
 
@@ -62,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
     settings = {
         key: value
         for key, value in vars(options).items()
-        if key in ("command", "seed", "size", "room", "frames")
+        if key in ("command", "seed", "size", "room", "frames", "close")
     }
     record, text = out / ".settings.json", json.dumps(settings, sort_keys=True)
     if any(out.glob("*")) and not (record.exists() and record.read_text() == text):
@@ -73,7 +76,9 @@ def main(arguments: list[str] | None = None) -> None:
     if options.command == "dataset":
         write_dataset(source, out, {"train": options.train, "val": options.val}, size)
     elif options.command == "walk":
-        write_walk(source, out, options.room, options.frames, size)
+        write_walk(source, out, options.room, options.frames, size, options.close)
+    elif options.command == "changes":
+        write_changes(source, out, options.room, size)
     else:
         write_example(source, out, options.room, size)
 

@@ -22,6 +22,7 @@ def detect(
     context: typer.Context,
     path: options.InputArgument,
     color: options.ColorOption = None,
+    no_photo: options.NoPhotoOption = False,
     camera: options.CameraOption = None,
     depth_unit: options.DepthUnitOption = None,
     up: options.UpOption = None,
@@ -38,7 +39,8 @@ def detect(
         typer.Option(
             "--format",
             metavar="LIST",
-            help="What --out saves: json, png, csv, ply, html, labelcloud or all. Default: json,png.",
+            help="What --out saves: json, png, csv, ply, mask, points, html, labelcloud or all. "
+            "Default: json,png.",
         ),
     ] = None,
     poses: Annotated[
@@ -59,6 +61,10 @@ def detect(
     only_room: Annotated[
         bool, typer.Option("--room", help="Print only the room's objects, merged from frames with poses.")
     ] = False,
+    fixed_camera: Annotated[
+        bool,
+        typer.Option("--fixed-camera", help="The camera does not move: give ids and a room without poses."),
+    ] = False,
     rerun: Annotated[
         str | None,
         typer.Option(metavar="view|FILE.rrd", help="Watch in Rerun's viewer, or save a file for it."),
@@ -77,8 +83,11 @@ def detect(
     exporter = Exporter(out, chosen, poses=poses, target_from_camera=target)
     check_viewer(rerun)
     recording = options.open_recording(context)
-    if only_room and recording.world is None:
-        raise InputError(f"--room needs the poses of a recording, and {path} has none that can be used.")
+    if only_room and recording.world is None and not fixed_camera:
+        raise InputError(
+            f"--room needs the poses of a recording, and {path} has none that can be used. "
+            "If the camera does not move, add --fixed-camera."
+        )
 
     # These import PyTorch, which a mistake above should not wait for.
     from rgbdet.cluster import DistributedContext
@@ -105,6 +114,15 @@ def detect(
             )
 
     shows = {"show_frame": show_frame, "show_room": show_room}
-    detect_recording(recording, load_detector, exporter, shard, min_score=min_score, rerun=rerun, **shows)
+    detect_recording(
+        recording,
+        load_detector,
+        exporter,
+        shard,
+        min_score=min_score,
+        rerun=rerun,
+        fixed_camera=fixed_camera,
+        **shows,
+    )
     if out is not None and shard.is_first:
         log.info("Saved in %s", out)

@@ -4,7 +4,7 @@ import json
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,13 +12,16 @@ from rgbdet.cli.options import (
     ClassesOption,
     DatasetYawOption,
     DeviceOption,
+    EveryOption,
     JsonOption,
     LabelsOption,
+    MinScoreOption,
     ModelsOption,
+    NoPhotoOption,
     UpOption,
     YawOption,
 )
-from rgbdet.cli.tables import score_tables
+from rgbdet.cli.tables import room_score_table, score_tables
 from rgbdet.cli.terminal import print_result, printable
 from rgbdet.errors import InputError
 
@@ -27,7 +30,8 @@ log = logging.getLogger(__name__)
 
 def evaluate(
     paths: Annotated[
-        list[str], typer.Argument(metavar="DATASET", help="A folder of labelled frames, in any known layout.")
+        list[str],
+        typer.Argument(metavar="DATASET", help="A folder of labelled frames, or with --room a recording."),
     ],
     split: Annotated[str, typer.Option(metavar="val|train|all", help="Which frames to score.")] = "val",
     models: ModelsOption = None,
@@ -51,8 +55,24 @@ def evaluate(
     ] = None,
     pictures: Annotated[int, typer.Option(metavar="N", min=0, help="How many frames --out draws.")] = 20,
     as_json: JsonOption = False,
+    room: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Score a recording's merged room against the true objects in this file."
+        ),
+    ] = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CLASS=NAME,NAME",
+            help="With --room: other right names for a true class. May be repeated.",
+        ),
+    ] = None,
+    every: EveryOption = 1,
+    min_score: MinScoreOption = None,
+    no_photo: NoPhotoOption = False,
 ) -> None:
-    """Score models, or saved predictions, on labelled frames.
+    """Score models, or saved predictions, on labelled frames, or a recording's room on its true objects.
 
     Several models may follow one --model, such as: --model runs/*
     """
@@ -61,12 +81,45 @@ def evaluate(
         raise InputError("--predictions is scored instead of a model. Give either it or --model.")
     if predictions is not None and (seeds > 1 or up):
         log.warning("--seeds and --up change how a model runs, so they have no effect on --predictions.")
+    if room is None and (accept or every != 1 or min_score is not None or no_photo):
+        raise InputError(
+            "--accept, --every, --min-score and --no-photo are for a recording. Add --room FILE."
+        )
+    if room is not None and (len(models) > 1 or seeds > 1 or (predictions and classes)):
+        raise InputError(
+            "--room scores one run of one model, or a saved room as it is. Leave out --seeds, further "
+            "models, and --classes with --predictions."
+        )
 
     from rgbdet.cluster import DistributedContext
     from rgbdet.data.datasets import open_dataset
     from rgbdet.detector import Detector
     from rgbdet.io.output_folder import OutputFolder
     from rgbdet.workflows.evaluate import evaluate_models, evaluate_predictions
+
+    if room is not None:
+        from rgbdet.workflows.evaluate_room import evaluate_recording, evaluate_saved_room, parse_accepted
+        from rgbdet.workflows.recording import Recording
+
+        show, accepted = partial(_show_room, as_json=as_json), parse_accepted(accept or ())
+        if predictions is not None:
+            show(evaluate_saved_room(predictions, room, accept=accepted, out=out))
+            return
+        recording, shard = (
+            Recording(root, every=every, up=up, no_photo=no_photo),
+            DistributedContext.join(device),
+        )
+
+        def load_detector() -> Detector:
+            model = models[0] if models else None
+            return Detector.load(
+                model, device=shard.device, yaw=yaw, points_only_fallback=False
+            ).with_classes(classes)
+
+        evaluate_recording(
+            recording, room, load_detector, shard, show=show, accept=accepted, min_score=min_score, out=out
+        )
+        return
 
     dataset = open_dataset(root, split, yaw=dataset_yaw, labels=labels)
     shard = DistributedContext.join(device)
@@ -98,6 +151,12 @@ def evaluate(
 
             write_report(evaluation, folder, pictures)
             log.info("Saved in %s", out)
+
+
+def _show_room(summary: dict[str, Any], *, as_json: bool) -> None:
+    for note in summary["notes"]:
+        log.warning("%s", note)
+    print_result(json.dumps(summary) if as_json else "\n".join(map(printable, room_score_table(summary))))
 
 
 def _dataset_and_models(paths: list[str], models: list[str]) -> tuple[str, list[str]]:

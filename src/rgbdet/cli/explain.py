@@ -15,6 +15,7 @@ def explain(
     path: options.InputArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Save the pictures here.")],
     color: options.ColorOption = None,
+    no_photo: options.NoPhotoOption = False,
     camera: options.CameraOption = None,
     depth_unit: options.DepthUnitOption = None,
     up: options.UpOption = None,

@@ -93,6 +93,9 @@ InputArgument = Annotated[
     typer.Argument(metavar="INPUT", help="A depth image, a point cloud, a folder of frames, or a recording."),
 ]
 ColorOption = Annotated[Path | None, typer.Option(metavar="FILE", help="The frame's photo.")]
+NoPhotoOption = Annotated[
+    bool, typer.Option("--no-photo", help="Ignore the photos, as when they are known not to fit the depth.")
+]
 CameraOption = Annotated[
     str | None,
     typer.Option(metavar="FILE|fx,fy,cx,cy", help="A camera file, or the depth image's intrinsics."),

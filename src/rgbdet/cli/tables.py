@@ -16,7 +16,13 @@ def frame_table(record: dict[str, Any]) -> str:
             f" (depth unit {unit['metres'] * 1000:g} mm, median distance {unit['median_distance']:.1f} m, "
             f"up {up}, floor at z = {record['floor']['z']:.2f} m)"
         )
-    return "\n".join(lines + _rows(record, "class", [printable(box["label"]) for box in boxes]))
+    heading, names = "class", [printable(box["label"]) for box in boxes]
+    if any(box.get("id") for box in boxes):
+        heading, names = (
+            "  id  class",
+            [f"{box['id']:4}  {name}" for box, name in zip(boxes, names, strict=True)],
+        )
+    return "\n".join(lines + _rows(record, heading, names))
 
 
 def room_table(record: dict[str, Any]) -> str:
@@ -63,6 +69,20 @@ def score_tables(summary: dict[str, Any]) -> list[str]:
         rows += [[way, "", *(summary[way][key] for key in means)] for way in ("best", "mean")]
         lines += ["", *table([["model", "seed", *means], *rows])]
     return lines
+
+
+def room_score_table(summary: dict[str, Any]) -> list[str]:
+    """Formats the scores of a room as lines: the counts by class, and in all."""
+    keys = ["true_boxes", "found", "named", "listed", "duplicates", "unmatched"]
+    rows = [
+        [name, *map(counts.get, keys)] for name, counts in [*summary["classes"].items(), ("all", summary)]
+    ]
+    title = (
+        f"{summary['truth']}: {summary['found']} of {summary['true_boxes']} objects found, "
+        f"{summary['named']} rightly named. "
+        f"mAP@0.25 {summary['mAP@0.25']:.1f}, mAP@0.5 {summary['mAP@0.5']:.1f}."
+    )
+    return [title, *table([["class", "true", *keys[1:]], *rows])]
 
 
 def _by_class(model: dict[str, Any]) -> list[str]:

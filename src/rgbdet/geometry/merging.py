@@ -1,25 +1,43 @@
-"""Many frames' boxes into one box an object, a frame at a time and in bounded memory."""
+"""Tracks a room's objects through many frames' boxes, a frame at a time and in bounded memory."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
-import torch
 
-from rgbdet.geometry.box_tensors import rotate_heading
-from rgbdet.geometry.boxes import Box, Boxes, association_iou, nms_groups
-from rgbdet.geometry.sight import Sight, visible_shares
+from rgbdet.geometry.box_fusion import facing_front
+from rgbdet.geometry.boxes import Boxes, nms_groups
+from rgbdet.geometry.tracks import TRACK, affinities, are_expected, joined, labels_of, new_tracks, overlaps
+from rgbdet.geometry.visibility import Keyframe, contradicts, seen_through
 
-LEAST_SHARE_SEEN = 0.25
+_LEAST_SCORE, _MAX_BOXES = 0.05, 200
+"""Fainter boxes of a frame, and those beyond its best, are noise that would only cost time."""
+
+_LEAST_SHARE_SEEN = 0.25
 """An object is listed if it was detected in this share of the frames that should have shown it."""
-
-_IN_VIEW = 0.5
-_LEAST_SCORE = 0.05
-_MOST_BOXES = 200
-_MOST_SIGHTS = 64
+_LEAST_HITS, _SURE_SCORE = 2, 0.7
+"""It must also have been detected this often, or once with this score and a measured surface in its box."""
+_MEMORY = 50
+"""Frames. Older hits and misses fade, so that a long past does not outvote the present."""
 _PATIENCE = 300
-"""Frames after which a candidate that is neither listed nor detected again is forgotten."""
+"""Frames after which an object that is neither listed nor detected again is forgotten."""
+
+_GONE_SHARE, _LEAST_TESTED = 0.5, 5
+"""An object is absent from a frame that sees through this share of its surface, and this many points."""
+_INTACT_SHARE = 0.15
+"""Noise at edges accounts for up to this share."""
+_ABSENCES = 3
+"""It is dropped after this many such frames. One or two may have bad poses."""
+
+_RECENT_FRAMES = 8
+_DOUBTFUL_TRUST = 0.2
+"""The weight of a frame that disagrees with most of the recent ones."""
+_MAX_KEYFRAMES = 24
+
+_NESTED = 0.6
+"""Two solids of one class cannot share this much of the smaller's box, so they are one object."""
+_APART_SHARE = 0.3
+"""Overlapping objects stay apart if this share of the rarer one's frames had a box for each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,141 +58,230 @@ class Objects:
         return len(self.boxes)
 
 
-@dataclass(eq=False)
-class _Candidate:
-    id: int
-    mean: np.ndarray
-    """The box, with whichever side was taken for its front at first."""
-    weight: float
-    score: float
-    """Summed over its sightings."""
-    votes: defaultdict[str, float]
-    """Summed scores by class."""
-    last_frame: int
-    fronts: np.ndarray
-    """The weight for each quarter turn of `mean` being the real front."""
-    seen: int = 1
-    missed: int = 0
-
-    @property
-    def label(self) -> str:
-        return max(self.votes, key=self.votes.__getitem__)
-
-    def absorb(self, other: "_Candidate") -> None:
-        # Detectors confuse an object's sides, and a plain mean of yaws would then lie between them.
-        turns = round((other.mean[6] - self.mean[6]) / (np.pi / 2))
-        self.weight += other.weight
-        self.mean += (_turned(other.mean, -turns) - self.mean) * other.weight / self.weight
-        self.fronts += other.fronts[(np.arange(4) - turns) % 4]
-        for label, score in other.votes.items():
-            self.votes[label] += score
-        self.seen, self.score = self.seen + other.seen, self.score + other.score
-        self.last_frame = max(self.last_frame, other.last_frame)
-
-
 class Merger:
     """Takes the boxes of frames with poses, in a world that `upright_from_world` stands upright."""
 
     def __init__(self, upright_from_world: np.ndarray) -> None:
         self.upright_from_world = upright_from_world
-        self.frames = 0
+        self.frames = self.doubtful_frames = 0
         self._classes: dict[str, None] = {}
-        self._candidates: list[_Candidate] = []
-        self._ids = count(1)
-        # Evenly spaced earlier views, to tell how often a new candidate has already been missed.
-        self._sights: list[Sight] = []
+        self._tracks, self._next_id = np.zeros(0, TRACK), 1
+        # For each pair of ids that overlap, the number of frames that had a box for each.
+        self._together: Counter[tuple[int, int]] = Counter()
+        self._recent: deque[Keyframe] = deque(maxlen=_RECENT_FRAMES)
+        # Evenly spaced earlier views, to tell how often a new object has already been missed.
+        self._keyframes: list[Keyframe] = []
         self._stride = 1
 
-    def add(self, boxes: Boxes, pose: np.ndarray, sight: Sight) -> None:
+    def add(self, boxes: Boxes, keyframe: Keyframe) -> np.ndarray:
+        """Merges one frame.
+
+        Args:
+            boxes: in the upright world, as from `in_world`.
+            keyframe: the frame's depth, in the upright world too.
+
+        Returns:
+            (N,) the id of each box's object, or 0 for a box that is too faint to be merged.
+        """
         self._classes |= dict.fromkeys(boxes.classes)
-        boxes = boxes[np.argsort(-boxes.scores, kind="stable")[:_MOST_BOXES]]
-        boxes = boxes[(boxes.scores >= _LEAST_SCORE) & np.isfinite(boxes.array).all(axis=1)]
-        boxes = in_world(boxes, pose, self.upright_from_world)
-        # With a low minimum score an object has several boxes. The best stands for it, and each class votes.
-        leaders, votes = nms_groups(boxes), defaultdict[int, dict[str, float]](dict)
-        for leader, box in zip(leaders.tolist(), boxes, strict=True):
-            votes[leader].setdefault(box.label, box.score)
-        boxes = boxes[np.array(list(votes), dtype=np.int64)]
-        known = self._boxes(self._candidates)
-        alike, shares = association_iou(boxes, known), visible_shares(boxes, [sight])[0]
-        born = []
-        for index, (box, its_votes) in enumerate(zip(boxes, votes.values(), strict=True)):
-            found = self._sighting(box, its_votes, shares[index])
-            if not alike[index].any():
-                born.append(replace(found, id=next(self._ids)))
-            elif (match := self._candidates[alike[index].argmax()]).last_frame < self.frames:
-                match.absorb(found)
-        for candidate, share in zip(self._candidates, visible_shares(known, [sight])[0], strict=True):
-            candidate.missed += bool(candidate.last_frame < self.frames and share >= _IN_VIEW)
-        if born and self._sights:
-            views = (visible_shares(self._boxes(born), self._sights) >= _IN_VIEW).mean(axis=0)
-            for candidate, share in zip(born, views, strict=True):
-                candidate.missed = round(share * self.frames)
-        self._candidates += born
-        self._remember(sight)
-        self._tidy()
+        trust = self._trust(keyframe)
+        leaders, votes, groups = _group(boxes)
+        found = new_tracks(boxes[leaders], votes, keyframe, trust)
+        found["last_frame"] = self.frames
+
+        near = np.flatnonzero(keyframe.may_show(self._tracks["shape"]["box"]))
+        known = self._tracks[near]
+        rows, columns = _match(found, known)
+        is_intact = _check_presence(known, columns, keyframe, trust)
+        known[columns] = _updated(known[columns], found[rows], is_intact[columns])
+        self._tracks[near], found["id"][rows] = _faded(known), known["id"][columns]
+
+        born = np.flatnonzero(found["id"] == 0)
+        found["id"][born] = self._next_id + np.arange(len(born))
+        self._next_id += len(born)
+        self._tracks = np.concatenate([self._tracks, self._backdated(found[born])])
+        renamed = self._join_duplicates()
+        self._forget()
+        self._remember(keyframe)
+        ids = [renamed.get(each, each) for each in found["id"].tolist()]
+        return np.array([*ids, 0])[groups]
 
     def objects(self) -> Objects:
-        listed = list(filter(self._is_listed, self._candidates))
-        boxes = self._boxes(listed)
-        ids, seen, missed = np.array([(c.id, c.seen, c.missed) for c in listed], np.int64).reshape(-1, 3).T
-        order = np.argsort(-boxes.scores, kind="stable")
-        votes = np.array([[each.votes.get(name, 0) for name in boxes.classes] for each in listed])
-        class_scores = votes.reshape(len(listed), len(boxes.classes)) / (seen + missed)[:, None]
-        return Objects(boxes[order], ids[order], seen[order], (seen + missed)[order], class_scores[order])
-
-    def _sighting(self, box: Box, votes: dict[str, float], share: float) -> _Candidate:
-        # A box is worth little if most of its object is hidden or outside the image.
-        weight = box.score * (0.1 + share) ** 2
-        mean, fronts = np.array([*box.center, *box.size, box.yaw]), np.array([weight, 0, 0, 0])
-        return _Candidate(0, mean, weight, box.score, defaultdict(float, votes), self.frames, fronts)
-
-    def _is_listed(self, candidate: _Candidate) -> bool:
-        # One detection is all that a handful of frames can give; in a longer recording it is a fluke.
-        fewest = min(3, 1 + self.frames // 10)
-        return candidate.seen >= max(fewest, LEAST_SHARE_SEEN * (candidate.seen + candidate.missed))
-
-    def _boxes(self, candidates: list[_Candidate]) -> Boxes:
-        classes = tuple(self._classes)
-        array = np.array([_turned(each.mean, int(each.fronts.argmax())) for each in candidates]).reshape(
-            -1, 7
+        """The objects that are listed now."""
+        tracks, classes = self._tracks[_is_listed(self._tracks)], tuple(self._classes)
+        tracks = tracks[np.argsort(-tracks["score"] / tracks["chances"], kind="stable")]
+        class_ids = np.array([classes.index(label) for label in labels_of(tracks)], dtype=np.int64)
+        ids, scores = tracks["id"].copy(), tracks["score"] / tracks["chances"]
+        boxes = Boxes(
+            facing_front(tracks["shape"]), class_ids, scores, classes, self.upright_from_world, ids=ids
         )
-        array[:, 6] = (array[:, 6] + np.pi) % (2 * np.pi) - np.pi
-        class_ids = np.array([classes.index(each.label) for each in candidates], dtype=np.int64)
-        scores = np.array([each.score / (each.seen + each.missed) for each in candidates])
-        return Boxes(array, class_ids, scores, classes, self.upright_from_world)
+        votes = np.array([[each.get(name, 0) for name in classes] for each in tracks["votes"]])
+        share = tracks["hits"] / tracks["chances"] / tracks["vote_weight"]
+        class_scores = votes.reshape(len(tracks), len(classes)) * share[:, None]
+        return Objects(boxes, ids, tracks["seen"].copy(), tracks["seen"] + tracks["missed"], class_scores)
 
-    def _remember(self, sight: Sight) -> None:
+    def _trust(self, keyframe: Keyframe) -> float:
+        """The frame's weight. It is low if its depth contradicts the frames before it, as with a bad pose."""
+        is_doubtful = bool(self._recent) and contradicts(keyframe, self._recent)
+        self._recent.append(keyframe)
+        self.doubtful_frames += is_doubtful
+        return _DOUBTFUL_TRUST if is_doubtful else 1.0
+
+    def _backdated(self, born: np.ndarray) -> np.ndarray:
+        """Counts the earlier frames that should have shown new objects, unless their places were empty."""
+        if len(born) and self._keyframes:
+            was_in_view = are_expected(born, self._keyframes)
+            was_empty = _is_absent(*seen_through(born["points"], self._keyframes))
+            born["missed"] = np.rint((was_in_view & ~was_empty).mean(axis=0) * self.frames)
+            born["chances"] += np.minimum(born["missed"], _MEMORY)
+        return born
+
+    def _join_duplicates(self) -> dict[int, int]:
+        """Joins tracks that have grown into one another. Returns the new id of each that was given up."""
+        tracks, renamed = self._tracks, {}
+        is_current, is_present = tracks["last_frame"] == self.frames, tracks["absences"] == 0
+        current, others = np.flatnonzero(is_current & is_present), np.flatnonzero(is_present)
+        rows, columns = np.nonzero(affinities(tracks[current], tracks[others]))
+        first, second = current[rows], others[columns]
+        is_pair = (first < second) | ~is_current[second]
+        for pair in zip(first[is_pair], second[is_pair], strict=True):
+            kept, lost = sorted(pair, key=lambda index: (-tracks["hits"][index], index))
+            both = tracks[[kept, lost]]
+            key = both["id"].min().item(), both["id"].max().item()
+            self._together[key] += int(is_current[kept] and is_current[lost])
+            if key[0] in renamed or key[1] in renamed or not _is_one(both, self._together[key]):
+                continue
+            renamed[int(both["id"][1])] = int(both["id"][0])
+            # A second box on an object in one frame is a part of it, which says nothing of where it ends.
+            if not (both["seen"][1] == 1 and is_current[kept] and is_current[lost]):
+                tracks[[kept]] = _united(both[:1], both[1:])
+        if renamed:
+            self._tracks = tracks[~np.isin(tracks["id"], list(renamed))]
+        for lost, kept in renamed.items():
+            while kept in renamed:
+                renamed[lost] = kept = renamed[kept]
+        return renamed
+
+    def _forget(self) -> None:
+        is_kept = _is_listed(self._tracks) | (self.frames - self._tracks["last_frame"] < _PATIENCE)
+        if not is_kept.all():
+            self._tracks = self._tracks[is_kept]
+        ids = set(self._tracks["id"].tolist())
+        self._together = Counter(
+            {pair: count for pair, count in self._together.items() if ids.issuperset(pair)}
+        )
+
+    def _remember(self, keyframe: Keyframe) -> None:
         if self.frames % self._stride == 0:
-            self._sights.append(sight)
-        if len(self._sights) > _MOST_SIGHTS:
-            self._sights, self._stride = self._sights[::2], 2 * self._stride
+            self._keyframes.append(keyframe)
+        if len(self._keyframes) > _MAX_KEYFRAMES:
+            self._keyframes, self._stride = self._keyframes[::2], 2 * self._stride
         self.frames += 1
-
-    def _tidy(self) -> None:
-        """Joins candidates that have grown into one another, and forgets stale ones."""
-        ranked = sorted(self._candidates, key=lambda each: -each.seen)
-        self._candidates = []
-        for each, index in zip(ranked, nms_groups(self._boxes(ranked)), strict=True):
-            if (leader := ranked[index]) is not each:
-                # Each counted the other's sightings as misses.
-                expected = max(leader.seen + leader.missed, each.seen + each.missed)
-                leader.absorb(each)
-                leader.missed = max(0, expected - leader.seen)
-            elif self._is_listed(each) or self.frames - each.last_frame < _PATIENCE:
-                self._candidates.append(each)
 
 
 def in_world(boxes: Boxes, pose: np.ndarray, upright_from_world: np.ndarray) -> Boxes:
     """One frame's boxes in its pose's world, stood upright."""
     turned = boxes.relevelled(upright_from_world @ pose[:3, :3])
     array = turned.array + np.r_[upright_from_world @ pose[:3, 3], 0, 0, 0, 0]
-    return replace(turned, array=array, upright_from_camera=upright_from_world, boxes_2d=None)
+    return replace(turned, array=array, upright_from_camera=upright_from_world, boxes_2d=None, data={})
 
 
-def _turned(box: np.ndarray, turns: int) -> np.ndarray:
-    return (
-        rotate_heading(torch.from_numpy(box), torch.tensor([float(turns)], dtype=torch.float64)).numpy()
-        if turns
-        else box
+def _group(boxes: Boxes) -> tuple[np.ndarray, list[dict[str, float]], np.ndarray]:
+    """With a low minimum score an object has several boxes. The best stands for it, and each class votes.
+
+    Returns:
+        The index of each object's best box, its scores by class, and each box's object or -1.
+    """
+    is_usable = (
+        (boxes.scores >= _LEAST_SCORE) & np.isfinite(boxes.array).all(axis=1) & (boxes.sizes > 0).all(axis=1)
     )
+    order = np.argsort(-boxes.scores, kind="stable")
+    order = order[is_usable[order]][:_MAX_BOXES]
+    usable, groups = boxes[order], np.full(len(boxes), -1)
+    leaders, groups[order] = np.unique(nms_groups(usable), return_inverse=True)
+    votes = defaultdict[int, dict[str, float]](dict)
+    for group, label, score in zip(
+        groups[order].tolist(), usable.labels, usable.scores.tolist(), strict=True
+    ):
+        votes[group].setdefault(label, score)
+    return order[leaders], list(votes.values()), groups
+
+
+def _match(found: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs a frame's objects with known ones, one to one. Returns the indices of the pairs in each."""
+    from scipy.optimize import linear_sum_assignment
+
+    alike = affinities(found, known)
+    if (gone := np.flatnonzero(known["absences"] >= _ABSENCES)).size:
+        alike[:, gone] *= np.array(labels_of(found), object)[:, None] == np.array(
+            labels_of(known[gone]), object
+        )
+    # An established object is preferred to a fluke that happens to fit better.
+    rows, columns = linear_sum_assignment(alike * np.where(_is_listed(known), 1, 0.5), maximize=True)
+    is_match = alike[rows, columns] > 0
+    return rows[is_match], columns[is_match]
+
+
+def _check_presence(known: np.ndarray, detected: np.ndarray, keyframe: Keyframe, trust: float) -> np.ndarray:
+    """Counts, in place, which tracks the frame sees through and which it should have shown.
+
+    Returns:
+        (N,) whether next to none of each one's surface has gone.
+    """
+    is_detected, is_gone = np.isin(np.arange(len(known)), detected), known["absences"] >= _ABSENCES
+    (through,), (met,) = seen_through(known["points"], [keyframe])
+    is_absent, is_intact = _is_absent(through, met), through <= _INTACT_SHARE * (through + met)
+    # Once an object has gone, a surface in its place may be anything.
+    is_there = ~is_absent & (is_detected | (~is_gone & (met >= _LEAST_TESTED) & is_intact))
+    known["absences"] = np.where(is_there, 0, known["absences"] + trust * is_absent)
+    missing = np.flatnonzero(~is_detected & ~is_gone)
+    missing = missing[are_expected(known[missing], [keyframe])[0]]
+    known["missed"][missing] += 1
+    known["chances"][missing] += trust
+    return is_intact
+
+
+def _is_absent(through: np.ndarray, met: np.ndarray) -> np.ndarray:
+    return (through >= _LEAST_TESTED) & (through >= _GONE_SHARE * (through + met))
+
+
+def _updated(old: np.ndarray, found: np.ndarray, is_intact: np.ndarray) -> np.ndarray:
+    """Adds each track's detection. One that has left its old surface behind starts again from the new box."""
+    tracks = joined(old, found)
+    # Fresh points would hide that an object is slowly leaving its place.
+    tracks["points"][~is_intact] = old["points"][~is_intact]
+    is_unsure, has_moved = old["absences"] > 0, old["absences"] >= _ABSENCES
+    for name in ("shape", "points", "votes", "vote_weight", "absences"):
+        tracks[name][is_unsure], tracks[name][has_moved] = old[name][is_unsure], found[name][has_moved]
+    return tracks
+
+
+def _united(kept: np.ndarray, lost: np.ndarray) -> np.ndarray:
+    """Two tracks of one object as one. Each has counted the other's detections as misses."""
+    track = joined(kept, lost)
+    track["chances"] = np.maximum(np.maximum(kept["chances"], lost["chances"]), track["hits"])
+    expected = np.maximum(kept["seen"] + kept["missed"], lost["seen"] + lost["missed"])
+    track["missed"] = np.maximum(expected - track["seen"], 0)
+    return track
+
+
+def _is_one(both: np.ndarray, together: int) -> bool:
+    """Whether two overlapping tracks are one object, given how many frames had a box for each."""
+    if together < _APART_SHARE * both["seen"].min():
+        return True
+    boxes = both["shape"]["box"]
+    return len(set(labels_of(both))) == 1 and overlaps(boxes[:1], boxes[1:])[1].item() > _NESTED
+
+
+def _faded(tracks: np.ndarray) -> np.ndarray:
+    fading = np.minimum(1, _MEMORY / tracks["chances"])
+    for name in ("hits", "chances", "score"):
+        tracks[name] *= fading
+    return tracks
+
+
+def _is_listed(tracks: np.ndarray) -> np.ndarray:
+    is_solid = np.count_nonzero(~np.isnan(tracks["points"][..., 0]), axis=1) >= _LEAST_TESTED
+    is_sure = is_solid & (tracks["hits"] >= 1) & (tracks["score"] >= _SURE_SCORE)
+    is_steady = tracks["hits"] >= _LEAST_SHARE_SEEN * tracks["chances"]
+    return (is_sure | (tracks["hits"] >= _LEAST_HITS)) & is_steady & (tracks["absences"] < _ABSENCES)

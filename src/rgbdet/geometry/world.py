@@ -13,7 +13,7 @@ from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.floor import MARGIN, Floor, find_floor
 from rgbdet.geometry.gravity import FACING, MIN_NORMALS, Gravity, room_axes, vertical_near
 from rgbdet.geometry.levelling import degrees_between, upright_from_up
-from rgbdet.geometry.sight import Sight, contradicted_share
+from rgbdet.geometry.visibility import Keyframe, contradicted_share
 
 log = logging.getLogger(__name__)
 
@@ -81,23 +81,25 @@ class Survey(NamedTuple):
     """(N,) mask of the (N, 3) `points` that are on surfaces."""
     up: np.ndarray
     gravity: Gravity
-    sight: Sight
+    keyframe: Keyframe
 
     @classmethod
     def of(cls, depth: DepthMap, pose: np.ndarray, gravity: Gravity) -> "Survey":
         """The survey of a depth image with a 4 x 4 camera-to-world pose and its own gravity."""
         rotation, (points, solid) = pose[:3, :3], depth.sample()
         normals, points = depth.patches()[1] @ rotation.T, points @ rotation.T + pose[:3, 3]
-        sight = Sight.of(depth.metres, depth.camera, pose)
-        return cls(pose, normals, points, solid, rotation @ gravity.up, gravity, sight)
+        keyframe = Keyframe.of(depth.metres, depth.camera, pose)
+        return cls(pose, normals, points, solid, rotation @ gravity.up, gravity, keyframe)
 
     def moved(self, pose: np.ndarray) -> "Survey":
         """The survey with its points and its depth image where another 4 x 4 pose puts them."""
         change = pose @ np.linalg.inv(self.pose)
-        sight = self.sight._replace(
-            projection=self.sight.projection @ np.linalg.inv(change), position=pose[:3, 3]
+        keyframe = self.keyframe._replace(
+            projection=self.keyframe.projection @ np.linalg.inv(change), position=pose[:3, 3]
         )
-        return self._replace(pose=pose, points=self.points @ change[:3, :3].T + change[:3, 3], sight=sight)
+        return self._replace(
+            pose=pose, points=self.points @ change[:3, :3].T + change[:3, 3], keyframe=keyframe
+        )
 
 
 def estimate_world(surveys: Sequence[Survey], up: np.ndarray | None = None, source: str = "") -> World | None:
@@ -198,7 +200,7 @@ def _occupied_voxels(surveys: Sequence[Survey]) -> int:
 def _contradicted(surveys: Sequence[Survey]) -> float:
     """The share of the frames' points that other frames saw straight through."""
     points = np.array([each.points[np.arange(300) * len(each.points) // 300] for each in surveys])
-    return contradicted_share(points, [each.sight for each in surveys])
+    return contradicted_share(points, [each.keyframe for each in surveys])
 
 
 def _fits(surveys: Sequence[Survey], up: np.ndarray) -> bool:

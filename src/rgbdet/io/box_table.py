@@ -15,7 +15,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def encode_csv(boxes: Boxes, frame: str, target_from_camera: ArrayLike | None = None) -> bytes:
-    """Returns a CSV file with a row for each box: its upright parameters, then its poses.
+    """Returns a CSV file with a row for each box: its upright parameters, its poses, and its id if any.
 
     Args:
         boxes: the frame's boxes, in metres and radians.
@@ -29,11 +29,12 @@ def encode_csv(boxes: Boxes, frame: str, target_from_camera: ArrayLike | None = 
 
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow(
-        ["frame", "label", *_BOX_COLUMNS, *(f"{name}_{c}" for name in poses for c in _POSE_COLUMNS)]
-    )
-    for label, row in zip(boxes.labels, numbers.round(DECIMALS) + 0.0, strict=True):
-        table.writerow([_as_text(frame), _as_text(label), *row.tolist()])
+    pose_columns = (f"{name}_{column}" for name in poses for column in _POSE_COLUMNS)
+    table.writerow(["frame", "label", *_BOX_COLUMNS, *pose_columns, *([] if boxes.ids is None else ["id"])])
+    for box, row in zip(boxes, numbers.round(DECIMALS) + 0.0, strict=True):
+        table.writerow(
+            [_as_text(frame), _as_text(box.label), *row.tolist(), *([] if box.id is None else [box.id])]
+        )
     # Excel needs the byte-order mark to read anything beyond ASCII, and scripts are better off without it.
     return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig", "replace")
 

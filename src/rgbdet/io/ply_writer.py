@@ -16,13 +16,19 @@ _QUADS = np.array([(3, 2, 1, 0), (4, 5, 6, 7), (0, 1, 5, 4), (1, 2, 6, 5), (2, 3
 _TRIANGLES = _QUADS[:, [(0, 1, 2), (0, 2, 3)]].reshape(-1, 3)
 
 
-def encode_ply(points: np.ndarray, colors: np.ndarray | None, triangles: np.ndarray | None = None) -> bytes:
+def encode_ply(
+    points: np.ndarray,
+    colors: np.ndarray | None,
+    triangles: np.ndarray | None = None,
+    boxes: np.ndarray | None = None,
+) -> bytes:
     """Returns a binary PLY file.
 
     Args:
         points: (N, 3) positions in metres.
         colors: (N, 3) RGB bytes, or None.
         triangles: (M, 3) indices into `points`, if they make a mesh.
+        boxes: (N,) a number for each point, stored as the property `box`.
     """
     header = ["ply", "format binary_little_endian 1.0", "comment metres", f"element vertex {len(points)}"]
     kind, dtype = ("double", "<f8") if np.abs(points).max(initial=0) > _FLOAT_RANGE else ("float", "<f4")
@@ -31,6 +37,9 @@ def encode_ply(points: np.ndarray, colors: np.ndarray | None, triangles: np.ndar
     if colors is not None:
         header += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
         vertices = np.hstack([vertices, colors.astype(np.uint8)])
+    if boxes is not None:
+        header.append("property int box")
+        vertices = np.hstack([vertices, np.ascontiguousarray(boxes[:, None], "<i4").view(np.uint8)])
     body = vertices.tobytes()
     if triangles is not None:
         header += [f"element face {len(triangles)}", "property list uchar int vertex_indices"]

@@ -1,6 +1,6 @@
 """Text on pictures: in any script, and placed so that no caption covers another."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from rgbdet.geometry.boxes import Boxes
 from rgbdet.viz.palette import Color
 
 HEIGHT = 20
@@ -59,9 +60,9 @@ def fit_text(text: str, longest: int) -> tuple[str, ImageFont.FreeTypeFont]:
     return "".join(c if _covers(font, c) else c.encode("unicode_escape").decode() for c in text), font
 
 
-def numbered_labels(ids: Iterable[int], labels: Sequence[str]) -> list[str]:
-    """Returns names such as `#3 chair` for a room's objects, or the plain labels if there are no ids."""
-    return [f"#{number} {label}" for number, label in zip(ids, labels, strict=False)] or list(labels)
+def numbered_labels(boxes: Boxes) -> list[str]:
+    """Returns names such as `#3 chair` for boxes with ids, and the plain labels of the others."""
+    return [f"#{box.id} {box.label}" if box.id else box.label for box in boxes]
 
 
 def paste(image: np.ndarray, patch: np.ndarray, left: int, top: int) -> None:

@@ -31,6 +31,12 @@ def remove_ceiling(frame: Frame, points: np.ndarray, colors: np.ndarray) -> tupl
     return points.compress(low, axis=0), colors.compress(low, axis=0)
 
 
+def sparse_cloud(frame: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns up to `count` (N, 3) points in the camera's frame, without the ceiling, and their RGB bytes."""
+    points, colors = remove_ceiling(frame, *subsample_cloud(frame, count))
+    return points @ frame.upright_from_camera.astype(points.dtype), colors
+
+
 def brighten(colors: np.ndarray) -> np.ndarray:
     """Brightens (N, 3) RGB bytes, so that dark points stand out from the background."""
     return cv2.LUT(colors.reshape(1, -1), _LIGHTER).reshape(-1, 3) if len(colors) else colors

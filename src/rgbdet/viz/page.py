@@ -2,7 +2,6 @@
 
 import json
 from base64 import b64encode
-from collections.abc import Sequence
 from importlib.resources import files
 
 import numpy as np
@@ -30,7 +29,6 @@ def render_page(
     points: np.ndarray,
     colors: np.ndarray,
     boxes: Boxes,
-    ids: Sequence[int] = (),
     path: np.ndarray | None = None,
 ) -> str:
     """Returns the HTML page for a cloud and its boxes.
@@ -40,13 +38,12 @@ def render_page(
         points: (N, 3) metres, in the boxes' upright frame.
         colors: (N, 3) RGB bytes.
         boxes: what to draw.
-        ids: each box's id, for a room.
         path: (M, 3) positions of the camera, for a room.
     """
     palette = class_colors([boxes.classes])
     # A map's origin can be too far away for single precision.
     origin = points[0] if len(points) else np.zeros(3)
-    names = numbered_labels(ids, boxes.labels)
+    names = numbered_labels(boxes)
     scene = {
         "title": title,
         "notes": boxes.notes,

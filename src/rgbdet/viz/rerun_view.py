@@ -3,17 +3,21 @@
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import rerun as rr
 
 from rgbdet.errors import InputError
+from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.geometry.camera import Camera
-from rgbdet.geometry.merging import Objects, in_world
+from rgbdet.geometry.merging import in_world
 from rgbdet.geometry.world import World
 from rgbdet.viz.captions import numbered_labels
+from rgbdet.viz.clouds import sparse_cloud
 from rgbdet.viz.palette import class_colors
 
+_FRAME_POINTS, _PHOTO_SIDE = 6000, 480
+"""A few points and a thumbnail are enough for the viewer, and keep its file small."""
 _MIN_FREE_BYTES = 16 << 20
 """Room for several frames, so that the run stops before the disk is full."""
 _ORIGIN_STEP = 1000.0
@@ -59,25 +63,19 @@ class RerunView:
     def show_photo(self, photo: np.ndarray | None) -> None:
         """Shows (H, W, 3) RGB bytes, if there are any."""
         if photo is not None:
+            scale = min(1, _PHOTO_SIDE / max(photo.shape))
+            photo = cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
             self._stream.log("photo", rr.Image(photo).compress(jpeg_quality=80))
 
-    def show_frame(
-        self,
-        points: np.ndarray,
-        colors: np.ndarray,
-        boxes: Boxes,
-        camera: Camera | None,
-        pose: np.ndarray | None,
-    ) -> None:
-        """Shows one frame.
+    def show_frame(self, frame: Frame, boxes: Boxes, pose: np.ndarray | None) -> None:
+        """Shows one frame's points, camera and boxes.
 
         Args:
-            points: (N, 3) metres, in the camera's frame.
-            colors: (N, 3) RGB bytes.
-            boxes: in the frame's upright frame.
-            camera: drawn as a frustum, if given.
+            frame: the frame that `boxes` were found in.
+            boxes: in its upright frame.
             pose: (4, 4) from the camera to the world, or None to show the frame by itself.
         """
+        (points, colors), camera = sparse_cloud(frame, _FRAME_POINTS), frame.camera
         rotation, position = boxes.upright_from_camera, np.zeros(3)
         if pose is not None:
             upright = self._upright_from_world @ pose[:3]
@@ -88,19 +86,16 @@ class RerunView:
             self._origin = _ORIGIN_STEP * np.round((points[0] if len(points) else position) / _ORIGIN_STEP)
         position = position - self._origin
         self._stream.log("room/frame/points", rr.Points3D(points - self._origin, colors=colors))
-        self._stream.log(
-            "room/frame/boxes", self._outlines(boxes, boxes.labels, 0.004, labelled=pose is None)
-        )
+        self._stream.log("room/frame/boxes", self._outlines(boxes, 0.004, labelled=pose is None))
         if camera is not None and camera.width:
             lens = rr.Pinhole(
                 image_from_camera=camera.matrix, resolution=camera.size, image_plane_distance=0.3
             )
             self._stream.log("room/frame/camera", rr.Transform3D(translation=position, mat3x3=rotation), lens)
 
-    def show_objects(self, objects: Objects) -> None:
-        """Shows a room's objects with their ids."""
-        names = numbered_labels(objects.ids, objects.boxes.labels)
-        self._stream.log("room/objects", self._outlines(objects.boxes, names, 0.012, labelled=True))
+    def show_objects(self, boxes: Boxes) -> None:
+        """Shows a room's objects, which are in the upright world."""
+        self._stream.log("room/objects", self._outlines(boxes, 0.012, labelled=True))
 
     def show_cloud(self, points: np.ndarray, colors: np.ndarray, path: np.ndarray) -> None:
         """Shows a room's (N, 3) points and colours, and the camera's (M, 3) path, all upright."""
@@ -123,7 +118,7 @@ class RerunView:
     def _shown(self, points: np.ndarray) -> np.ndarray:
         return points if self._origin is None else points - self._origin
 
-    def _outlines(self, boxes: Boxes, names: list[str], radius: float, *, labelled: bool) -> rr.Boxes3D:
+    def _outlines(self, boxes: Boxes, radius: float, *, labelled: bool) -> rr.Boxes3D:
         palette, halves = class_colors([boxes.classes]), boxes.yaws / 2
         return rr.Boxes3D(
             centers=self._shown(boxes.centers),
@@ -131,6 +126,9 @@ class RerunView:
             quaternions=np.c_[np.zeros((len(boxes), 2)), np.sin(halves), np.cos(halves)],
             colors=np.array([palette[label] for label in boxes.labels], np.uint8).reshape(-1, 3),
             radii=radius,
-            labels=[f"{name} {score:.2f}" for name, score in zip(names, boxes.scores, strict=True)],
+            labels=[
+                f"{name} {score:.2f}"
+                for name, score in zip(numbered_labels(boxes), boxes.scores, strict=True)
+            ],
             show_labels=labelled,
         )

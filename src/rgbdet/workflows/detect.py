@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
@@ -17,13 +17,14 @@ from rgbdet.threads import map_ahead, usable_cores
 from rgbdet.workflows.export import Exporter
 from rgbdet.workflows.mapping import follow, open_viewer
 from rgbdet.workflows.recording import FrameSource, Recording
-from rgbdet.workflows.room import FrameSummary, Room
+from rgbdet.workflows.room import Room
 
 if TYPE_CHECKING:
     from rgbdet.cluster import DistributedContext
     from rgbdet.detector import Detector
 
 Show = Callable[[dict[str, Any]], object]
+Item = TypeVar("Item")
 
 _FRAMES_BETWEEN_GATHERS = 16
 """Each gather makes the processes wait for each other, so they do several frames between two."""
@@ -38,7 +39,10 @@ class FrameResult:
     name: str
     record: dict[str, Any] | None = None
     error: str | None = None
-    summary: FrameSummary | None = None
+
+
+Detection = tuple[Frame, Boxes] | FrameResult
+"""A frame with its boxes, or the error that it gave."""
 
 
 def detect_recording(
@@ -51,6 +55,7 @@ def detect_recording(
     show_room: Show,
     min_score: float | None = None,
     rerun: str | None = None,
+    fixed_camera: bool = False,
 ) -> None:
     """Runs `rgbdet detect`: detects in every frame, saves the results, and merges frames with poses.
 
@@ -60,26 +65,26 @@ def detect_recording(
         exporter: makes the records and saves the files.
         shard: this process among those that share the frames. Only the first shows anything.
         show_frame: called with each frame's record, in order.
-        show_room: called with the room's record at the end, if there are poses.
+        show_room: called with the room's record at the end, if there is a room.
         min_score: from 0 to 1. By default the model's.
         rerun: `view`, or the path of an .rrd file.
+        fixed_camera: merge the frames as those of a camera that does not move, whatever their poses.
 
     Raises:
         InputError: at the end, if any frame was skipped.
     """
     total, room = len(recording), None if recording.world is None else Room(recording.world)
+    room = Room.of_fixed_camera() if fixed_camera else room
     exporter.check(recording, with_room=room is not None)
-    own = detect_sources(
-        recording.sources(shard.share(range(total))),
-        load_detector,
-        exporter,
-        min_score=min_score,
-        on_gpu=shard.device.type != "cpu",
-        summary=partial(FrameSummary.of, with_photo=bool(rerun)) if room or rerun else None,
-    )
-    outcomes = _gather(shard, own, total)
+    on_gpu, sources = shard.device.type != "cpu", recording.sources(shard.share(range(total)))
+    detections = detect_frames(sources, load_detector, min_score=min_score, on_gpu=on_gpu)
+    # A frame's files need its ids, which only the process with the room can give. Without a room or a
+    # viewer, each process saves its own frames.
+    is_followed = room is not None or rerun is not None
+    own = detections if is_followed else export_frames(detections, exporter, on_gpu=on_gpu)
+    gathered = _gather(shard, own, total)
     if not shard.is_first:
-        deque(outcomes, maxlen=0)
+        deque(gathered, maxlen=0)
         return
 
     def finish_room() -> None:
@@ -89,17 +94,17 @@ def detect_recording(
             finally:
                 exporter.save_room(room, recording.name, recording.path)
 
-    def merge(numbered: tuple[int, FrameResult]) -> FrameResult:
-        index, outcome = numbered
-        if outcome.summary is not None:
-            follow(index, outcome.summary, room, viewer)
-        return outcome
+    def merge(numbered: tuple[int, Detection]) -> Detection:
+        index, item = numbered
+        return item if isinstance(item, FrameResult) else (item[0], follow(index, *item, room, viewer))
 
     with open_viewer(rerun, recording, room) if rerun else nullcontext() as viewer:
+        # On a thread of its own, merging overlaps the model and Ctrl-C cannot leave it half done.
+        merged = map_ahead(merge, enumerate(gathered), threads=1)
+        outcomes = export_frames(merged, exporter, on_gpu=on_gpu)
         try:
-            # On a thread of its own, merging overlaps the model and Ctrl-C cannot leave it half done.
-            with closing(own), closing(map_ahead(merge, enumerate(outcomes), threads=1)) as merged:
-                for outcome in track(merged, "Detecting", total, show=total > 1):
+            with closing(own), closing(merged), closing(outcomes):
+                for outcome in track(outcomes, "Detecting", total, show=total > 1):
                     if outcome.record is not None:
                         show_frame(outcome.record)
                     if outcome.error is not None:
@@ -113,34 +118,39 @@ def detect_recording(
     recording.check_complete()
 
 
-def detect_sources(
+def detect_frames(
     sources: Iterable[FrameSource],
     load_detector: Callable[[], "Detector"],
-    exporter: Exporter,
     *,
     min_score: float | None = None,
     on_gpu: bool = False,
-    summary: Callable[[Frame, Boxes], FrameSummary] | None = None,
-) -> Generator[FrameResult, None, None]:
-    """Reads, detects and saves each frame, and yields the results in order.
+) -> Generator[Detection, None, None]:
+    """Reads each frame and detects in it, and yields the results in order.
 
     Args:
         sources: the frames to read.
         load_detector: called once, when the first frame has been read.
-        exporter: makes the records and saves the files.
         min_score: from 0 to 1. By default the model's.
         on_gpu: whether to use every core for reading, and to read a batch ahead.
-        summary: makes each result's `summary`, for a `Room` or a viewer.
     """
-    # On a CPU the model needs most of the cores itself.
-    threads, ahead = (usable_cores(), _GPU_PREFETCH_FRAMES) if on_gpu else (max(1, usable_cores() // 4), 0)
-    frames = map_ahead(_read, sources, threads, ahead)
+    frames = map_ahead(_read, sources, *_threads_and_lead(on_gpu))
     for first in frames:
         if isinstance(first, Frame):
-            detections = _detect(load_detector(), chain([first], frames), min_score)
-            yield from map_ahead(partial(_export, exporter, summary), detections, threads, ahead)
+            yield from _detect(load_detector(), chain([first], frames), min_score)
         else:
             yield first
+
+
+def export_frames(
+    detections: Iterable[Detection], exporter: Exporter, *, on_gpu: bool = False
+) -> Generator[FrameResult, None, None]:
+    """Saves each frame's files on other threads, and yields the results in order."""
+    return map_ahead(partial(_export, exporter), detections, *_threads_and_lead(on_gpu))
+
+
+def _threads_and_lead(on_gpu: bool) -> tuple[int, int]:
+    # On a CPU the model needs most of the cores itself.
+    return (usable_cores(), _GPU_PREFETCH_FRAMES) if on_gpu else (max(1, usable_cores() // 4), 0)
 
 
 def _read(source: FrameSource) -> Frame | FrameResult:
@@ -155,7 +165,7 @@ def _read(source: FrameSource) -> Frame | FrameResult:
 
 def _detect(
     detector: "Detector", items: Iterator[Frame | FrameResult], min_score: float | None
-) -> Iterator[tuple[Frame, Boxes] | FrameResult]:
+) -> Iterator[Detection]:
     if detector.is_2d:
         raise InputError(f"{detector.name} finds only 2D boxes. Choose a 3D model from `rgbdet models`.")
     waiting: deque[Frame | FrameResult] = deque()
@@ -186,24 +196,19 @@ def _detect(
                 yield FrameResult(item.name, error=str(error))
 
 
-def _export(
-    exporter: Exporter,
-    summary: Callable[[Frame, Boxes], FrameSummary] | None,
-    detection: tuple[Frame, Boxes] | FrameResult,
-) -> FrameResult:
+def _export(exporter: Exporter, detection: Detection) -> FrameResult:
     if isinstance(detection, FrameResult):
         return detection
     frame, boxes = detection
     record = exporter.record(frame, boxes)
-    outcome = FrameResult(frame.name, record, None, summary(frame, boxes) if summary else None)
     try:
         exporter.save(frame, boxes, record)
     except EditedError as error:
-        return replace(outcome, error=str(error))
-    return outcome
+        return FrameResult(frame.name, record, str(error))
+    return FrameResult(frame.name, record)
 
 
-def _gather(shard: "DistributedContext", own: Iterator[FrameResult], total: int) -> Iterator[FrameResult]:
+def _gather(shard: "DistributedContext", own: Iterator[Item], total: int) -> Iterator[Item]:
     """Yields all processes' results for `total` frames in order, given this process's `own`."""
     step = _FRAMES_BETWEEN_GATHERS if shard.world_size > 1 else 1
     for _ in range(0, total, step * shard.world_size):

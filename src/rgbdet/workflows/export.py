@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from rgbdet.errors import InputError
@@ -15,7 +16,7 @@ from rgbdet.io.atomic import encode_text
 from rgbdet.io.box_table import encode_csv
 from rgbdet.io.labels import boxes_to_json, format_labels
 from rgbdet.io.output_folder import Origin, OtherInputError, OutputFolder
-from rgbdet.io.ply_writer import encode_box_mesh
+from rgbdet.io.ply_writer import encode_box_mesh, encode_ply
 from rgbdet.viz.clouds import brighten
 from rgbdet.viz.page import frame_page, render_page
 from rgbdet.viz.palette import class_colors
@@ -24,7 +25,7 @@ from rgbdet.workflows import labelling
 from rgbdet.workflows.recording import Recording
 from rgbdet.workflows.room import Room
 
-FORMATS = ("json", "png", "csv", "ply", "html", "labelcloud")
+FORMATS = ("json", "png", "csv", "ply", "mask", "points", "html", "labelcloud")
 DEFAULT_FORMATS = ("json", "png")
 
 _FRAME_FILES = (
@@ -32,6 +33,8 @@ _FRAME_FILES = (
     "{}.png",
     "{}.csv",
     "{}.boxes.ply",
+    "{}.mask.png",
+    "{}.points.ply",
     "{}.html",
     labelling.PROJECT + "/labels/{}.json",
 )
@@ -140,6 +143,8 @@ class Exporter:
             files[f"{name}.png"] = encode_png(render_boxes(frame, {name: boxes}))
         if "html" in self.formats:
             files[f"{name}.html"] = encode_text(frame_page(frame, boxes))
+        if "mask" in self.formats or "points" in self.formats:
+            files |= self._segments(frame, boxes)
         if "labelcloud" in self.formats and frame.point_count:
             files |= labelling.frame_files(folder, frame, boxes)
         folder.write(files, origin)
@@ -155,11 +160,28 @@ class Exporter:
         files = self._lists(stem, name, objects.boxes)
         files[f"{stem}.json"] = encode_text(format_labels(room.record(name, poses=self.poses)))
         points, colors = room.cloud()
-        page = render_page(name, points, brighten(colors), objects.boxes, objects.ids.tolist(), room.path())
+        page = render_page(name, points, brighten(colors), objects.boxes, room.path())
         files[f"{stem}.html"] = encode_text(page)
         self.folder.write(files, origin)
         if not room.is_unfinished:
             self.folder.remove(_UNFINISHED_ROOM + suffix for suffix in _ROOM_SUFFIXES)
+
+    def _segments(self, frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
+        """Both files number the boxes from 1, in the order of the JSON."""
+        segmentation = frame.segment(boxes)
+        files: dict[str, bytes | None] = {}
+        if "mask" in self.formats and segmentation.image is not None:
+            image = (segmentation.image + 1).astype(np.uint16)
+            files[f"{frame.name}.mask.png"] = cv2.imencode(".png", image)[1].tobytes()
+        if "points" in self.formats:
+            owned = segmentation.owners >= 0
+            points, target = frame.points[owned] @ frame.upright_from_camera, self.target_from_camera
+            points = points if target is None else points @ target[:3, :3].T + target[:3, 3]
+            colors = None if frame.point_colors is None else frame.point_colors[owned]
+            files[f"{frame.name}.points.ply"] = encode_ply(
+                points, colors, boxes=segmentation.owners[owned] + 1
+            )
+        return files
 
     def _lists(
         self, stem: str, name: str, boxes: Boxes, target: np.ndarray | None = None

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rgbdet.errors import InputError
+from rgbdet.frame import Frame
+from rgbdet.geometry.boxes import Boxes
 from rgbdet.io.atomic import atomic_path
 from rgbdet.io.reading import missing_extra
 from rgbdet.workflows.recording import Recording
-from rgbdet.workflows.room import FrameSummary, Room
+from rgbdet.workflows.room import Room
 
 if TYPE_CHECKING:
     from rgbdet.viz.rerun_view import RerunView
@@ -32,7 +34,7 @@ def open_viewer(target: str, recording: Recording, room: Room | None) -> Iterato
     from rgbdet.viz.rerun_view import RerunView
 
     with nullcontext() if target == "view" else atomic_path(Path(target)) as file:
-        viewer = RerunView(recording.name, recording.world, file)
+        viewer = RerunView(recording.name, room.world if room else None, file)
         try:
             yield viewer
             if room is not None:
@@ -43,19 +45,24 @@ def open_viewer(target: str, recording: Recording, room: Room | None) -> Iterato
             viewer.close()
 
 
-def follow(index: int, summary: FrameSummary, room: Room | None, viewer: "RerunView | None") -> None:
-    """Merges frame number `index` into the room and shows it in the viewer. Either may be None."""
+def follow(index: int, frame: Frame, boxes: Boxes, room: Room | None, viewer: "RerunView | None") -> Boxes:
+    """Merges frame number `index` into the room and shows it in the viewer. Either may be None.
+
+    Returns:
+        The boxes, with the room's ids if there is a room.
+    """
     if room is not None:
-        room.add_summary(summary)
+        boxes = room.add(frame, boxes)
     if viewer is None:
-        return
-    viewer.set_time(index, summary.timestamp)
-    viewer.show_photo(summary.photo)
+        return boxes
+    viewer.set_time(index, frame.timestamp)
+    viewer.show_photo(frame.color)
     if room is None:
-        viewer.show_frame(summary.points, summary.colors, summary.boxes, summary.camera, None)
-    elif summary.pose is not None:
-        viewer.show_frame(summary.points, summary.colors, summary.boxes, summary.camera, summary.pose)
-        viewer.show_objects(room.objects())
+        viewer.show_frame(frame, boxes, None)
+    elif (pose := room.pose_of(frame)) is not None:
+        viewer.show_frame(frame, boxes, pose)
+        viewer.show_objects(room.objects().boxes)
         # Each showing is the whole cloud again, so they get rarer.
         if room.frames.bit_count() == 1:
             viewer.show_cloud(*room.cloud(), room.path())
+    return boxes

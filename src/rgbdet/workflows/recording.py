@@ -57,6 +57,7 @@ class Recording:
     Args:
         every: take one frame in this many.
         up: for frames with poses, against gravity in the poses' world; otherwise as for `Frame`.
+        no_photo: reads no photos, for a recording whose colour is known to be wrong.
         depth_topic, color_topic, world_frame: for a bag. By default they are found.
 
     The other arguments are `Frame.read`'s.
@@ -74,6 +75,7 @@ class Recording:
         every: int = 1,
         camera: Any = None,
         color: str | Path | None = None,
+        no_photo: bool = False,
         depth_unit: str | float | None = None,
         up: Up = None,
         rotate: int | None = None,
@@ -84,7 +86,11 @@ class Recording:
     ) -> None:
         if every < 1:
             raise InputError(f"--every {every} is not a number of frames. Give 1 or more.")
-        path = Path(path)
+        if no_photo and (color is not None or color_topic not in (None, "none")):
+            raise InputError(
+                "--no-photo ignores the photo that --color or --color-topic names. Give only one."
+            )
+        path, self._reads_photos = Path(path), not no_photo
         self.path, self.name, self.inputs = path, path.resolve().name, [path]
         self.skipped: dict[str, str] = {}
         self.left_out: dict[Path, str] = {}
@@ -100,7 +106,7 @@ class Recording:
         given = {Path(file) for file in (color, camera) if isinstance(file, str | Path)}
         if camera is not None:
             camera = read_camera(camera) if isinstance(camera, str | Path) else as_camera(camera)
-        topics = Topics(depth_topic, color_topic, world_frame)
+        topics = Topics(depth_topic, "none" if no_photo and _holds_bags(path) else color_topic, world_frame)
         files = [file for file in list_inputs(path) if file not in given] if path.is_dir() else []
         if topics != Topics() and not _holds_bags(path):
             raise InputError(
@@ -158,7 +164,7 @@ class Recording:
         positions = range(len(self)) if positions is None else positions
         if (contents := self._contents) is not None:
             indices = [self._indices[each] for each in positions]
-            for index, decode in zip(indices, contents.decoders(indices, True), strict=True):
+            for index, decode in zip(indices, contents.decoders(indices, self._reads_photos), strict=True):
                 yield FrameSource(contents.names[index], partial(self._frame, contents, index, decode))
             return
         start = len(self._files)
@@ -210,6 +216,7 @@ class Recording:
             photo = Path(color) if color else frame.color
             self.inputs += filter(None, (frame.depth, photo))
             if index % every == 0:
+                photo = photo if self._reads_photos else None
                 read = partial(Frame.read, frame.depth, photo, camera or frame.camera, **self._options)
                 self._files.append(FrameSource(frame.name, read))
         for part in parts:
@@ -224,6 +231,7 @@ class Recording:
                 path,
                 every=every,
                 camera=camera,
+                no_photo=not self._reads_photos,
                 depth_topic=depth_topic,
                 color_topic=color_topic,
                 world_frame=world_frame,
@@ -266,7 +274,10 @@ class Recording:
         if not len(posed):
             # What is wrong with every frame is better said once.
             next(self._sample(contents, np.arange(count)))
-            log.warning("There are no poses, so frames are not merged: %s.", contents.why_no_pose(0))
+            log.warning(
+                "There are no poses, so frames are merged only with --fixed-camera: %s.",
+                contents.why_no_pose(0),
+            )
             return None
         if len(posed) < count:
             first = int(self._has_pose.argmin())
@@ -295,7 +306,9 @@ class Recording:
         """Yields a few evenly spaced frames of the indices `among`. Raises if none can be read."""
         places = np.linspace(0, len(among) - 1, _SURVEYED_FRAMES).round().astype(int)
         indices, faults = np.unique(among[places]).tolist(), []
-        for index, decode in zip(indices, contents.decoders(indices, False), strict=True):
+        # A photo can say which way up its frame is, which matters only if the format does not.
+        photos = self._reads_photos and contents.up is None
+        for index, decode in zip(indices, contents.decoders(indices, photos), strict=True):
             try:
                 yield self._frame(contents, index, decode)
             except (InputError, OSError) as error:

@@ -1,66 +1,36 @@
-"""A room's objects, merged from the boxes of frames with poses."""
+"""A room's objects, merged from the boxes of frames with poses, or of a fixed camera."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
-from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.gravity import stated_up
 from rgbdet.geometry.levelling import degrees_between
-from rgbdet.geometry.merging import Merger, Objects
-from rgbdet.geometry.sight import Sight
+from rgbdet.geometry.merging import Merger, Objects, in_world
+from rgbdet.geometry.visibility import Keyframe
 from rgbdet.geometry.voxel_cloud import VoxelCloud
 from rgbdet.geometry.world import World
 from rgbdet.io.labels import boxes_to_json
-from rgbdet.viz.clouds import remove_ceiling, subsample_cloud
+from rgbdet.viz.clouds import sparse_cloud
 from rgbdet.viz.page import MAX_POINTS
 
 log = logging.getLogger(__name__)
 
-_SUMMARY_POINTS = 6000
+_FRAME_POINTS = 3000
 """Overlapping frames fill in the room's cloud, so each adds only this many."""
-_PHOTO_WIDTH = 480
-"""Pixels. A thumbnail is enough for the viewer, and keeps its file small."""
 _MAX_TILT = 20
 """Degrees between a frame's up and the room's. Estimates differ by a few, so more means a wrong pose."""
+_MANY_DOUBTFUL = 0.3
+"""With more than this share of frames that contradict the ones before, the poses are at fault."""
 _MAX_PATH_POINTS = 2000
 """The path is thinned by half when it gets longer, to bound the memory."""
 _AXES = "center, size and yaw: the world stood upright, with z up; corners: the world's own axes"
-
-
-@dataclass(frozen=True, eq=False)
-class FrameSummary:
-    """A frame's boxes, with the few points that a room or a viewer needs. It is cheap to pickle."""
-
-    boxes: Boxes
-    points: np.ndarray
-    """(N, 3) metres in the camera's frame, without the ceiling, which would hide the rest."""
-    colors: np.ndarray
-    camera: Camera | None
-    pose: np.ndarray | None
-    timestamp: float | None
-    sight: Sight | None
-    photo: np.ndarray | None
-
-    @classmethod
-    def of(cls, frame: Frame, boxes: Boxes, *, with_photo: bool = False) -> "FrameSummary":
-        """Summarises a frame and its boxes. `with_photo` adds a thumbnail for a viewer."""
-        points, colors = remove_ceiling(frame, *subsample_cloud(frame, _SUMMARY_POINTS))
-        sight = photo = None
-        if frame.pose is not None and frame.depth is not None and frame.camera is not None:
-            sight = Sight.of(frame.depth, frame.camera, frame.pose)
-        if with_photo and frame.color is not None:
-            scale = min(1, _PHOTO_WIDTH / max(frame.color.shape))
-            photo = cv2.resize(frame.color, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        points = points @ frame.upright_from_camera.astype(points.dtype)
-        return cls(boxes, points, colors, frame.camera, frame.pose, frame.timestamp, sight, photo)
 
 
 class Room:
@@ -84,41 +54,69 @@ class Room:
         self._merger, self._cloud = Merger(up.upright_from_world), VoxelCloud(MAX_POINTS)
         self._path: list[np.ndarray] = []
         self._tilted = self._without_pose = 0
+        self._is_fixed, self._needs = False, "pose"
+        self._fixed_pose: np.ndarray | None = None
+
+    @classmethod
+    def of_fixed_camera(cls) -> "Room":
+        """A room for a camera that does not move. Its world is the first frame's upright frame."""
+        room = cls(World(np.array([0.0, 0, 1]), source="first frame"))
+        room._is_fixed, room._needs = True, "depth image"
+        return room
 
     @property
     def frames(self) -> int:
         """The number of frames that have been merged."""
         return self._merger.frames
 
-    def add(self, frame: Frame, boxes: Boxes) -> None:
-        """Merges a frame's boxes. A frame without a pose is left out, with a warning and a note."""
-        if frame.pose is None:
-            log.warning(
-                "%s has no pose, so it is left out of the room. Give Frame(..., pose=pose).", frame.name
-            )
-        self.add_summary(FrameSummary.of(frame, boxes))
+    def pose_of(self, frame: Frame) -> np.ndarray | None:
+        """The (4, 4) transform from a frame's camera to the room's world, or None if it is not known."""
+        return self._fixed_pose if self._is_fixed else frame.pose
 
-    def add_summary(self, summary: FrameSummary) -> None:
-        """Like `add`, for a frame that was summarised in another thread or process."""
-        if (pose := summary.pose) is None or summary.sight is None:
+    def add(self, frame: Frame, boxes: Boxes) -> Boxes:
+        """Merges a frame's boxes into the room.
+
+        Returns:
+            The boxes, with the ids of their objects. A box that is too faint to be merged has id 0, and so
+            have all those of a frame that is left out, as one without a pose is.
+        """
+        if self._is_fixed and self._fixed_pose is None and frame.point_count:
+            self._fixed_pose = np.eye(4)
+            self._fixed_pose[:3, :3] = frame.upright_from_camera
+        pose, left_out = self.pose_of(frame), replace(boxes, ids=np.zeros(len(boxes), np.int64))
+        if pose is None or frame.depth is None or frame.camera is None:
+            if not self._without_pose:
+                log.warning(
+                    "%s has no %s, so it and others like it are left out of the room.",
+                    frame.name,
+                    self._needs,
+                )
             self._without_pose += 1
-            return
-        tilt = degrees_between(pose[:3, :3] @ summary.boxes.upright_from_camera[2], self.world.up)
+            return left_out
+        tilt = degrees_between(pose[:3, :3] @ boxes.upright_from_camera[2], self.world.up)
         if tilt > _MAX_TILT:
             if not self._tilted:
                 log.warning(
-                    "Frames whose up is not the room's are left out; the first is %.0f degrees off. "
-                    "Check the poses, and make frames with Frame(..., pose=pose, world=room.world).",
+                    "Frames whose up is not the room's are left out; the first is %.0f degrees off. %s",
                     tilt,
+                    "Give --up x,y,z."
+                    if self._is_fixed
+                    else "Check the poses, and make frames with Frame(..., pose=pose, world=room.world).",
                 )
             self._tilted += 1
-            return
-        self._merger.add(summary.boxes, pose, summary.sight)
-        upright = self._merger.upright_from_world @ pose[:3]
-        self._cloud.add(summary.points @ upright[:, :3].T + upright[:, 3], summary.colors)
-        self._path.append(upright[:, 3])
+            return left_out
+
+        rotation = self._merger.upright_from_world
+        upright = np.r_[rotation @ pose[:3], pose[3:]]
+        ids = self._merger.add(
+            in_world(boxes, pose, rotation), Keyframe.of(frame.depth, frame.camera, upright)
+        )
+        points, colors = sparse_cloud(frame, _FRAME_POINTS)
+        self._cloud.add(points @ upright[:3, :3].T + upright[:3, 3], colors)
+        self._path.append(upright[:3, 3])
         if len(self._path) > _MAX_PATH_POINTS:
             del self._path[1:-1:2]
+        return replace(boxes, ids=ids)
 
     def objects(self) -> Objects:
         """Returns the objects so far, in the upright world. Each keeps its id as frames are added."""
@@ -128,7 +126,10 @@ class Room:
         if self._tilted:
             notes.append(f"{self._tilted} frames are left out, as their up is not the room's.")
         if self._without_pose:
-            notes.append(f"{self._without_pose} frames are left out, as they have no pose.")
+            notes.append(f"{self._without_pose} frames are left out, as they have no {self._needs}.")
+        if (doubtful := self._merger.doubtful_frames) > _MANY_DOUBTFUL * self.frames:
+            cure = "Check that the camera stands still" if self._is_fixed else "Check the poses"
+            notes.append(f"The depth of {doubtful} frames contradicts that of the frames before. {cure}.")
         if self.is_unfinished:
             notes.append(f"The run was stopped after {self.frames} frames, so this is not the whole room.")
         return replace(objects, boxes=replace(objects.boxes, notes=tuple(notes)))
@@ -156,8 +157,11 @@ class Room:
             "up": {"direction": direction, "source": world.source, "doubtful": world.doubt is not None},
             "floor": {"z": None if world.floor is None else round(world.floor, 3)},
         }
-        counts = {"id": objects.ids, "seen": objects.seen, "expected": objects.expected}
-        columns = {key: values.tolist() for key, values in counts.items()}
+        columns = {
+            "id": objects.ids.tolist(),
+            "seen": objects.seen.tolist(),
+            "expected": objects.expected.tolist(),
+        }
         columns["class_scores"] = [
             {name: score for name, score in zip(objects.boxes.classes, row, strict=True) if score}
             for row in objects.class_scores.round(3).tolist()

@@ -141,15 +141,16 @@ def index_frames(
     """
     read_cached = lru_cache(2)(read_camera)
 
-    def decode(files: FrameFiles) -> DecodedFrame:
+    def decode(files: FrameFiles, photos: bool) -> DecodedFrame:
+        files, notes = (files, unpaired) if photos else (replace(files, color=None), ())
         if camera is not None:
-            return _read_images(files, camera if isinstance(camera, Camera) else camera(files), unpaired)
+            return _read_images(files, camera if isinstance(camera, Camera) else camera(files), notes)
         if files.camera is None:
             raise InputError(NO_CAMERA)
-        return _read_images(files, read_cached(files.camera), unpaired)
+        return _read_images(files, read_cached(files.camera), notes)
 
-    def decoders(indices: Sequence[int], _photos: bool) -> Iterator[Decoder]:
-        return (partial(decode, frames[index]) for index in indices)
+    def decoders(indices: Sequence[int], photos: bool) -> Iterator[Decoder]:
+        return (partial(decode, frames[index], photos) for index in indices)
 
     images = [file for frame in frames for file in (frame.depth, frame.color) if file]
     return RecordingIndex([frame.name for frame in frames], decoders, poses, why_no_pose, files=images)
