@@ -1,6 +1,6 @@
 """Each page's examples run in order in an empty folder, on made-up files and narrow models.
 
-A command that needs hardware, a launcher or the network has only its options checked.
+A command that needs hardware, a launcher, the network or a minute has only its options checked.
 """
 
 import ast
@@ -25,7 +25,7 @@ from tests.manual.props import NARROWED, make_props, write_model
 from tests.scenes import render_room
 
 COMMANDS = typer.main.get_command(app).commands
-NEEDS_HARDWARE = re.compile(r"^bench\b|--rerun view|--device (cuda|mps)")
+NEEDS_HARDWARE = re.compile(r"^(bench|export)\b|--rerun view|--device (cuda|mps)")
 OTHER_PROGRAMS = {"labelCloud", "tensorboard", "rerun", "pytest", "git"}
 
 

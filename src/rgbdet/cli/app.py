@@ -15,6 +15,7 @@ from rgbdet.cli.bench import bench
 from rgbdet.cli.detect import detect
 from rgbdet.cli.evaluate import evaluate
 from rgbdet.cli.explain import explain
+from rgbdet.cli.export import export
 from rgbdet.cli.interrupts import quiet_interrupts
 from rgbdet.cli.models import models
 from rgbdet.cli.prepare import prepare
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (detect, evaluate, prepare, train, explain, models, bench):
+for command in (detect, evaluate, prepare, train, explain, export, models, bench):
     app.command()(command)
 
 

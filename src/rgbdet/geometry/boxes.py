@@ -233,9 +233,17 @@ def association_iou(first: Boxes, second: Boxes, across_classes: float = _SAME_I
     if not (len(first) and len(second)):
         return np.zeros((len(first), len(second)))
     iou, volumes = box_iou(first.array, second.array), (first.sizes.prod(1)[:, None], second.sizes.prod(1))
-    share_of_smaller = iou * np.add(*volumes) / (1 + iou) / np.minimum(*volumes).clip(1e-12)
     is_same_class = first.ids_in(second.classes)[:, None] == second.class_ids
-    return iou * np.where(is_same_class, share_of_smaller > _SAME_CLASS_OVERLAP, iou > across_classes)
+    return iou * is_same_object(iou, *volumes, is_same_class, across_classes)
+
+
+def is_same_object(
+    iou: Any, volume: Any, other_volume: Any, is_same_class: Any, across_classes: float = _SAME_IOU
+) -> Any:
+    """The rule of `association_iou`, on arrays or tensors that broadcast. Volumes are in cubic metres."""
+    shared = iou * (volume + other_volume) / (1 + iou)
+    fills_one = (shared > _SAME_CLASS_OVERLAP * volume) | (shared > _SAME_CLASS_OVERLAP * other_volume)
+    return (is_same_class & fills_one) | (~is_same_class & (iou > across_classes))
 
 
 def nms_groups(boxes: Boxes) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A depth image as a source of points, which unprojects only the pixels that are asked for."""
 
 from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -71,7 +72,7 @@ class DepthMap:
             indices = indices[:: max(1, len(indices) // _GRID_POINTS)]
         depths = self.metres.take(indices)
         around = self.metres.take(indices + np.array([[-1], [1], [-width], [width]]), mode="clip")
-        jumps = (np.abs(around - depths) > (_JUMP + _JUMP_PIXELS / self.camera.fx) * depths) & (around > 0)
+        jumps = is_depth_jump(depths, around, self.camera.fx)
         return self.points(indices, np.eye(3)), jumps.sum(axis=0) < 2
 
     def patches(self) -> tuple[np.ndarray, np.ndarray]:
@@ -102,6 +103,11 @@ class DepthMap:
             for plane in (x * z, y * z, z, np.sign(z))
         )
         return np.stack(sums) / np.maximum(share, 1e-6)
+
+
+def is_depth_jump(depths: Any, neighbours: Any, fx: Any) -> Any:
+    """Whether adjacent pixels' readings differ too much to lie on one surface. Takes arrays or tensors."""
+    return (abs(neighbours - depths) > (_JUMP + _JUMP_PIXELS / fx) * depths) & (neighbours > 0)
 
 
 @lru_cache(maxsize=4)

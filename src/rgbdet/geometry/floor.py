@@ -19,7 +19,7 @@ MARGIN, SLOPE = 0.08, 0.02
 MIN_CAMERA_HEIGHT = 0.1
 """Metres. An origin that is nearer to the floor is a corner of a floor plan, not a camera."""
 
-_STRAYS = 0.0007
+STRAYS = 0.0007
 """The share of points that may pass for solid by chance."""
 _MIN_POINTS = 200
 """With fewer, the lowest one stands for the floor."""
@@ -79,7 +79,7 @@ def find_floor(points: np.ndarray, solid: np.ndarray, one_view: bool) -> Floor:
         under = int(np.searchsorted(z, level - _PLANE_REACH))
         if first < under and _are_reflections(points[first:], level, planes, one_view):
             first = under
-    floor, lowest = (float(z[first + int(share * (len(z) - first))]) for share in (QUANTILE, _STRAYS))
+    floor, lowest = (float(z[first + int(share * (len(z) - first))]) for share in (QUANTILE, STRAYS))
     seen = any(abs(level - floor) < _PLANE_REACH for level in planes)
     return Floor(floor, lowest - MARGIN, "plane" if seen else "lowest points")
 

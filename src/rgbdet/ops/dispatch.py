@@ -64,9 +64,9 @@ def kernel(*dtypes: torch.dtype, inference_only: bool = False) -> Callable[[Call
 class Op(Generic[Arguments, Result]):
     """A plain PyTorch definition, whose first argument decides the device.
 
-    The kernels have the same name in the `cpu` and `gpu` modules beside it. The definition takes every call
-    that they do not serve, and those for which they return `NotImplemented`. It also takes over from a
-    GPU kernel that fails, or that disagrees with it on first use.
+    The kernels have the same name in the `cpu`, `gpu` and `onnx` modules beside it. The definition takes
+    every call that they do not serve, and those for which they return `NotImplemented`. It also takes over
+    from a GPU kernel that fails, or that disagrees with it on first use.
     """
 
     def __init__(self, definition: Callable[Arguments, Result], shapes: tuple[str, ...]) -> None:
@@ -142,9 +142,9 @@ def op(*shapes: str) -> Callable[[Callable[Arguments, Result]], Op[Arguments, Re
 
 
 def backend_for(device: torch.device) -> str | None:
-    """The name of the modules that hold this device's kernels, `cpu` or `gpu`; None if it has none."""
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():  # An export cannot hold a kernel.
-        return None
+    """The name of the modules with this device's kernels: "cpu", "gpu" or "onnx". None if it has none."""
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():  # An export cannot hold compiled code.
+        return "onnx" if torch.onnx.is_in_onnx_export() else None
     if device.type == "cuda":
         return "gpu" if _triton_can_launch(device) else None
     return "cpu" if device.type == "cpu" else None

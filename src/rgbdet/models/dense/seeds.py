@@ -82,7 +82,12 @@ class SeedEncoder(nn.Module):
             neighbours = ops.ball_query(in_view, seeds_in_view, radius, self.settings.neighbours)
             patches.append(_describe_patches(points, positions, neighbours, radius))
         directions, ranges = (patches[0][..., :2] + patches[1][..., :2]) / 2, ranges_of(positions)
-        place = [heights.clamp(-0.2, 3), heights.clamp(0, 0.2), positions[..., 2:].clamp(-2, 2), ranges.log()]
+        place = [
+            heights.clamp(-0.2, 3.0),
+            heights.clamp(0.0, 0.2),
+            positions[..., 2:].clamp(-2, 2),
+            ranges.log(),
+        ]
         cues = [*patches, *place, positions / ranges, room_direction(directions).expand_as(directions)]
         return Seeds(positions, self.mlp(torch.cat(cues, dim=-1)), index, seeds_in_view, directions)
 

@@ -216,7 +216,7 @@ def _place(boxes: Tensor, cloud: Tensor) -> Tensor:
     """(B, K, 7): the size, the height above the floor, and the camera's direction and distance."""
     center, size, yaw = boxes.split(3, dim=-1)
     floor = cloud[:, :1, 2:3] - cloud[:, :1, 3:]
-    lift = (center[..., 2:] - size[..., 2:] / 2 - floor).clamp(-0.5, 1)
+    lift = (center[..., 2:] - size[..., 2:] / 2 - floor).clamp(-0.5, 1.0)
     away = rotate_z(center, -yaw)[..., :2]
     distance = away.norm(dim=-1, keepdim=True).clamp(min=0.1)
     return torch.cat([2 * size.log(), 4 * lift, away / distance, distance.clamp(max=6) / 3], -1)
