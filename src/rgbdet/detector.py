@@ -271,7 +271,7 @@ class Detector:
     def _draw(self, frame: Frame, seed: int) -> Sample:
         inputs = self.model.settings.inputs
         sample = Sample.draw(
-            frame,
+            frame if self.is_2d or self.model.image is None else frame.cropped(),
             inputs.points,
             np.random.default_rng(seed),
             with_photo=self.model.image is not None and not frame.photo_fault,

@@ -1,6 +1,5 @@
 """One view of a scene: what a detector is given."""
 
-from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -23,12 +22,13 @@ from rgbdet.geometry.levelling import rotation_about_z
 from rgbdet.geometry.photo import (
     as_photo,
     colors_at,
+    column_span,
     photo_fault,
     quarter_turns,
     turns_to_upright,
     upright_photo,
 )
-from rgbdet.geometry.sampling import density_cap_depth, sample_indices, thin_near_points
+from rgbdet.geometry.sampling import density_cap_depth, is_far_or_central, sample_indices, thin_near_points
 from rgbdet.geometry.segmentation import Segmentation, assign_points
 from rgbdet.geometry.storeys import find_storeys
 from rgbdet.geometry.tiling import Tile
@@ -88,6 +88,7 @@ class Frame:
     _source: DepthMap | Cloud
     _turns = 0
     _world: World | None = None
+    _is_tile = False
 
     def __init__(
         self,
@@ -315,8 +316,30 @@ class Frame:
             raise InputError(f"{self.name} has no colours. Give a photo with --color, or a coloured cloud.")
         return colors_at(self.color, project(self.projection, points))
 
+    def cropped(self) -> "Frame":
+        """The frame with any near walls cut from the sides of a wide photo, which a model would shrink."""
+        view = self._source.view
+        if self.color is None or self.projection is None or view is None or self._cap_depth is None:
+            return self
+        points, solid = self._sample
+        points = points[solid & is_far_or_central(points, view, self._cap_depth)]
+        columns = project(self.projection, points @ self.upright_from_camera.T)[:, 0]
+        if (kept := column_span(columns, self.color.shape[1])) is None:
+            return self
+        shift = np.array([[1, 0, -kept.start], [0, 1, 0], [0, 0, 1]])
+        return self._replace(color=self.color[:, kept].copy(), projection=shift @ self.projection)
+
+    def _replace(self, **changes: Any) -> "Frame":
+        """A shallow copy with these attributes, and without the cached points that depend on them."""
+        frame = Frame.__new__(Frame)
+        stale = ("points", "point_colors")
+        vars(frame).update({key: value for key, value in vars(self).items() if key not in stale}, **changes)
+        return frame
+
     def tiles(self) -> list[Tile["Frame"]]:
         """What to run a model on: this frame, or the tiles of a scan or a hall. See `merge_tiles`."""
+        if self._is_tile:
+            return [Tile(self)]
         source = self._source
         is_view = self.color is not None or (source.view is not None and self.floor < -MIN_CAMERA_HEIGHT)
         if isinstance(source, Cloud) and not is_view and self.point_count:
@@ -328,10 +351,7 @@ class Frame:
         """The near part as one view with the photo, then far tiles, which it shows too small to help."""
         points = self._source.points(self._kept, self.upright_from_camera)
         reach = np.maximum(np.abs(points[:, 0]), np.abs(points[:, 1]))
-        near = copy(self)
-        for cached in ("points", "point_colors"):
-            vars(near).pop(cached, None)
-        near._kept = self._kept[reach < tiling.NEAR_REACH]
+        near = self._replace(_kept=self._kept[reach < tiling.NEAR_REACH], _is_tile=True)
         tiles, within = [Tile(near, share=tiling.NEAR_SHARE)], reach < tiling.FAR_REACH
         indices, points = self._kept[within], points[within]
         for tile in tiling.cut_tiles(points, [self.floor]):

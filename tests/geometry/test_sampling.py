@@ -34,6 +34,16 @@ def test_a_doorway_does_not_take_the_points_at_any_scale_and_is_not_starved(scal
     assert len(np.unique(drawn(frame, 60_000), axis=0)) == 60_000
 
 
+def test_a_doorway_is_cut_from_the_photo_and_points_keep_their_pixels():
+    depth = render_depth(tilt(10), blocks=(*FURNITURE, *DOORWAY), camera=WIDE, heading=0)
+    frame = Frame(depth, coded_photo(WIDE), WIDE, up=tilt(10))
+    cropped, is_far = frame.cropped(), frame.points[:, 1] > 2
+    assert 140 < cropped.color.shape[1] < 170
+    assert (cropped.point_colors[is_far] == frame.point_colors[is_far]).all(axis=1).mean() > 0.95
+    assert cropped.cropped() is cropped
+    assert (open_view := Frame(render_depth(camera=WIDE), coded_photo(WIDE), WIDE)).cropped() is open_view
+
+
 def test_a_hall_is_a_near_view_with_its_photo_and_far_tiles():
     crate = ((2, 12, 0), (2.6, 12.6, 0.8))
     camera = CAMERA.resized(240, 180)
@@ -44,6 +54,7 @@ def test_a_hall_is_a_near_view_with_its_photo_and_far_tiles():
         near.frame.color is frame.color
         and near.frame.points[:, 1].max() < NEAR_REACH < frame.points[:, 1].max()
     )
+    assert [tile.frame for tile in near.frame.tiles()] == [near.frame]
 
     def on_the_crate(points):
         return np.sum((np.abs(points - (2.3, 12.3, -1.2)) < 0.35).all(axis=1))

@@ -5,10 +5,12 @@ import pytest
 import torch
 from PIL import Image
 
-from rgbdet import Detector, InputError
+from rgbdet import Detector, Frame, InputError
 from rgbdet.geometry.camera import project
+from rgbdet.geometry.tiling import NEAR_REACH
 from rgbdet.workflows.explain import explain
 from tests.models.test_systems import build
+from tests.rooms import CAMERA, coded_photo, render_depth, tilt
 from tests.scenes import render_room, write_dataset
 from tests.training.recipes import DETR, FUSED, GUIDED, PUBLIC, RCNN, SPARSE_FUSED
 
@@ -28,6 +30,13 @@ def test_samples_belong_to_their_box_and_lie_on_the_photo(random_backbones):
     for (reference, places, weights), centre, seen in zip(explanation.samples, centres, is_seen, strict=True):
         assert np.allclose(reference, centre.clip(0, 1), atol=1e-4) and np.allclose(places, reference)
         assert weights.sum() == pytest.approx(int(seen))
+
+
+def test_a_hall_is_explained_by_its_near_part():
+    depth = render_depth(tilt(8), 1.7, room=((-9, -1, 0), (9, 16, 5)))
+    hall = Frame(depth, coded_photo(), CAMERA, up=tilt(8), depth_unit="mm")
+    seeds = explain(Detector(build("tsff", GUIDED["tsff"]).eval()), hall).votes.seeds
+    assert len(hall.tiles()) > 1 and 4 < seeds[:, 1].max() < NEAR_REACH
 
 
 def test_each_2d_box_shows_the_votes_within_it():

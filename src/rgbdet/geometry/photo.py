@@ -18,6 +18,8 @@ _MIN_HIGHLIGHT, _MIN_CONTRAST = 16, 10
 """Levels of 255. A photo with darker highlights, or with shadows nearer to them, holds little but noise."""
 _WHITE, _MAX_WHITE_SHARE = 245, 0.75
 """A photo is blown out if a larger share of it is over this level. A bright window fills far less."""
+_MAX_CROP_WIDTH = 0.8
+"""A crop that keeps a larger share of the width gains too little resolution to be worth it."""
 _MIN_UP_IN_IMAGE = 0.2
 """If less of the up vector lies along the image's sides, the camera looks nearly straight down or up."""
 
@@ -76,6 +78,14 @@ def upright_photo(photo: np.ndarray, camera: Camera, turns: int) -> tuple[np.nda
         projection = np.array([[0, -1, height - 1], [1, 0, 0], [0, 0, 1]]) @ projection
         height, width = width, height
     return cv2.rotate(photo, _CV_TURNS[turns]) if turns else photo, projection
+
+
+def column_span(columns: np.ndarray, width: int) -> slice | None:
+    """The part of a photo's `width` that holds these (N,) columns; None if that is most of it, or nothing."""
+    inside = columns[(columns >= 0) & (columns < width)]
+    if not len(inside) or not 1 < np.ptp(inside) < _MAX_CROP_WIDTH * width:
+        return None
+    return slice(int(inside.min()), int(inside.max()) + 2)
 
 
 def colors_at(photo: np.ndarray, pixels: np.ndarray) -> np.ndarray:

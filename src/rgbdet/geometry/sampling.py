@@ -15,6 +15,8 @@ _FARTHEST_SCALE = 8.0
 """Metres. Farther readings, as through a window, count as this far when the typical depth is measured."""
 _WIDE_LENS = np.cos(np.radians(44))
 """The cosine of an angle from the optical axis. SUN RGB-D's widest camera sees 41 degrees to its corners."""
+_CENTRAL = np.cos(np.radians(28))
+"""The cosine of half the horizontal view of a Kinect, whose photos the models were trained on."""
 _CROWDED, _CROWDED_WIDE = 0.3, 0.85
 """The cap applies if it would keep less than this share of the pixels: with a usual lens, and with a wide
 one. In every frame of NYU Depth v2 it would keep over a third, so those are sampled as in training."""
@@ -46,6 +48,11 @@ def density_cap_depth(points: np.ndarray, view: np.ndarray) -> float | None:
     cap = _CAP_AT**2 * squares[np.searchsorted(area, area[-1] / 2)]
     kept = np.minimum(squares / cap, 1).mean()
     return float(cap**0.5) if kept < (_CROWDED_WIDE if is_wide else _CROWDED) else None
+
+
+def is_far_or_central(points: np.ndarray, view: np.ndarray, cap_depth: float) -> np.ndarray:
+    """(N,) mask of the (N, 3) points that are beyond `cap_depth`, or that a usual lens would see too."""
+    return points @ view > np.minimum(cap_depth, _CENTRAL * np.linalg.norm(points, axis=1))
 
 
 def thin_near_points(depths: np.ndarray, cap_depth: float, fewest: int) -> np.ndarray:

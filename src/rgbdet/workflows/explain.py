@@ -74,8 +74,8 @@ def explain(detector: Detector, frame: Frame, *, min_score: float | None = None)
     _check_explainable(detector)
     if frame.color is None or frame.projection is None:
         raise InputError(f"{frame.name} has no photo to draw on. Give one with --color.")
-    if len(frame.tiles()) > 1:
-        raise InputError(f"{frame.name} is detected in tiles, without its photo. Explain one camera's view.")
+    # What the model sees with the photo: of a hall the near part, and of a wide photo perhaps the middle.
+    frame = frame.tiles()[0].frame.cropped()
     model, layer = detector.model, _last_fusion_layer(detector.model)
     calls: dict[nn.Module | None, Any] = {}
     with ExitStack() as hooks:
