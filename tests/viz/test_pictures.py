@@ -91,6 +91,17 @@ def test_captions_at_one_spot_do_not_cover_each_other():
         assert cv2.matchTemplate(image, caption(name, color), cv2.TM_SQDIFF_NORMED).min() < 1e-5
 
 
+def test_a_crowd_of_boxes_has_numbers_and_a_legend():
+    names = [f"class {index}" for index in range(41)]
+    rows = [(x, 3, z, 0.1, 0.1, 0.1, 0) for x in np.linspace(-1.5, 1.5, 8) for z in np.linspace(-1, 1, 5)]
+    boxes = replace(Boxes.from_labels(rows, names[:40]), classes=tuple(names), ids=np.arange(40) + 100)
+    image, colors = render_boxes(floor_and_wall(True), {"a": boxes}), class_colors([names])
+    assert len(set(colors.values())) == 41
+    for box in list(boxes)[::13]:
+        places = cv2.matchTemplate(image, caption(str(box.id), colors[box.label]), cv2.TM_SQDIFF_NORMED)
+        assert (places < 1e-4).sum() == 2
+
+
 def test_names_in_any_script_can_be_told_apart():
     names = ["椅子", "沙发", "стол", "стул", "étagère", "etagere", "🪑", "🛏", "a\nb", "x" * 10_000]
     patches = [caption(name, (255, 255, 255)) for name in names]

@@ -1,8 +1,13 @@
 """Formats the JSON records of frames, rooms and evaluations as text tables."""
 
+from collections import Counter
+from textwrap import wrap
 from typing import Any
 
 from rgbdet.cli.terminal import printable, table
+
+_LONG = 15
+"""A table with more rows than this ends with a count of each class."""
 
 
 def frame_table(record: dict[str, Any]) -> str:
@@ -50,6 +55,13 @@ def _rows(record: dict[str, Any], heading: str, names: list[str]) -> list[str]:
     if boxes:
         width = max(map(cell_len, names))
         lines = [f"  {set_cell_size(name, width)}  {row}" for name, row in zip(names, rows, strict=True)]
+    if len(boxes) > _LONG:
+        counts = Counter(printable(box["label"]) for box in boxes).most_common()
+        # A no-break space keeps each count on the line of its name.
+        text = ", ".join(f"{count}\xa0{name}" for name, count in counts)
+        lines += [
+            f"  {line}".replace("\xa0", " ") for line in wrap(f"In all: {text}", cell_len(lines[0]) - 2)
+        ]
     return lines + [f"  Note: {printable(note)}" for note in record["notes"]]
 
 

@@ -16,6 +16,8 @@ from rgbdet.viz.palette import Color
 
 HEIGHT = 20
 """A caption's height in pixels."""
+CROWDED = 15
+"""With more boxes than this, a caption for each would hide the objects."""
 _FONT_SIZE = 14
 _MAX_CHARACTERS = 48
 """A longer caption would cover much of a picture, so it is shortened."""
@@ -71,7 +73,9 @@ def paste(image: np.ndarray, patch: np.ndarray, left: int, top: int) -> None:
     area[:] = patch[: area.shape[0], : area.shape[1]]
 
 
-def place_captions(image: np.ndarray, captions: Sequence[tuple[str, Color, np.ndarray]]) -> None:
+def place_captions(
+    image: np.ndarray, captions: Sequence[tuple[str, Color, np.ndarray]], keep_clear: np.ndarray | None = None
+) -> None:
     """Draws captions on an RGB image so that none covers another.
 
     A caption goes at the first of its anchors that has room. Otherwise it goes to the nearest free place,
@@ -80,9 +84,10 @@ def place_captions(image: np.ndarray, captions: Sequence[tuple[str, Color, np.nd
     Args:
         image: (H, W, 3), changed in place.
         captions: each one's text, colour and (N, 2) anchor pixels, the most important first.
+        keep_clear: (M, 4) left, top, right and bottom of areas that no caption may cover.
     """
     height, width = image.shape[:2]
-    taken = np.empty((0, 4), int)
+    taken = np.empty((0, 4), int) if keep_clear is None else keep_clear
     placed = []
     for text, color, anchors in captions:
         patch = caption(text, color)

@@ -18,6 +18,7 @@ const context = canvas.getContext("2d");
 const bounds = findBounds();
 let view;
 let pendingDraw;
+let pointedAt;
 
 function findBounds() {
   const ranges = [0, 1, 2].map((axis) => {
@@ -73,7 +74,7 @@ function drawPoints({ right, down, forward, eye, focal }) {
 }
 
 // Gives the pixels of the ends that were drawn.
-function drawLines(vertices, edges, color, { right, down, forward, eye, focal }) {
+function drawLines(vertices, edges, color, lineWidth, { right, down, forward, eye, focal }) {
   const corners = vertices.map((corner) => [right, down, forward].map((axis) => dot(along(corner, eye, -1), axis)));
   const ends = [];
   context.beginPath();
@@ -86,7 +87,7 @@ function drawLines(vertices, edges, color, { right, down, forward, eye, focal })
     context.lineTo(...to);
     ends.push(from, to);
   }
-  Object.assign(context, { strokeStyle: color, lineWidth: 2 });
+  Object.assign(context, { strokeStyle: color, lineWidth });
   context.stroke();
   return ends;
 }
@@ -109,19 +110,28 @@ function drawCaption(box, ends, taken) {
   context.fillText(text, x + 4, y - 5, 300);
 }
 
+function spanInView(ends) {
+  const inside = ends.filter(([x, y]) => x >= 0 && x <= canvas.width && y >= 0 && y <= canvas.height);
+  return Math.max(0, ...inside.map(([x, y]) => Math.hypot(x - inside[0][0], y - inside[0][1])));
+}
+
 function draw() {
   canvas.width = Math.max(1, canvas.clientWidth);
   canvas.height = Math.max(1, canvas.clientHeight);
   const threshold = element("#threshold").valueAsNumber;
-  for (const box of scene.boxes) box.row.hidden = box.score < threshold;
+  for (const box of scene.boxes) box.row.hidden = box.score < threshold || !kinds.get(box.kind).checked;
   const shown = scene.boxes.filter((box) => !box.row.hidden && box.checkbox.checked);
   element("#summary").textContent = `${shown.length} of ${scene.boxes.length} boxes, score from ${threshold.toFixed(2)}`;
   const lens = camera();
   drawPoints(lens);
   const taken = [];
-  drawLines(scene.path, scene.path.slice(1).map((_, index) => [index, index + 1]), "white", lens);
-  const outlines = shown.map((box) => drawLines(box.corners, scene.edges, box.color, lens));
-  outlines.forEach((ends, index) => drawCaption(shown[index], ends, taken));
+  drawLines(scene.path, scene.path.slice(1).map((_, index) => [index, index + 1]), "white", 2, lens);
+  // In a crowd only the boxes that look largest are named, so zooming in names others.
+  const lineWidth = (box) => (box === pointedAt ? 4 : shown.length > scene.crowded ? 1 : 2);
+  const outlines = shown.map((box) => ({ box, ends: drawLines(box.corners, scene.edges, box.color, lineWidth(box), lens) }));
+  const rank = ({ box, ends }) => (box === pointedAt ? Number.MAX_VALUE : spanInView(ends));
+  outlines.sort((a, b) => rank(b) - rank(a));
+  for (const { box, ends } of outlines.slice(0, scene.crowded)) drawCaption(box, ends, taken);
 }
 
 function redraw() {
@@ -145,8 +155,21 @@ const append = (parent, tag, properties) => parent.appendChild(Object.assign(doc
 
 document.title = element("h1").textContent = scene.title;
 for (const note of scene.notes) append(element("#notes"), "li", { textContent: note });
+const kinds = new Map();
+for (const kind of [...new Set(scene.boxes.map((box) => box.kind))].sort()) {
+  const own = scene.boxes.filter((box) => box.kind === kind);
+  const label = append(element("#kinds"), "label");
+  kinds.set(kind, append(label, "input", { type: "checkbox", checked: true, oninput: redraw }));
+  kinds.get(kind).style.accentColor = own[0].color;
+  append(label, "span", { textContent: ` ${own.length} ${kind}` });
+}
+element("#kinds").hidden = scene.boxes.length <= scene.crowded;
+const pointAt = (box) => () => {
+  pointedAt = box;
+  redraw();
+};
 for (const box of scene.boxes) {
-  box.row = append(element("#boxes"), "li");
+  box.row = append(element("#boxes"), "li", { onpointerenter: pointAt(box), onpointerleave: pointAt(undefined) });
   const label = append(box.row, "label");
   box.checkbox = append(label, "input", { type: "checkbox", checked: true, oninput: redraw });
   box.checkbox.style.accentColor = box.color;

@@ -8,7 +8,7 @@ import numpy as np
 
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import EDGES, Boxes
-from rgbdet.viz.captions import numbered_labels
+from rgbdet.viz.captions import CROWDED, numbered_labels
 from rgbdet.viz.clouds import brighten, remove_ceiling, subsample_cloud
 from rgbdet.viz.palette import class_colors
 
@@ -50,10 +50,12 @@ def render_page(
         "points": b64encode((points - origin).astype("<f4").tobytes()).decode(),
         "colors": b64encode(colors.astype(np.uint8).tobytes()).decode(),
         "edges": EDGES,
+        "crowded": CROWDED,
         "path": [] if path is None else (path - origin).round(3).tolist(),
         "boxes": [
             {
                 "label": name,
+                "kind": box.label,
                 "score": box.score,
                 "size": box.size,
                 "color": f"rgb{palette[box.label]}",

@@ -12,12 +12,14 @@ from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes
 from rgbdet.geometry.merging import in_world
 from rgbdet.geometry.world import World
-from rgbdet.viz.captions import numbered_labels
+from rgbdet.viz.captions import CROWDED, numbered_labels
 from rgbdet.viz.clouds import sparse_cloud
 from rgbdet.viz.palette import class_colors
 
 _FRAME_POINTS, _PHOTO_SIDE = 6000, 480
 """A few points and a thumbnail are enough for the viewer, and keep its file small."""
+_MAX_LINE_SHARE = 0.02
+"""Of a box's length. A line as thick as a sofa's would hide a cup."""
 _MIN_FREE_BYTES = 16 << 20
 """Room for several frames, so that the run stops before the disk is full."""
 _ORIGIN_STEP = 1000.0
@@ -86,7 +88,7 @@ class RerunView:
             self._origin = _ORIGIN_STEP * np.round((points[0] if len(points) else position) / _ORIGIN_STEP)
         position = position - self._origin
         self._stream.log("room/frame/points", rr.Points3D(points - self._origin, colors=colors))
-        self._stream.log("room/frame/boxes", self._outlines(boxes, 0.004, labelled=pose is None))
+        self._show_boxes("room/frame/boxes", boxes, 0.004, is_named=pose is None)
         if camera is not None and camera.width:
             lens = rr.Pinhole(
                 image_from_camera=camera.matrix, resolution=camera.size, image_plane_distance=0.3
@@ -95,7 +97,7 @@ class RerunView:
 
     def show_objects(self, boxes: Boxes) -> None:
         """Shows a room's objects, which are in the upright world."""
-        self._stream.log("room/objects", self._outlines(boxes, 0.012, labelled=True))
+        self._show_boxes("room/objects", boxes, 0.012, is_named=True)
 
     def show_cloud(self, points: np.ndarray, colors: np.ndarray, path: np.ndarray) -> None:
         """Shows a room's (N, 3) points and colours, and the camera's (M, 3) path, all upright."""
@@ -118,17 +120,25 @@ class RerunView:
     def _shown(self, points: np.ndarray) -> np.ndarray:
         return points if self._origin is None else points - self._origin
 
-    def _outlines(self, boxes: Boxes, radius: float, *, labelled: bool) -> rr.Boxes3D:
-        palette, halves = class_colors([boxes.classes]), boxes.yaws / 2
-        return rr.Boxes3D(
-            centers=self._shown(boxes.centers),
+    def _show_boxes(self, entity: str, boxes: Boxes, radius: float, *, is_named: bool) -> None:
+        """Rerun lets names cover each other, so only the largest boxes show theirs. The rest do on hover."""
+        palette, halves, lengths = class_colors([boxes.classes]), boxes.yaws / 2, boxes.sizes.max(axis=1)
+        colors = np.array([palette[label] for label in boxes.labels], np.uint8).reshape(-1, 3)
+        names, centers = numbered_labels(boxes), self._shown(boxes.centers)
+        outlines = rr.Boxes3D(
+            centers=centers,
             sizes=boxes.sizes,
             quaternions=np.c_[np.zeros((len(boxes), 2)), np.sin(halves), np.cos(halves)],
-            colors=np.array([palette[label] for label in boxes.labels], np.uint8).reshape(-1, 3),
-            radii=radius,
-            labels=[
-                f"{name} {score:.2f}"
-                for name, score in zip(numbered_labels(boxes), boxes.scores, strict=True)
-            ],
-            show_labels=labelled,
+            colors=colors,
+            radii=np.minimum(radius, _MAX_LINE_SHARE * lengths),
+            labels=[f"{name} {score:.2f}" for name, score in zip(names, boxes.scores, strict=True)],
+            show_labels=False,
         )
+        self._stream.log(entity, outlines)
+        if is_named:
+            largest = np.argsort(-lengths, kind="stable")[:CROWDED]
+            labels = [names[index] for index in largest]
+            tags = rr.Points3D(
+                centers[largest], colors=colors[largest], radii=radius, labels=labels, show_labels=True
+            )
+            self._stream.log(f"{entity}/names", tags)
