@@ -77,7 +77,8 @@ def check_without_running(words):
     elif program == "srun":
         check_without_running(words[words.index("rgbdet") :])
     elif program == "python":
-        source = (ROOT / words[1]).read_text(encoding="utf-8")
+        script = Path(*words[2].split("."), "__main__.py") if words[1] == "-m" else words[1]
+        source = (ROOT / script).read_text(encoding="utf-8")
         assert [option for option in re.findall(r"--[\w-]+", text) if f'"{option}"' not in source] == [], (
             words
         )
