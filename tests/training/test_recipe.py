@@ -78,7 +78,10 @@ def test_processes_take_each_position_once(batch_size, device_batch, processes, 
     assert size <= device_batch and step >= min(batch_size, frames) and plans[0].steps * step >= 3 * frames
 
 
-@pytest.mark.parametrize("name", RECIPES)
+# Version 1 had no dense-votenet, so a recipe for it must name its architecture.
+@pytest.mark.parametrize(
+    "name", [name for name in RECIPES if "dense-votenet" not in RECIPES[name].read_text()]
+)
 def test_a_recipe_that_names_no_architecture_means_the_same(name, tmp_path):
     stated = yaml.safe_load(RECIPES[name].read_text())
     if stated.get("model", {}).pop("architecture", None) in ("faster-rcnn", "deformable-detr"):
