@@ -52,6 +52,18 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture
+def named_file(random_backbones, monkeypatch, tmp_path):
+    """The file of a narrow model that takes typed names, whose text vectors are made up."""
+    from rgbdet.checkpoints.native import save_model
+    from tests.named_models import made_up_encoder, named_model
+
+    monkeypatch.setenv("RGBDET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("rgbdet.models.text._load_encoder", made_up_encoder)
+    save_model(named_model(), tmp_path / "named.safetensors")
+    return tmp_path / "named.safetensors"
+
+
+@pytest.fixture
 def random_backbones(monkeypatch, tmp_path):
     """Seeded random weights stand in for timm's downloads."""
     import timm

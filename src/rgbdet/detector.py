@@ -51,6 +51,7 @@ class Detector:
         """The labels that its boxes may have."""
         self.class_columns = np.arange(len(model.classes))
         """For each of `classes`, its column in the model's scores."""
+        self._typed: list[str] = []
         self._choices: dict[tuple[str, ...], Detector] = {}
         self._no_photo_note = "There is no photo, so these boxes come from the points alone."
 
@@ -130,6 +131,7 @@ class Detector:
             )
         if typed and self.model.image is None:
             raise InputError(f"Looking for {typed[0]!r} needs the image backbone. {self._no_photo_note}")
+        chosen._typed = [*self._typed, *typed]
         if typed:
             chosen._use(self.model.with_names(typed))
         return chosen
@@ -164,6 +166,8 @@ class Detector:
         """Writes the model as one safetensors file."""
         if self.model.settings.image and self.model.image is None:
             raise InputError(f"{self.name} was loaded without its image stream, so it cannot be saved whole.")
+        if self.classes != self.model.classes or self._typed:
+            raise InputError("A choice of classes is not saved. Save the detector that it was made from.")
         save_model(self.model, path)
 
     @overload
@@ -258,6 +262,13 @@ class Detector:
                 f"{frame.name} has no colour, which {self.name} needs. Give a photo with --color or a cloud "
                 "with colours, or use a model that works from points alone: bundled or votenet."
             )
+        wanted = [name for name in self.classes if name in self._typed]
+        if wanted and (frame.projection is None or frame.photo_fault):
+            fault = f"its photo is {frame.photo_fault}" if frame.photo_fault else "it has no photo"
+            raise InputError(
+                f"{wanted[0]!r} cannot be looked for in {frame.name}, since {fault}. Give one with --color, "
+                f"or name only classes that {self.name} has."
+            )
         colors_from_photo = self.model.settings.inputs.colors and frame.depth is not None
         if (self.model.needs_photo or colors_from_photo) and frame.photo_fault:
             raise InputError(
@@ -300,7 +311,10 @@ class Detector:
         if self.model.settings.image is None:
             return frame.notes
         if frame.projection is None or self.model.image is None:
-            return (*frame.notes, self._no_photo_note)
-        if fault := frame.photo_fault:
-            return (*frame.notes, f"The photo is {fault}, so these boxes come from the points alone.")
-        return frame.notes
+            note = self._no_photo_note
+        elif fault := frame.photo_fault:
+            note = f"The photo is {fault}, so these boxes come from the points alone."
+        else:
+            return frame.notes
+        lost = ", ".join(name for name in self.classes if name in self.model.photo_classes)
+        return (*frame.notes, f"{note} Those cannot show the taught classes: {lost}." if lost else note)

@@ -1,5 +1,6 @@
 """The files that the manual's examples speak of, made small and only when one is named."""
 
+import json
 import shutil
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from rgbdet.training.recipe import load_recipe
 from tests import miniature
 from tests.checkpoints.test_importer import CONFIG, mmdetection3d_state
 from tests.manual.pages import ROOT
+from tests.named_models import named_model
 from tests.scenes import NARROW, SIZES, render_room, write_dataset
 from tests.training.recipes import DETR, FUSED, GUIDED, PUBLIC, RCNN, SPARSE, SPARSE_FUSED
 from tests.walks import box_walk, write_walk
@@ -46,6 +48,16 @@ def write_model(path, recipe="bundled"):
     return path
 
 
+def write_bundled(path):
+    """Stands in for the bundled model, and takes typed names as that does."""
+    model = named_model(list(SIZES))
+    for head in model.heads:
+        head.quality.bias.data[1] = head.classifier.bias.data[0] = 8
+    model.refiner.correction.bias.data[-1] = model.refiner.classifier.bias.data[0] = 8
+    save_model(model, path)
+    return path
+
+
 def _run(folder, recipe="bundled"):
     write_model(folder / "best.safetensors", recipe)
 
@@ -59,6 +71,13 @@ def _unlabelled(folder):
     shutil.rmtree(write_dataset(folder, 3) / "labels")
     for split in ("train", "val"):
         (folder / f"{split}.txt").unlink()
+
+
+def _clicked(folder):
+    _unlabelled(folder)
+    for photo in (folder / "color").iterdir():
+        shape = {"label": "fan", "points": [[10, 20], [60, 80]], "shape_type": "rectangle"}
+        photo.with_suffix(".json").write_text(json.dumps({"shapes": [shape]}))
 
 
 def _cloud(path):
@@ -89,6 +108,7 @@ def make_props(names, frame_size):
         **dict.fromkeys(["frames", "new-frames"], _unlabelled),
         **dict.fromkeys(["DATASET", "NYU", "my-frames", "sunrgbd"], partial(write_dataset, frames=2)),
         **dict.fromkeys(["run", "runs/0"], _run),
+        "clicked-frames": _clicked,
         "runs/tsff": partial(_run, recipe="tsff"),
         "work_dirs/votenet/latest.pth": _checkpoint,
         "OFFICIAL_SUNRGBD": partial(_sunrgbd, miniature.write_download),

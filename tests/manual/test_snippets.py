@@ -21,7 +21,8 @@ from rgbdet.cli.app import app
 from rgbdet.io.labels import boxes_from_json
 from rgbdet.workflows import train as training
 from tests.manual.pages import PAGES, ROOT, blocks, spans
-from tests.manual.props import NARROWED, make_props, write_model
+from tests.manual.props import NARROWED, make_props, write_bundled
+from tests.named_models import made_up_encoder
 from tests.scenes import render_room
 
 COMMANDS = typer.main.get_command(app).commands
@@ -41,8 +42,10 @@ def narrowed(monkeypatch, tmp_path, random_backbones):
 
     monkeypatch.setattr(training, "train", train)
     monkeypatch.setattr(
-        "rgbdet.checkpoints.catalogue.BUNDLED_FILE", write_model(tmp_path / "bundled.safetensors")
+        "rgbdet.checkpoints.catalogue.BUNDLED_FILE", write_bundled(tmp_path / "bundled.safetensors")
     )
+    monkeypatch.setenv("RGBDET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("rgbdet.models.text._load_encoder", made_up_encoder)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
 

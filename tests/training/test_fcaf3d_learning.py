@@ -40,7 +40,7 @@ def test_a_recipe_learns_and_is_fine_tuned(rooms, tmp_path, run_command, recipe)
     (others / "classes.txt").write_text("stool\nfloor lamp\ncrate")
     overrides = ["epochs=2", "learning_rate=1e-6"]
     tuned = train("finetune", others, tmp_path / "tuned", start=trained.weights, overrides=overrides)
-    assert Detector.load(tuned.weights).classes == ("stool", "floor lamp", "crate")
+    assert Detector.load(tuned.weights).classes == ("crate", "floor lamp", "stool")
     assert tuned.scores["mAP@0.25"] >= 75
 
 

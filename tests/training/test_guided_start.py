@@ -61,7 +61,7 @@ def test_in_fine_tuning_the_2d_detector_keeps_its_own_classes(rooms, tmp_path, s
     start = saved(recipe, GUIDED[recipe], old)
     weights = train("finetune", rooms, tmp_path / "run", start=start, overrides=["epochs=1"]).weights
     before, after = (Detector.load(each).model for each in (start, weights))
-    assert (after.classes, after.image.classes) == (tuple(SIZES), old)
+    assert (after.classes, after.image.classes) == ((*old, "floor lamp"), old)
     assert all(
         tensor.equal(after.image.state_dict()[key]) for key, tensor in before.image.state_dict().items()
     )

@@ -31,7 +31,7 @@ def test_fine_tuning_replaces_only_what_belongs_to_new_classes(tiny_model, tmp_p
         relabelled(0, ["bin", "crate"], [(1, 1, 1), (0.4, 0.3, 0.2)]),
         relabelled(1, ["crate", "bin"], [(0.6, 0.5, 0.4), (1, 1, 1)]),
     ]
-    recipe, source = resolve("finetune", ["seed=5"], tiny_model)
+    recipe, source = resolve("finetune", ["seed=5", "keep_classes=false"], tiny_model)
     model = starting_model(recipe, open_dataset(write_dataset(tmp_path, rooms), "train"), source)
 
     assert model.classes == ("bin", "crate")
@@ -49,7 +49,9 @@ def test_one_class_trains_and_its_name_is_predicted(tiny_model, tmp_path):
     dataset = write_dataset(
         tmp_path / "rooms", [relabelled(seed, ["stół"] * 2, np.ones((2, 3))) for seed in range(2)]
     )
-    weights = train("finetune", dataset, tmp_path / "run", start=tiny_model, overrides=["epochs=2"]).weights
+    weights = train(
+        "finetune", dataset, tmp_path / "run", start=tiny_model, overrides=["epochs=2", "keep_classes=false"]
+    ).weights
     assert set(Detector.load(weights)(render_room().frame(), min_score=0).labels) == {"stół"}
 
 

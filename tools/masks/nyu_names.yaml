@@ -38,11 +38,16 @@ ignored: [
   plastic tub, container, wooden container, shopping baskets, clothing hamper, cloth bag, coffee bag, bag of chips,
   suitcase, toy bottle, contact lens solution bottle, bottle of ketchup, water carboy, decanter, glass, urn, vessel,
   pot,
-  # Synonyms and parts of the typed classes.
+]
+
+# Synonyms and parts of the typed classes, here and in rendered rooms. They get an ignored box too, and the
+# naming layer is not fitted on them.
+held_out: [
   coffee grinder, coffee pot, telephone cord, cordless phone, cordless telephone, cell phone, foot rest,
   blackboard, chalkboard, classroom board, cork board, flipboard, board, soft toy, soft toy group, doll, stereo,
   music stereo, radio, tissue, tissue roll, toilet paper, roll of paper towels, paper towel dispenser,
-  paper towel holder, server, mantel, mantle, piano bench, music keyboard,
+  paper towel holder, server, mantel, mantle, piano bench, music keyboard, amplifier, mobile phone,
+  french press, moka pot,
   # The wrapped ids of those synonyms.
   tag, track light, camera, football, sock, hat, bar, toiletries bag,
 ]

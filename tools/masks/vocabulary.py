@@ -32,10 +32,20 @@ class Vocabulary:
     wall_ids: list[int]
 
 
+def _read_groups() -> dict:
+    return yaml.safe_load(Path(__file__).with_name("nyu_names.yaml").read_bytes())
+
+
+def held_out_names(names_file: Path) -> list[str]:
+    """The `typed` classes of the names file and their synonyms, which nothing may be trained on."""
+    typed = json.loads(names_file.read_bytes())["typed"]
+    return [*(name for names in typed.values() for name in names), *_read_groups()["held_out"]]
+
+
 def read_vocabulary(names_file: Path, fine_classes_file: Path) -> Vocabulary:
     """`names_file` maps `furniture`, `everyday` and `typed` to their classes, and those to NYU's names."""
     stated = json.loads(names_file.read_bytes())
-    groups = yaml.safe_load(Path(__file__).with_name("nyu_names.yaml").read_bytes())
+    groups = _read_groups()
     fine_names = fine_classes_file.read_text(encoding="utf-8").splitlines()
 
     def ids_of(names: list[str]) -> list[int]:
@@ -44,7 +54,7 @@ def read_vocabulary(names_file: Path, fine_classes_file: Path) -> Vocabulary:
     classes = stated["furniture"] | stated["everyday"]
     categories = [Category(label, tuple(ids_of(names))) for label, names in classes.items()]
     in_classes = {name for names in classes.values() for name in names}
-    ignored = {*groups["ignored"], *(name for names in stated["typed"].values() for name in names)}
+    ignored = {*groups["ignored"], *held_out_names(names_file)}
     categories += [
         Category(OBJECT, (index,), name in ignored)
         for index, name in enumerate(fine_names)

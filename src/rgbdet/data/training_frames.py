@@ -70,7 +70,7 @@ class TrainingFrames:
     """If given, its photos have only so many variants, and never the unchanged one."""
 
     def name(self, frame: int) -> str:
-        dataset, index = self._source(frame)
+        dataset, index = self.source(frame)
         return f"{dataset.names[index]} of {dataset.root}"
 
     def __getitem__(self, positions: Sequence[int]) -> tuple[Batch, list[SampleKey]] | Exception:
@@ -122,12 +122,17 @@ class TrainingFrames:
             sample = augment.shift_scene(sample, rng.normal(0, settings.shift, 3))
         return sample, drawn if has_photo else drawn._replace(variant=NO_PHOTO)
 
-    def _source(self, frame: int) -> tuple[Dataset, int]:
+    def view(self, key: SampleKey, count: int, rng: np.random.Generator) -> Sample:
+        """`count` points of a frame as it was seen, with one version of its photo."""
+        return self._change_photo(self._read(key.frame, count, rng), key, rng)
+
+    def source(self, frame: int) -> tuple[Dataset, int]:
+        """The dataset that a numbered frame is in, and its index there."""
         own = len(self.dataset)
         return (self.mixed_in, frame - own) if self.mixed_in and frame >= own else (self.dataset, frame)
 
     def _read(self, number: int, count: int, rng: np.random.Generator) -> Sample:
-        dataset, index = self._source(number)
+        dataset, index = self.source(number)
         with_photo, with_colors = self.photos != "unused", self.inputs.colors
         frame = dataset.frame(index, color=with_photo or with_colors)
         if with_colors and not frame.has_point_colors:

@@ -1,24 +1,31 @@
 """The bundled model: a VoteNet for objects of any size, with TSFF's vote mapping, DeMF and a refiner."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
+from rgbdet import ops
 from rgbdet.geometry.batch import Batch
+from rgbdet.models.dense.added import Added, AddedClasses
 from rgbdet.models.dense.head import CorrectionHead
 from rgbdet.models.dense.losses import assign_seeds, head_losses, member_loss, vote_losses
+from rgbdet.models.dense.naming import Naming, pool_cues
 from rgbdet.models.dense.seeds import SeedEncoder, Seeds
 from rgbdet.models.dense.selection import select_objects
 from rgbdet.models.dense.voting import Candidates, DenseVoting, Votes
 from rgbdet.models.fusion.demf import Demf
 from rgbdet.models.heads.box_head import Prediction
-from rgbdet.models.heads.refiner import Refiner
+from rgbdet.models.heads.refiner import Refiner, RefinerAlone
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.image.stream import frozen_stream
 from rgbdet.models.points.pointnet import PointSet, PointUNet
 from rgbdet.models.settings.architectures import DenseVoteNetSettings
-from rgbdet.models.system import Detections
+from rgbdet.models.settings.parts import TaughtClass
+from rgbdet.models.system import Detections, System
+from rgbdet.models.text import name_vectors
 from rgbdet.models.votenet import VoteOutputs, VotingSystem
 
 
@@ -29,7 +36,8 @@ class DenseVoteNet(VotingSystem):
         self, settings: DenseVoteNetSettings, classes: Sequence[str], *, with_image: bool = True
     ) -> None:
         """`with_image=False` leaves the image stream out."""
-        points, class_count = settings.points, len(classes)
+        points, taught = settings.points, settings.taught
+        class_count = self._network_classes = taught.network_classes if taught else len(classes)
         image = frozen_stream(settings.image) if settings.image and with_image else None
         backbone = SeedEncoder(points.levels[0], points.seed_width, settings.inputs.points)
         super().__init__(settings, classes, image, backbone)
@@ -42,6 +50,16 @@ class DenseVoteNet(VotingSystem):
             CorrectionHead(width, settings.head.width, class_count) for _ in range(head_count)
         )
         self.refiner = Refiner(settings.refiner, class_count) if settings.refiner else None
+        self.naming = Naming(settings.naming) if settings.naming else None
+        self.added, self.taught_refiners = None, nn.ModuleList()
+        if taught and self.naming:
+            if max(class_count - 1, *(each.label for each in taught.classes)) >= len(classes):
+                raise ValueError("taught has more classes than the model")
+            self.added = AddedClasses(taught.classes, len(self.naming.mean))
+            self.taught_refiners.extend(
+                Refiner(settings.refiner, n) for n in taught.refiners if settings.refiner
+            )
+        self.can_find_by_text, self.photo_classes = bool(self.naming), self.classes[class_count:]
 
     def forward(self, batch: Batch) -> VoteOutputs:
         seeds, image, batch = self.run_backbones(batch)
@@ -50,7 +68,8 @@ class DenseVoteNet(VotingSystem):
         votes = self.voting(seeds)
         candidates = self.voting.propose(votes)
         predictions = self.correct_boxes(candidates, seeds, image, batch)
-        return self.refine(VoteOutputs(seeds, votes, candidates, predictions), batch)
+        outputs = self.refine(VoteOutputs(seeds, votes, candidates, predictions), batch)
+        return outputs._replace(added=self.find_added(outputs, batch)) if self.added else outputs
 
     def add_context(self, seeds: Seeds) -> Seeds:
         """Lets each seed see the seeds around it, whose features by now hold the photo's too."""
@@ -78,6 +97,61 @@ class DenseVoteNet(VotingSystem):
         assert isinstance(outputs.candidates, Candidates)
         return select_objects(outputs.predictions[-1], outputs.candidates, self.settings.selection)
 
+    def describe(self, outputs: VoteOutputs, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The candidates' (B, M, C) descriptors, and (B, M) which of them the photo shows."""
+        assert self.naming and isinstance(outputs.candidates, Candidates)
+        weights, boxes = outputs.candidates.weights.square(), outputs.predictions[-1].boxes
+        if not batch.frozen_maps:
+            return boxes.new_zeros(*boxes.shape[:2], len(self.naming.mean)), torch.zeros_like(
+                boxes[..., 0]
+            ) > 0
+        cues, is_seen = pool_cues(batch, outputs.seeds.positions, weights, boxes)
+        return self.naming(cues), is_seen
+
+    def find_added(self, outputs: VoteOutputs, batch: Batch) -> Added:
+        """Scores the candidates for the taught and typed classes, and refines the best."""
+        assert self.naming and self.added and isinstance(outputs.candidates, Candidates)
+        (descriptors, is_seen), prediction = self.describe(outputs, batch), outputs.predictions[-1]
+        log_odds = self.naming.log_odds(descriptors, self.added.prototypes)
+        scores, taken = self.added.scores(log_odds, is_seen, prediction)
+        refiners: list = [
+            self.refiner if n is None else self.taught_refiners[n] for n in self.added.refiner_ids
+        ]
+        return Added(
+            self.added.refine(scores, prediction, outputs.candidates, refiners, batch), taken, descriptors
+        )
+
+    def decode(self, outputs: VoteOutputs, batch: Batch) -> Detections:
+        found = super().decode(outputs, batch)
+        if not (self.added and self.naming):
+            return found
+        found = self.added.join(found, outputs.added, len(self.classes), self.settings.selection)
+        if not self.added.typed or found.candidates is None:
+            return found
+        descriptors = ops.gather_rows(outputs.added.descriptors, found.candidates)
+        return found._replace(features=self.naming.in_text_space(descriptors))
+
+    def with_names(self, names: Sequence[str]) -> "DenseVoteNet":
+        assert self.naming
+        model, earlier = copy(self), self.added
+        model._modules = dict(self._modules)
+        model.classes, model.photo_classes = (*self.classes, *names), (*self.photo_classes, *names)
+        typed = [TaughtClass(label) for label in range(len(self.classes), len(model.classes))]
+        rows = self.naming.classifier_of(name_vectors(names))
+        if earlier:
+            rows = torch.cat([earlier.prototypes, rows[0]]), torch.cat([earlier.calibration, rows[1]])
+        classes, count = (earlier.classes, earlier.typed) if earlier else ([], 0)
+        model.added = AddedClasses([*classes, *typed], rows[0].shape[1], count + len(typed)).to(
+            rows[0].device
+        )
+        model.added.prototypes, model.added.calibration = rows
+        return model
+
+    def trainable(self) -> System:
+        """A taught model's network is frozen, and only its newest refiner trains."""
+        newest = self.taught_refiners[-1] if self.taught_refiners else None
+        return RefinerAlone(self, newest) if isinstance(newest, Refiner) else super().trainable()
+
     def first_stage_losses(self, outputs: VoteOutputs, batch: Batch) -> dict[str, Tensor]:
         """The losses of the votes, of their grouping and of the heads."""
         seeds, votes, candidates, predictions = outputs[:4]
@@ -92,7 +166,8 @@ class DenseVoteNet(VotingSystem):
 
     def row_names(self) -> dict[str, list[str]]:
         # No class has an empty name, so that is the background's.
-        rows = {f"heads.{n}": list(self.classes) for n in range(len(self.heads))}
-        rows["voting"] = [*self.classes, ""]
+        classes = list(self.classes[: self._network_classes])
+        rows = {f"heads.{n}": classes for n in range(len(self.heads))}
+        rows["voting"] = [*classes, ""]
         own = {f"{part}.classifier.{leaf}": rows[part] for part in rows for leaf in ("weight", "bias")}
-        return super().row_names() | own
+        return dict.fromkeys(super().row_names(), classes) | own

@@ -52,6 +52,8 @@ class VoteOutputs(NamedTuple):
     """From TSFF: which votes each 2D box kept."""
     towers: Sequence["VoteOutputs"] = ()
     """From ImVoteNet in training: its towers on the points alone and on the image alone."""
+    added: Any = None
+    """From the bundled model: what it found of taught and typed classes."""
 
 
 class VotingSystem(System):

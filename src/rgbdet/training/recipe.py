@@ -66,6 +66,10 @@ class Recipe(Settings):
     model: AnyModelSettings = field(default_factory=VoteNetSettings)
     model_from_start: bool = False
     """Take `model` from the model that training starts from, and apply this recipe's `model` keys to it."""
+    keep_classes: bool = False
+    """The result has the starting model's classes as well as the dataset's."""
+    whole_model: bool = False
+    """With `keep_classes`, train the network even of a model that can be taught while that stays frozen."""
     freeze: list[str] = field(default_factory=list)
     """The names of parts of the model that are not trained, such as `backbone`."""
     augment: AugmentSettings = field(default_factory=AugmentSettings)

@@ -57,6 +57,7 @@ class RunFolder:
         self.path = path
         self.best, self.last = path / "best.safetensors", path / "last.safetensors"
         self.recipe, self.tensorboard = path / "recipe.yaml", path / "tensorboard"
+        self.labels, self.clicks = path / "labels.json", path / "clicks"
         self._origin, self._state = path / "run.json", path / "resume.safetensors"
         self._overrides = overrides
         kept = [each for each in overrides if not each.startswith("resources")]
@@ -152,11 +153,11 @@ class RunFolder:
                 "Otherwise choose a new folder for --out."
             )
 
-    def save(self, model: System, optimizer: Optimizer, state: TrainState) -> None:
+    def save(self, model: System, optimizer: Optimizer | None, state: TrainState) -> None:
         """Everything that resuming needs, in one file, so that its parts cannot fall out of step."""
         tensors = {f"model/{key}": tensor for key, tensor in model.own_state().items()}
         for name, parameter in model.named_parameters():
-            moments = optimizer.state.get(parameter, {})
+            moments = optimizer.state.get(parameter, {}) if optimizer else {}
             tensors |= {f"optimizer/{name}/{kind}": tensor for kind, tensor in moments.items()}
         packed = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
         write_bytes(self._state, save(packed, {"standing": json.dumps(asdict(state))}))

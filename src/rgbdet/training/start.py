@@ -17,7 +17,12 @@ from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.build import build_model
 from rgbdet.models.detector_stream import PREFIX, DetectorStream
-from rgbdet.models.settings.architectures import Fcaf3dSettings, GuidedSettings, ModelSettings
+from rgbdet.models.settings.architectures import (
+    DenseVoteNetSettings,
+    Fcaf3dSettings,
+    GuidedSettings,
+    ModelSettings,
+)
 from rgbdet.models.system import System
 from rgbdet.training.recipe import Recipe, load_recipe
 
@@ -37,7 +42,9 @@ def resolve(
     """
     stated = load_recipe(name)
     if start is None and not stated.model_from_start:
-        return load_recipe(name, overrides), None
+        if (recipe := load_recipe(name, overrides)).keep_classes:
+            raise InputError("keep_classes needs a model whose classes to keep. Give one with --from.")
+        return recipe, None
     source = read_model(start, yaw=yaw)
     if not stated.model_from_start:
         return load_recipe(name, overrides, _with_image_of(source, stated.model)), source
@@ -47,12 +54,23 @@ def resolve(
         model = replace(model, sparse=replace(model.sparse, mirrored_overlap=False))
     if isinstance(model, GuidedSettings):
         model = _with_image_of(source, model)
+    if isinstance(model, DenseVoteNetSettings):
+        # Taught classes are fitted to the network as it is. Training that makes them classes of its own.
+        model = replace(model, taught=None)
     if model.is_2d and name == "finetune":
         # The learning rates of a point stream are far too high for an image backbone.
         own = load_recipe(str(model.__struct_config__.tag))
         keys = ("learning_rate", "rate_factors", "clip_norm", "weight_decay")
         overrides = [*(f"{key}={getattr(own, key)}" for key in keys), "resources.device_batch=2", *overrides]
-    return load_recipe(name, overrides, model), source
+    recipe = load_recipe(name, overrides, model)
+    if isinstance(recipe.model, DenseVoteNetSettings) and _last_stage(recipe.model) != _last_stage(model):
+        recipe.model.naming = None
+    return recipe, source
+
+
+def _last_stage(model: ModelSettings) -> tuple[str, int] | None:
+    """The image features that a naming layer is fitted to."""
+    return (model.image.backbone, model.image.stages[-1]) if model.image else None
 
 
 def _with_image_of(source: StoredModel, model: ModelSettings) -> ModelSettings:
@@ -102,6 +120,11 @@ def starting_model(
             "This recipe freezes an image stream that has to be trained first. Train deformable-detr and "
             "pass its run with --from, or use a pre-trained backbone with model.image.encoder_layers=0."
         )
+    if any(key.startswith(("naming.", "added.")) for key in model.own_state().keys() - copied):
+        raise InputError(
+            "This recipe's model.naming or model.taught cannot be trained, and no --from model has them. "
+            "Set both to null."
+        )
     if isinstance(model.image, DetectorStream) and (
         unknown := [name for name in model.classes if name not in model.image.classes]
     ):
@@ -110,7 +133,14 @@ def starting_model(
             "frames first, as docs/training.md shows.",
             ", ".join(unknown),
         )
-    model.set_mean_sizes(_mean_sizes(dataset))
+    sizes = _mean_sizes(dataset)
+    if source and recipe.keep_classes:
+        # The old classes' sizes are learnt as multiples of these.
+        kept = next(
+            (tensor for key, tensor in source.tensors.items() if key.endswith(".mean_sizes")), sizes[:0]
+        )
+        sizes[: len(kept)] = kept
+    model.set_mean_sizes(sizes)
     _check_frozen(model, recipe.freeze)
     return model
 

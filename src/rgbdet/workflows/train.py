@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rgbdet.cluster import launch_fabric, out_of_memory_as
+from rgbdet.cluster import DistributedContext, launch_fabric, out_of_memory_as
 from rgbdet.data.datasets import Dataset, open_dataset, open_layout
 from rgbdet.data.datasets.checks import check_labels
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.system import System
+from rgbdet.training.finetuning import complete_job, plan_job, save_taught
 from rgbdet.training.loop import fit
 from rgbdet.training.run_folder import RunFolder
 from rgbdet.training.start import resolve
@@ -27,7 +29,7 @@ class Trained(NamedTuple):
     weights: Path
     """The run's `best.safetensors`."""
     scores: dict[str, Any]
-    """Those weights' scores on the validation frames."""
+    """Those weights' scores on the validation frames. Empty if clicks were taught with none set aside."""
 
 
 def train(
@@ -64,19 +66,29 @@ def train(
     else:
         resolved, source = resolve(recipe, overrides, start, yaw)
     layout = open_layout(dataset, yaw=dataset_yaw, labels=labels)
-    training, validation = layout.select("train"), layout.select("val")
-    mixed_in = _open_mix(resolved.mix.dataset, training) if resolved.mix.dataset else None
+    job = plan_job(resolved.pin_backbone(), source, layout)
+    if resolved.mix.dataset:
+        job = replace(job, mixed_in=_open_mix(resolved.mix.dataset, job.training))
     fabric = launch_fabric(device)
-    if not fabric.is_global_zero:
+    context = DistributedContext.of(fabric)
+    if not context.is_first:
         logging.getLogger("rgbdet").setLevel(logging.ERROR)
-    else:
-        for each in filter(None, (training, mixed_in)):
+    has_clicks = any(map(layout.clicks, range(len(layout))))
+    if context.is_first:
+        for each in filter(None, (None if has_clicks else job.training, job.mixed_in)):
             check_labels(each, max_frames=_CHECKED_FRAMES)
     with out_of_memory_as(
         f"{fabric.device} ran out of memory in training. Close other programs, or pass fewer frames at once, "
         "as with resources.device_batch=2. The run resumes from its last save."
     ):
-        state = fit(resolved.pin_backbone(), training, validation, source, run, fabric, system, mixed_in)
+        if has_clicks or resolved.keep_classes:
+            job = complete_job(job, layout, run, context, system)
+        if job.has_steps and job.validation:
+            state = fit(
+                job.recipe, job.training, job.validation, job.source, run, fabric, system, job.mixed_in
+            )
+        else:
+            state = save_taught(job, run, context)
     use = f"rgbdet detect INPUT --model {out}"
     if system is not None:
         use = f"Detector.load({str(out)!r}, system={system.__name__})"

@@ -1,6 +1,7 @@
 """NMS by the candidates' members. A seated person and the chair overlap as boxes, but not as seeds."""
 
 import torch
+from torch import Tensor
 
 from rgbdet import ops
 from rgbdet.models.dense.voting import Candidates
@@ -15,9 +16,16 @@ _SAME_SEEDS = 0.6
 def select_objects(prediction: Prediction, candidates: Candidates, settings: SelectionSettings) -> Detections:
     """One box for each object, from the last head's `prediction` for (B, M) candidates."""
     quality, classes = prediction.objectness_logits.softmax(-1)[..., 1], prediction.class_logits.softmax(-1)
-    members = torch.nn.functional.normalize(candidates.weights, dim=-1)
-    conflicts = members @ members.mT > _SAME_SEEDS
-    kept = ops.suppress(conflicts, quality, quality > settings.min_objectness)
-    index = torch.arange(quality.shape[1], device=quality.device).expand_as(quality)
     scores = quality[..., None] * classes
-    return Detections(prediction.boxes, scores, kept[..., None].expand_as(scores), index, prediction.features)
+    found = distinct_objects(prediction.boxes, scores, quality, candidates, settings.min_objectness)
+    return found._replace(features=prediction.features)
+
+
+def distinct_objects(
+    boxes: Tensor, scores: Tensor, ranks: Tensor, candidates: Candidates, min_rank: float
+) -> Detections:
+    """The candidates' (B, M, 7) boxes and (B, M, classes) scores, after NMS by (B, M) `ranks`."""
+    members = torch.nn.functional.normalize(candidates.weights, dim=-1)
+    kept = ops.suppress(members @ members.mT > _SAME_SEEDS, ranks, ranks > min_rank)
+    index = torch.arange(ranks.shape[1], device=ranks.device).expand_as(ranks)
+    return Detections(boxes, scores, kept[..., None].expand_as(scores), index)

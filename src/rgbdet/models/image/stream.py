@@ -41,7 +41,7 @@ class ImageStream(nn.Module, ABC):
         """The features of the batch's photos, or None if no frame has one."""
         if batch.images.numel() == 0:
             return None
-        return self.features(self.maps(batch), _photo_shares(batch.images, batch.image_sizes))
+        return self.features(self.maps(batch), photo_shares_of(batch.images, batch.image_sizes))
 
 
 class EncodedStream(ImageStream):
@@ -56,7 +56,7 @@ class EncodedStream(ImageStream):
 
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
         maps = self.neck(self.backbone(images, sizes))
-        return self.encoder(self.features(maps, _photo_shares(images, sizes))).maps()
+        return self.encoder(self.features(maps, photo_shares_of(images, sizes))).maps()
 
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
         return ImageFeatures.from_maps(maps, photo_shares, whole_cells=True)
@@ -97,5 +97,6 @@ def layer_norm_2d(level: Tensor) -> Tensor:
     return functional.layer_norm(level.permute(0, 2, 3, 1), level.shape[1:2]).permute(0, 3, 1, 2)
 
 
-def _photo_shares(images: Tensor, sizes: Tensor) -> Tensor:
+def photo_shares_of(images: Tensor, sizes: Tensor) -> Tensor:
+    """(B, 2) the share of a `Batch`'s padded width and height that each photo takes."""
     return torch.stack([sizes[:, 0] / images.shape[3], sizes[:, 1] / images.shape[2]], dim=-1)

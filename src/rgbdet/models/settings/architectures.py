@@ -14,12 +14,14 @@ from rgbdet.models.settings.parts import (
     HeadSettings,
     ImageSettings,
     ImageVoteSettings,
+    NamingSettings,
     NmsSettings,
     PointSettings,
     RcnnSettings,
     RefinerSettings,
     SelectionSettings,
     SparseSettings,
+    TaughtSettings,
 )
 from rgbdet.schema import Index, Settings, require
 
@@ -139,8 +141,16 @@ class VoteNetSettings(VotingSettings, tag="votenet"):
 class DenseVoteNetSettings(VoteNetSettings, tag="dense-votenet"):
     """The bundled model. Its radii are shares of the distance from the camera, and not metres."""
 
+    naming: NamingSettings | None = None
+    taught: TaughtSettings | None = None
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            not self.naming or (self.image and not self.stores_backbone), "naming needs a public backbone"
+        )
+        require(self.naming or not self.taught, "taught needs naming")
+        require(self.refiner or not (self.taught and self.taught.refiners), "taught.refiners needs a refiner")
         unused = {
             "head.coding": self.head.coding != "solid",
             "head.positive_radius": self.head.positive_radius != BoxHeadSettings().positive_radius,

@@ -212,6 +212,37 @@ class RefinerSettings(Settings):
     """For small and thin objects: a small box's margin shrinks, and IoU counts thin sides as thicker."""
 
 
+class NamingSettings(Settings):
+    """The sizes of the layer for typed names and teaching. It is fitted after training, by `tools.naming`."""
+
+    image_width: Width
+    """The channels of the image backbone's last stage."""
+    names: Count
+
+
+class TaughtClass(Settings):
+    """A class that was added to a frozen network."""
+
+    label: Natural
+    """Its index among the model's classes."""
+    refiner: Index | None = None
+    """Its index in `TaughtSettings.refiners`, or None for the network's own refiner."""
+
+
+class TaughtSettings(Settings):
+    """What `finetune` has added to a frozen network. It writes these itself."""
+
+    network_classes: Count
+    """How many of the model's classes, from the first, the network itself has."""
+    classes: Annotated[list[TaughtClass], Meta(min_length=1, max_length=4096)]
+    refiners: Annotated[list[Count], Meta(max_length=256)] = field(default_factory=list)
+    """One for each run on 3D boxes: how many classes the model then had."""
+
+    def __post_init__(self) -> None:
+        exist = all(each.refiner is None or each.refiner < len(self.refiners) for each in self.classes)
+        require(exist, "a class names a refiner that is not there")
+
+
 class DisplaySettings(Settings):
     """Which detections a person is shown."""
 

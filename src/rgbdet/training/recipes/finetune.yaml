@@ -1,5 +1,6 @@
 # Teaches the model of --from, by default the bundled one, a dataset's classes.
 model_from_start: true
+keep_classes: true
 augment:
   degrade: {holes: 0.2, noise: 0.2, narrow_view: 0.15, wrong_floor: 0.15, wrong_tilt: 0.2, no_photo: 0.1}
 epochs: 20

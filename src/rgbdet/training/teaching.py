@@ -1,0 +1,196 @@
+"""Adding classes to a frozen network, by a prototype for each that is fitted to a few labelled objects."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from math import log
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rgbdet import ops
+from rgbdet.checkpoints.stored import StoredModel
+from rgbdet.data.datasets.base import Dataset
+from rgbdet.data.sample import collate
+from rgbdet.data.training_frames import AugmentSettings, SampleKey, TrainingFrames
+from rgbdet.geometry.batch import Batch
+from rgbdet.models.dense.head import padded_sizes
+from rgbdet.models.dense.naming import SHARPNESS, Naming
+from rgbdet.models.dense.voting import Candidates
+from rgbdet.models.dense_votenet import DenseVoteNet
+from rgbdet.models.settings.architectures import DenseVoteNetSettings
+from rgbdet.models.settings.parts import TaughtClass, TaughtSettings
+from rgbdet.progress import track
+from rgbdet.training.feature_cache import FeatureCache
+from rgbdet.training.feature_store import FeatureStore
+from rgbdet.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+_FEW_FRAMES = 64
+"""Up to so many frames are each seen a second time, mirrored and recoloured."""
+_MIN_MATCH = 0.2
+"""A candidate whose seeds have this IoU with an object's is an example of it."""
+_MAX_STRAY = 0.15
+"""A candidate with a smaller share of its seeds on a class's objects is an example of something else."""
+_SLOPE, _BIAS = 0.8, 1.0
+"""From log odds to a class's logit, before its own examples correct the bias."""
+_BIAS_STIFFNESS, _PROTOTYPE_STIFFNESS = 0.5, 0.05
+"""The weights of the squared corrections. A few frames then change little, and many frames much."""
+_NEVER = -100.0
+"""The bias of a class with no example."""
+_USUAL_QUALITY, _MAX_BOOST = 0.85, 3.0
+"""A class's qualities are raised until its mean example has this, by at most so much in the logit."""
+
+
+class Examples(NamedTuple):
+    """N candidates from the training frames, for K classes."""
+
+    descriptors: Tensor
+    quality_logits: Tensor
+    frames: Tensor
+    positives: Tensor
+    """(N, K) weights, which sum to 1 over each object's examples."""
+    negatives: Tensor
+    """(N, K) weights: a candidate's quality, as one that scores little does little harm."""
+
+
+def taught_settings(
+    source: StoredModel, labels: Sequence[int], refiner_classes: int | None
+) -> TaughtSettings:
+    """What `source` was taught before, and now the classes at the indices `labels`.
+
+    With `refiner_classes`, the number of all the classes, these get a refiner of their own.
+    """
+    assert isinstance(source.settings, DenseVoteNetSettings)
+    earlier = source.settings.taught or TaughtSettings(len(source.classes), [])
+    classes = [each for each in earlier.classes if each.label not in labels]
+    classes += [TaughtClass(label, len(earlier.refiners) if refiner_classes else None) for label in labels]
+    refiners = [*earlier.refiners, refiner_classes] if refiner_classes else earlier.refiners
+    return TaughtSettings(earlier.network_classes, classes, refiners)
+
+
+def teach(
+    source: StoredModel, recipe: Recipe, dataset: Dataset, labels: Sequence[int], device: torch.device
+) -> StoredModel:
+    """The model of `recipe`, with the network of `source` and a prototype for each of `labels`.
+
+    The dataset has the new model's classes. A new refiner starts as a copy of the network's.
+    """
+    network = source.build().to(device)
+    assert isinstance(network, DenseVoteNet) and network.naming
+    assert isinstance(recipe.model, DenseVoteNetSettings) and recipe.model.taught
+    examples = _collect_examples(network, recipe, dataset, labels)
+    rows = {}
+    if network.added:
+        earlier = zip(network.added.classes, network.added.prototypes, network.added.calibration, strict=True)
+        rows = {each.label: (prototype, calibration) for each, prototype, calibration in earlier}
+    for column, label in enumerate(labels):
+        own = examples._replace(
+            positives=examples.positives[:, column], negatives=examples.negatives[:, column]
+        )
+        rows[label] = _fit_class(network.naming, own)
+        boxes = sum(int((dataset.boxes(index).class_ids == label).sum()) for index in range(len(dataset)))
+        if (proposed := round(own.positives.sum().item())) <= boxes / 2:
+            logger.warning(
+                "The network proposes only %d of the %d objects of %r, so it will miss others too. "
+                "Add whole_model=true to train all of it.",
+                *(proposed, boxes, dataset.classes[label]),
+            )
+    prototypes, calibration = zip(*(rows[each.label] for each in recipe.model.taught.classes), strict=True)
+    tensors = {"added.prototypes": torch.stack(prototypes), "added.calibration": torch.stack(calibration)}
+    if len(refiners := recipe.model.taught.refiners) > len(network.taught_refiners) and network.refiner:
+        for key, tensor in network.refiner.state_dict().items():
+            if key.startswith(("of_class.", "classifier.")):
+                tensor = torch.cat(
+                    [tensor, tensor.mean(0).expand(refiners[-1] - len(tensor), *tensor.shape[1:])]
+                )
+            tensors[f"taught_refiners.{len(refiners) - 1}.{key}"] = tensor
+    tensors = source.tensors | {key: tensor.cpu() for key, tensor in tensors.items()}
+    return replace(source, settings=recipe.model, classes=dataset.classes, tensors=tensors)
+
+
+@torch.no_grad()
+def _collect_examples(
+    model: DenseVoteNet, recipe: Recipe, dataset: Dataset, labels: Sequence[int]
+) -> Examples:
+    assert model.image and model.settings.image
+    inputs, folder = model.settings.inputs, recipe.resources.feature_folder
+    frames = TrainingFrames(dataset, inputs, AugmentSettings(), "optional", recipe.seed)
+    store = FeatureStore(Path(folder), model.settings.image) if folder else None
+    cache, device = FeatureCache(model.image, inputs.pad_to, 0, store), next(model.parameters()).device
+    variants, rng = 2 if len(dataset) <= _FEW_FRAMES else 1, np.random.default_rng(recipe.seed)
+    keys = [SampleKey(index, variant) for index in range(len(dataset)) for variant in range(variants)]
+    parts = []
+    for key in track(keys, "Teaching", len(keys)):
+        batch = collate([frames.view(key, inputs.points, rng)], inputs.pad_to).to(device)
+        batch = cache.attach(batch, [key]) if batch.images.numel() else batch
+        outputs = model(batch._replace(truth=None))
+        assert isinstance(outputs.candidates, Candidates)
+        descriptors, is_seen = (part[0] for part in model.describe(outputs, batch))
+        quality = outputs.predictions[-1].objectness_logits.diff()[0, :, 0]
+        positives, is_other = _match(outputs.candidates.weights[0], outputs.seeds.positions, batch, labels)
+        weights = positives / variants, is_other * quality.sigmoid()[:, None] / variants
+        part = Examples(descriptors, quality, torch.full_like(quality, key.frame), *weights)
+        parts.append([column[is_seen] for column in part])
+    return Examples(*(torch.cat(columns) for columns in zip(*parts, strict=True)))
+
+
+def _match(members: Tensor, seeds: Tensor, batch: Batch, labels: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """`Examples.positives` of one frame's candidates, and which are surely of another class: both (M, K).
+
+    They are matched by their (M, S) `members`, since the network's box for a new shape may be poor.
+    """
+    truth = batch.truth
+    assert truth is not None
+    grown = torch.cat([truth.boxes[..., :3], padded_sizes(truth.boxes), truth.boxes[..., 6:]], dim=-1)
+    holds = ops.points_in_boxes(seeds, grown)[0].to(members.dtype)
+    shared, sizes = members @ holds.T, members.sum(1, keepdim=True).clamp(min=1e-6)
+    overlaps = shared / (sizes + holds.sum(1) - shared)
+    # Cubed, so that an object's best candidate outweighs those that hold only a part of it.
+    examples = functional.normalize((overlaps * (overlaps > _MIN_MATCH)) ** 3, p=1, dim=0)
+    wanted = torch.tensor(labels, device=members.device)
+    is_of_class = (truth.labels[0, :, None] == wanted).to(members.dtype)
+    is_other = (shared / sizes) @ is_of_class < _MAX_STRAY
+    is_other &= ~truth.is_unlabelled(wanted[None])
+    is_other &= (members @ truth.is_ignored(seeds).T.to(members.dtype)) / sizes < _MAX_STRAY
+    positives = examples @ is_of_class
+    return positives, is_other & (positives == 0)
+
+
+def _fit_class(naming: Naming, examples: Examples) -> tuple[Tensor, Tensor]:
+    """One class's rows of `AddedClasses`: its examples' mean, corrected by logistic regression."""
+    descriptors, quality_logits, frames, positives, negatives = examples
+    if not positives.any():
+        return descriptors.new_zeros(descriptors.shape[1]), descriptors.new_tensor([0, _NEVER, 0])
+    total = positives @ descriptors
+    prototype = functional.normalize(total, dim=0)
+    log_odds = naming.log_odds(descriptors, prototype[None])[:, 0]
+    # Each frame is judged by the other frames' mean, as a new frame will be.
+    labelled = frames[positives > 0].unique()
+    for frame in labelled if len(labelled) > 1 else ():
+        own = frames == frame
+        others = functional.normalize(total - positives[own] @ descriptors[own], dim=0)
+        log_odds[own] += SHARPNESS * descriptors[own] @ (others - prototype)
+
+    correction = descriptors.new_zeros(len(prototype) + 1, requires_grad=True)
+    optimizer = torch.optim.LBFGS([correction], max_iter=50, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        turn, shift = correction[:-1], correction[-1]
+        logits = _SLOPE * log_odds + _BIAS + descriptors @ turn + shift
+        value = positives @ functional.softplus(-logits) + negatives @ functional.softplus(logits)
+        value = value + _PROTOTYPE_STIFFNESS * turn.square().sum() + _BIAS_STIFFNESS * shift.square()
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    turn, shift = correction.detach()[:-1], correction.detach()[-1].item()
+    usual = (positives @ quality_logits / positives.sum()).item()
+    boost = min(max(log(_USUAL_QUALITY / (1 - _USUAL_QUALITY)) - usual, 0), _MAX_BOOST)
+    return prototype + turn / (_SLOPE * SHARPNESS), prototype.new_tensor([_SLOPE, _BIAS + shift, boost])

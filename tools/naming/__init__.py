@@ -1,0 +1,1 @@
+"""Fits the bundled model's naming layer, for typed names and for teaching."""
