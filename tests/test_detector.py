@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rgbdet import Detector, Frame, InputError, box_iou
+from rgbdet import Boxes, Detector, Frame, InputError, box_iou
 from rgbdet.checkpoints.native import save_model
 from rgbdet.data.sample import Sample
 from rgbdet.models.build import build_model
@@ -40,6 +40,14 @@ def test_a_frame_gives_the_same_boxes_alone_in_a_batch_and_from_threads(monkeypa
         rows = [np.c_[boxes.array, boxes.scores, boxes.class_ids] for boxes in (one, batched)]
         assert np.abs(rows[0][:, None] - rows[1]).max(-1).min(1).max() < 1e-4
     assert batches == [3, 1, 1]
+
+
+@pytest.mark.parametrize(("same_object_iou", "labels"), [(0.25, ["crate"]), (0.6, ["crate", "floor lamp"])])
+def test_a_model_may_show_two_objects_in_one_place(same_object_iou, labels):
+    model = untrained("demf-votenet", [*FUSED, DETR[0], f"model.selection.same_object_iou={same_object_iou}"])
+    seated, chair = [0, 2, 0.2, 0.6, 0.6, 1.3, 0], [0, 2.1, 0, 0.6, 0.6, 0.9, 0]
+    found = Boxes.from_labels([seated, chair, seated], ["crate", "floor lamp", "bed"], [0.9, 0.8, 0.7])
+    assert Detector(model).shown(found).labels == labels
 
 
 def test_a_person_sees_one_box_an_object_best_first(tiny_model):

@@ -228,10 +228,11 @@ class Detector:
         """Drops boxes below `min_score`, then runs class-agnostic NMS. `boxes` come best first."""
         if min_score == 0:
             return boxes
-        boxes = boxes[boxes.scores >= (min_score or self.model.settings.selection.default_min_score)]
+        settings = self.model.settings.selection
+        boxes = boxes[boxes.scores >= (min_score or settings.default_min_score)]
         if self.is_2d or len(boxes) < 2:
             return boxes
-        return boxes[nms_groups(boxes) == np.arange(len(boxes))]
+        return boxes[nms_groups(boxes, settings.same_object_iou) == np.arange(len(boxes))]
 
     def _detect(self, frames: Sequence[Frame], seed: int, batch_size: int) -> Iterator[Boxes]:
         pad_to = self.model.settings.inputs.pad_to

@@ -246,13 +246,13 @@ def is_same_object(
     return (is_same_class & fills_one) | (~is_same_class & (iou > across_classes))
 
 
-def nms_groups(boxes: Boxes) -> np.ndarray:
+def nms_groups(boxes: Boxes, across_classes: float = _SAME_IOU) -> np.ndarray:
     """Greedy NMS by `association_iou`, on boxes that are sorted by falling score.
 
     Returns:
         (N,) for each box, the index of the kept box that suppresses it, or its own if it is kept.
     """
-    leaders, same = np.arange(len(boxes)), np.triu(association_iou(boxes, boxes) > 0, 1)
+    leaders, same = np.arange(len(boxes)), np.triu(association_iou(boxes, boxes, across_classes) > 0, 1)
     for first, second in zip(*np.nonzero(same), strict=True):
         if leaders[first] == first and leaders[second] == second:
             leaders[second] = first

@@ -247,6 +247,8 @@ class DisplaySettings(Settings):
     """Which detections a person is shown."""
 
     default_min_score: Share = 0.5
+    same_object_iou: Share = 0.25
+    """Of two boxes of different classes that overlap more than this, only the better is shown."""
 
 
 class NmsSettings(DisplaySettings):

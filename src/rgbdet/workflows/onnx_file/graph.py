@@ -38,14 +38,17 @@ class WholeDetector(nn.Module):
         batch, upright_from_camera = self.inputs(depth, color, intrinsics, up)
         found = self.model.decode(self.model(batch), batch)
         scores = found.scores.where(found.kept & (has_reading(depth).sum() > 0), 0)[0, :, self.columns]
-        return Outputs(*_best_objects(found.boxes[0], scores), upright_from_camera)
+        same_object_iou = self.model.settings.selection.same_object_iou
+        return Outputs(*_best_objects(found.boxes[0], scores, same_object_iou), upright_from_camera)
 
 
-def _best_objects(boxes: Tensor, class_scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _best_objects(
+    boxes: Tensor, class_scores: Tensor, same_object_iou: float
+) -> tuple[Tensor, Tensor, Tensor]:
     """Boxes, scores and labels from (M, 7) boxes and (M, classes) scores, as from `Detector.shown`."""
     scores, labels = class_scores.max(-1)
     iou, volumes = ops.paired_iou(boxes[:, None], boxes[None]), boxes[:, 3] * boxes[:, 4] * boxes[:, 5]
-    conflicts = is_same_object(iou, volumes[:, None], volumes, labels[:, None] == labels)
+    conflicts = is_same_object(iou, volumes[:, None], volumes, labels[:, None] == labels, same_object_iou)
     scores = scores.where(ops.suppress(conflicts[None], scores[None], scores[None] > 0)[0], 0)
     padding = max(BOX_COUNT - len(scores), 0)
     scores, order = functional.pad(scores, (0, padding)).topk(BOX_COUNT)
