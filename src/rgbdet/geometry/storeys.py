@@ -18,6 +18,8 @@ _THINNEST_SLAB = 3
 """Layers. Of two level surfaces that are this close, the lower is a ceiling. Seats and beds are higher."""
 _MIN_WALL_VOXELS = 10
 """In each layer of a storey: two metres of wall. Over the top ceiling there are fewer."""
+_MIN_WALL_SHARE = 0.4
+"""Of a storey's usual voxels a layer. A headroom layer with fewer is a gap between two storeys."""
 
 
 def find_storeys(points: np.ndarray, floor: float) -> list[float]:
@@ -44,8 +46,9 @@ def find_storeys(points: np.ndarray, floor: float) -> list[float]:
     is_peak = (level > np.roll(level, 1)) & (level >= np.roll(level, -1))
 
     def has_walls(layer: int) -> bool:
-        usual = np.median(occupied[layer + _HEADROOM.stop :][:6])
-        return usual >= _MIN_WALL_VOXELS and occupied[np.add(layer, _HEADROOM)].min() > 0.4 * usual
+        usual = float(np.median(occupied[layer + _HEADROOM.stop :][:6]))
+        lowest = occupied[np.add(layer, _HEADROOM)].min()
+        return usual >= _MIN_WALL_VOXELS and int(lowest) > _MIN_WALL_SHARE * usual
 
     candidates = [layer for layer in np.flatnonzero(is_large & is_peak).tolist() if has_walls(layer)]
     floors = [floor]
