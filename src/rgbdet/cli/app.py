@@ -1,9 +1,11 @@
 """The `rgbdet` command. Its files import the library inside their functions, to keep --help quick."""
 
 import atexit
+import ctypes
 import gc
 import io
 import logging
+import platform
 import sys
 import threading
 import warnings
@@ -22,6 +24,9 @@ from rgbdet.cli.prepare import prepare
 from rgbdet.cli.terminal import MessageHandler, print_result
 from rgbdet.cli.train import train
 from rgbdet.errors import InputError
+
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes. Larger blocks still go back as soon as they are freed.
+_MALLOC_THRESHOLDS = {-1: 2**30, -3: 2**28}
 
 app = typer.Typer(
     help="Find objects in RGB-D frames as oriented 3D boxes.",
@@ -55,11 +60,19 @@ def _report_thread_error(failure: threading.ExceptHookArgs) -> None:
         threading.__excepthook__(failure)
 
 
+def _keep_freed_memory() -> None:
+    """Stops glibc from returning each frame's tensors to the system, only to fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, size in _MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(parameter, size)
+
+
 def main() -> None:
     """Runs the command. An `InputError` or `OSError` becomes one message and exit status 2."""
     # Searching PyTorch's modules for garbage, during import and at exit, is much of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    _keep_freed_memory()
     threading.excepthook = _report_thread_error
     # Pillow warns of a damaged or huge image, for which the readers have messages of their own.
     warnings.filterwarnings("ignore", module="PIL")

@@ -7,7 +7,8 @@ import torch
 from msgspec.structs import astuple
 from torch import Tensor, nn
 
-from rgbdet.fast.backbones import fold_backbone
+from rgbdet.fast.backbones import ReluConvolution, fold_backbone
+from rgbdet.models.heads.refiner import Refiner
 from rgbdet.models.image.backbone import Backbone
 from rgbdet.models.image.encoder import Neck
 from rgbdet.models.layers import ExactLinear, NormedLinear, scale_and_bias
@@ -57,6 +58,9 @@ def _fold(module: nn.Module, dtype: torch.dtype) -> nn.Module:
             module.fused_weights = first._replace(weight=first.weight.to(dtype), bias=first.bias.to(dtype))
         case Backbone():
             fold_backbone(module.network, dtype)
+        case Refiner():
+            layers = zip(module.convolutions[::3], module.convolutions[1::3], strict=True)  # type: ignore[arg-type]
+            module.convolutions = nn.Sequential(*(ReluConvolution(*layer, dtype) for layer in layers))  # type: ignore[call-arg]
         case Neck():
             for level in module.levels:
                 assert isinstance(level, nn.Sequential)

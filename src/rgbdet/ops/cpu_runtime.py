@@ -4,16 +4,19 @@ Numba's own `parallel=True` resets torch's thread count and breaks under fork an
 are serial, release the GIL, and work on a range of their problem.
 """
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numba
 import torch
 from numba.core import caching, codegen, config
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -21,6 +24,7 @@ Array = NDArray[Any]
 
 # Waking a thread takes about as long as this many steps of an inner loop.
 _STEPS_WORTH_A_THREAD = 200_000
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def has_feature(name: str) -> bool:
@@ -54,7 +58,9 @@ class _MendingCache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # The public method first imports all of Numba's compiler, which takes a third of a second.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # Unpickling a damaged file can raise anything.
             with suppress(OSError):
                 self.flush()
@@ -91,10 +97,33 @@ def parallel_for(kernel: Callable[..., None], count: int, steps_each: int, *argu
         for piece in waiting:
             kernel(count * piece // pieces, count * (piece + 1) // pieces, *arguments)
 
-    # The caller works too, and takes over the share of any helper that is late.
+    if _has_openmp:
+        _run_on_openmp(work, threads)
+    else:
+        _run_on_pool(work, threads)
+
+
+def _run_on_openmp(work: Callable[[], None], threads: int) -> None:
+    """Borrows torch's own threads. They spin for milliseconds after each op, and would hold up any others."""
+    errors: list[BaseException] = []
+
+    def guarded(_: object) -> None:
+        try:
+            work()
+        except BaseException as error:  # ctypes would only print it.
+            errors.append(error)
+
+    _torch_library().GOMP_parallel(_CALLBACK(guarded), None, threads, 0)
+    if errors:
+        raise errors[0]
+    work()  # Nothing is left, unless Ctrl-C came before the `try`.
+
+
+def _run_on_pool(work: Callable[[], None], threads: int) -> None:
+    """The caller works too, and takes over the share of any helper that is late."""
     helpers = []
     with suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
-        for _ in range(min(threads, pieces) - 1):
+        for _ in range(threads - 1):
             helpers.append(_pool(threads - 1).submit(work))
     work()
     for helper in helpers:
@@ -107,5 +136,18 @@ def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="rgbdet-ops")
 
 
-if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+@cache
+def _torch_library() -> ctypes.CDLL:
+    return ctypes.CDLL(torch._C.__file__)
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads, and OpenMP would wait for them for ever."""
+    global _has_openmp
+    _has_openmp = False
+    _pool.cache_clear()
+
+
+_has_openmp = sys.platform == "linux" and hasattr(_torch_library(), "GOMP_parallel")
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

@@ -93,7 +93,9 @@ class Backbone(nn.Module):
             torch.arange(side, device=images.device) for side in (images.shape[3], images.shape[2])
         )
         is_photo = (columns < sizes[:, 0, None, None, None]) & (rows[:, None] < sizes[:, 1, None, None, None])
-        return ((images - self.mean) / self.std * is_photo).contiguous(memory_format=torch.channels_last)
+        # With the channels last, these steps would loop over three numbers at a time.
+        scaled = (images.contiguous() - self.mean) / self.std * is_photo
+        return scaled.contiguous(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
         """Each stage's (B, C, h, w) map, from (B, 3, H, W) RGB bytes and (B, 2) unpadded sizes."""
