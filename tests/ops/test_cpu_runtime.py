@@ -28,6 +28,11 @@ def test_every_item_is_worked_on_once(two_threads, count):
     assert torch.equal(visits, torch.ones(count))
 
 
+def test_a_kernels_error_reaches_the_caller(two_threads):
+    with pytest.raises(ZeroDivisionError):
+        cpu_runtime.parallel_for(lambda start, stop: 1 / (stop - 8), 8, 10**9)
+
+
 def test_results_do_not_depend_on_threads(two_threads, monkeypatch):
     points, boxes, index = cloud("uniform", 300, 3), random_boxes(3, 11), torch.randint(300, (3, 11, 4))
     attention = torch.randn(3, 6, 2, 4), torch.rand(3, 5, 2, 1, 2, 2), torch.rand(3, 5, 2, 1, 2)

@@ -100,6 +100,14 @@ def test_reference_groups(reference):
     assert_close(groups, reference["group.out"], rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("count", [1, 2, 40])
+def test_interpolation_without_a_gradient(count):
+    torch.manual_seed(0)
+    sources, features = torch.rand(2, count, 3), torch.randn(2, count, 5)
+    arguments = sources, features, torch.cat([sources, torch.rand(2, 9, 3)], dim=1)
+    assert_close(interpolate_three_nearest(*arguments), interpolate_three_nearest.definition(*arguments))
+
+
 def test_reference_interpolation(backend, reference):
     some = slice(16 if backend.interpreted else None)
     sources, targets = reference["interp.sources"], reference["interp.targets"][:, some]

@@ -130,9 +130,9 @@ class DenseVoting(nn.Module):
         left, right = _distance_factors(positions, positions)
         kinds = functional.normalize(of_classes, dim=-1) * _CLASS_DISTANCE**0.5
         left = torch.cat([left / (self.settings.radius * radii).square(), -kinds], dim=-1)
-        is_not_better = scores.new_full((scores.shape[1],) * 2, 1e4).triu() + _CLASS_DISTANCE
+        is_not_better = scores.new_full((*scores.shape, scores.shape[1]), 1e4).triu_().add_(_CLASS_DISTANCE)
         with no_autocast(scores.device):
-            nearest = torch.baddbmm(is_not_better, left, torch.cat([right, kinds], dim=-1).mT).amin(-1)
+            nearest = is_not_better.baddbmm_(left, torch.cat([right, kinds], dim=-1).mT).amin(-1)
         likeness = 1 / (1 + nearest.square())
         return order.gather(
             1, (scores * (1.02 - likeness)).topk(min(self.settings.count, order.shape[1])).indices

@@ -9,7 +9,7 @@ from rgbdet.ops.dispatch import op
 # The definitions pair queries with all points in chunks, whose float32 temporaries then take 8 MiB each.
 _MAX_PAIRS = 2**21
 # In metres. It keeps the weight finite where a target lies on a source.
-_DISTANCE_EPSILON = 1e-8
+DISTANCE_EPSILON = 1e-8
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
@@ -67,6 +67,7 @@ def three_nearest(sources: Tensor, targets: Tensor) -> Tensor:
     return torch.cat([order[..., :3].clone() for order in orders], dim=1)
 
 
+@op("BN3", "BNC", "BM3")
 def interpolate_three_nearest(sources: Tensor, features: Tensor, targets: Tensor) -> Tensor:
     """PointNet++'s feature propagation: the three nearest sources, weighted by inverse distance.
 
@@ -81,5 +82,5 @@ def interpolate_three_nearest(sources: Tensor, features: Tensor, targets: Tensor
     sources, targets = sources.detach(), targets.detach()
     index = three_nearest(sources, targets)
     distances = (gather_rows(sources, index) - targets[:, :, None]).norm(dim=-1, keepdim=True)
-    weights = 1 / (distances + _DISTANCE_EPSILON)
+    weights = 1 / (distances + DISTANCE_EPSILON)
     return (gather_rows(features, index) * (weights / weights.sum(2, keepdim=True)).to(features.dtype)).sum(2)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rgbdet.ops.cpu_runtime import Array, array, compiled, parallel_for
 from rgbdet.ops.dispatch import kernel
-from rgbdet.ops.neighbours import squared_radius
+from rgbdet.ops.neighbours import DISTANCE_EPSILON, squared_radius
 
 _CELLS = 16  # along each axis of a grid that wraps around, and so fits any scene
 
@@ -32,6 +32,33 @@ def three_nearest(sources: Tensor, targets: Tensor) -> Tensor:
     for cloud, wanted, found in zip(sources, targets, index, strict=True):
         parallel_for(_three_nearest, len(wanted), len(cloud), cloud, wanted, found)
     return index[..., : sources.shape[1]]
+
+
+@kernel(torch.float32, inference_only=True)
+def interpolate_three_nearest(sources: Tensor, features: Tensor, targets: Tensor) -> Tensor:
+    index = three_nearest.run(sources, targets)
+    spread = features.new_empty(*targets.shape[:2], features.shape[2])
+    for parts in zip(sources, features, targets, index, spread, strict=True):
+        parallel_for(_interpolate, targets.shape[1], features.shape[2] // 4, *parts)
+    return spread
+
+
+@compiled
+def _interpolate(
+    start: int, stop: int, sources: Array, features: Array, targets: Array, index: Array, spread: Array
+) -> None:
+    weights = np.empty(index.shape[1], np.float32)
+    for target in range(start, stop):
+        x, y, z, total = targets[target, 0], targets[target, 1], targets[target, 2], 0.0
+        for slot, source in enumerate(index[target]):
+            dx, dy, dz = sources[source, 0] - x, sources[source, 1] - y, sources[source, 2] - z
+            weights[slot] = 1 / (np.sqrt(dx * dx + dy * dy + dz * dz) + DISTANCE_EPSILON)
+            total += weights[slot]
+        spread[target] = 0
+        for slot, source in enumerate(index[target]):
+            share = np.float32(weights[slot] / total)
+            for c in range(features.shape[1]):
+                spread[target, c] += share * features[source, c]
 
 
 @compiled
