@@ -1,11 +1,12 @@
-"""Each system from arrays to boxes, warm, beside the yardstick and beside itself on plain PyTorch ops.
+"""Each system from arrays to boxes, warm, beside the yardstick.
 
-python benchmarks/inference.py DATASET [MODEL ...]
+python benchmarks/inference.py DATASET [MODEL ...] [--precision P] [--plain]
 
 Without models it times the bundled one and the other systems with untrained weights.
+`--plain` adds the same model on plain PyTorch ops.
 """
 
-import sys
+import argparse
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -25,13 +26,13 @@ RECIPES = ("votenet", "demf-votenet", "imvotenet", "tsff", "fcaf3d")
 ASPECT = 530 / 730
 
 
-def detectors(models: list[str], classes: tuple[str, ...]):
+def detectors(models: list[str], classes: tuple[str, ...], precision: str):
     for model in models or ["bundled", *RECIPES]:
         if model in RECIPES:
             untrained = build_model(load_recipe(model).model, classes).eval().to(choose_device())
-            yield Detector(untrained, f"{model}, untrained", precision="auto")
+            yield Detector(untrained, f"{model}, untrained", precision=precision)
         else:
-            yield Detector.load(model)
+            yield Detector.load(model, precision=precision)
 
 
 def as_arrays(frame: Frame):
@@ -40,24 +41,32 @@ def as_arrays(frame: Frame):
     return millimetres, frame.color[:rows], replace(frame.camera, height=rows, depth_units_per_metre=1000)
 
 
-def main(root: str, *models: str) -> None:
-    dataset = open_dataset(root)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset")
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--plain", action="store_true")
+    options = parser.parse_args()
+    dataset = open_dataset(options.dataset)
     frames = [dataset.frame(index) for index in range(0, len(dataset), max(1, len(dataset) // 20))]
     arrays = list(map(as_arrays, frames))
     print(f"{torch.get_num_threads()} threads, {choose_device()}")
-    print(f"{'model':40} {'seconds':>8} {'yardsticks':>11} {'plain ops, s':>13}")
-    for detector in detectors(list(models), dataset.classes):
+    print(f"{'model':40} {'seconds':>8} {'yardsticks':>11} {'plain ops, s' * options.plain:>13}")
+    for detector in detectors(options.models, dataset.classes, options.precision):
         inputs = cycle(arrays)
 
         def detect(detector=detector, inputs=inputs):
             return detector(Frame(*next(inputs)))
 
-        repeats = 20 if median_seconds(detect, 1) < 1 else 5
+        repeats = 20 if median_seconds(detect, 1) < 0.2 else 3
         yardstick, seconds = yardstick_seconds(), median_seconds(detect, repeats)
-        with plain_ops():
-            plain = median_seconds(partial(detect, Detector(detector.model)), 2)
-        print(f"{detector.name[-40:]:40} {seconds:8.3f} {seconds / yardstick:11.1f} {plain:13.2f}")
+        row = f"{detector.name[-40:]:40} {seconds:8.3f} {seconds / yardstick:11.1f}"
+        if options.plain:
+            with plain_ops():
+                row += f" {median_seconds(partial(detect, Detector(detector.model)), 2):13.2f}"
+        print(row, flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,6 +1,6 @@
-"""mAP in float16 beside float32, on the same points.
+"""mAP in a lower precision beside float32, on the same points.
 
-python benchmarks/precision.py DATASET [MODEL ...] [--frames N] [--seed S]
+python benchmarks/precision.py DATASET [MODEL ...] [--frames N] [--seed S] [--precision float16|int8]
 
 A CPU multiplies the half-precision tensors in float32 and rounds the result, as a GPU's matrix units do.
 """
@@ -38,18 +38,20 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=["bundled"])
     parser.add_argument("--frames", type=int, help="so many, evenly spaced")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--precision", choices=["float16", "int8"], default="float16")
     options = parser.parse_args()
     torch.backends.cudnn.allow_tf32 = False
     dataset = open_dataset(options.dataset, "val")
     indices = np.linspace(0, len(dataset) - 1, options.frames or len(dataset), dtype=int).tolist()
     truths = list(map(dataset.boxes, indices))
-    print(f"{f'{len(indices)} frames':32}{'':10}{'float32':>9}{'float16':>9}{'change':>8}")
+    print(f"{f'{len(indices)} frames':32}{'':10}{'float32':>9}{options.precision:>9}{'change':>8}")
     for model in options.models:
         exact = Detector.load(model, precision="float32", points_only_fallback=False)
-        half, summaries = Detector(exact.model, precision="float16"), []
+        half, summaries = Detector(exact.model, precision=options.precision), []
         for detector in (exact, half):
             frames = map_ahead(lambda index, uses=exact.uses_photo: dataset.frame(index, color=uses), indices)
-            with MatrixUnits() if detector is half and detector.device.type == "cpu" else nullcontext():
+            is_emulated = detector.infer.precision == "float16" and detector.device.type == "cpu"
+            with MatrixUnits() if is_emulated else nullcontext():
                 found = detector(frames, min_score=0, seed=options.seed)
             summaries.append(score_boxes(found, truths, dataset.classes).summary())
         for key in KEYS:

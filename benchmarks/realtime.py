@@ -48,7 +48,9 @@ def time_stream(detector, recording):
         room.add(frame, boxes)
         delays.append(1000 * (perf_counter() - start))
     median, worst = np.percentile(delays[2:], [50, 99])
-    return f"{1000 / np.mean(delays[2:]):.1f} frames a second, delay {median:.0f} ms, 99% within {worst:.0f} ms"
+    return (
+        f"{1000 / np.mean(delays[2:]):.1f} frames a second, delay {median:.0f} ms, 99% within {worst:.0f} ms"
+    )
 
 
 def time_folder(detector, recording, count=30):
@@ -71,7 +73,9 @@ def time_command(model):
 
     # The command ends without collecting garbage, so its baseline does too.
     bare = seconds("-c", "import torch, gc; gc.freeze()")
-    return f"{seconds('-m', 'rgbdet', 'detect', EXAMPLE, '--model', model) - bare:.2f} s more than {bare:.2f} s"
+    return (
+        f"{seconds('-m', 'rgbdet', 'detect', EXAMPLE, '--model', model) - bare:.2f} s more than {bare:.2f} s"
+    )
 
 
 def main():
@@ -91,7 +95,9 @@ def main():
             elif part == "command":
                 result = time_command(model)
             else:
-                result = (time_stream if part == "stream" else time_folder)(detector, Recording(options.recording))
+                result = (time_stream if part == "stream" else time_folder)(
+                    detector, Recording(options.recording)
+                )
             print(f"{model[-30:]:32}{part:9}{result}", flush=True)
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from torch.testing import assert_close
 
 from rgbdet import Detector, Frame, box_iou
 from rgbdet.checkpoints.catalogue import BUNDLED_FILE
@@ -52,3 +53,10 @@ def test_it_scores_on_real_frames(detector, shared):
     indices = range(0, len(dataset), 10)
     found = detector(map(dataset.frame, indices), min_score=0)
     assert score_boxes(found, list(map(dataset.boxes, indices)), dataset.classes).summary()["mAP@0.25"] > 55
+
+
+def test_the_fast_one_has_the_same_weights_and_finds_the_examples_furniture(detector):
+    fast = Detector.load("bundled-fast")
+    assert_close(fast.model.own_state(), detector.model.own_state(), rtol=0, atol=0)
+    assert fast.model.settings.inputs.image_limits == [224, 168]
+    assert_finds(fast(Frame.read(ROOM / "depth.png", ROOM / "color.jpg", ROOM / "camera.json")), ["bed"])

@@ -74,7 +74,8 @@ class Detector:
 
         If a public image backbone cannot be fetched, a model that can do without photos is loaded without it,
         unless `points_only_fallback` is off. The learnt layers' `precision` is float16 on a GPU that has
-        matrix units, and otherwise float32. `system` is the class of a model that you defined yourself.
+        matrix units, int8 for DINOv2 on an x86 CPU, and otherwise float32. `system` is the class of a model
+        that you defined yourself.
         """
         chosen, stored = choose_device(device), read_model(model, yaw=yaw)
         name = str(model or "bundled")

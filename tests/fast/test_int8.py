@@ -6,18 +6,22 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.testing import assert_close
 
 from rgbdet import Detector, InputError
 from rgbdet.checkpoints.native import save_model
+from rgbdet.fast.backbones import ReluConvolution
 from rgbdet.fast.inference import Inference
 from rgbdet.fast.int8 import products
+from rgbdet.fast.int8.layers import Int8Convolution, Int8Linear
 from rgbdet.fast.int8.transformer import Int8Block
 from rgbdet.models.image.backbone import Backbone
 from rgbdet.models.image.dinov2 import Block
+from rgbdet.models.layers import Linear
 from rgbdet.models.settings.parts import ImageSettings
 from rgbdet.ops.cpu_runtime import has_feature
-from tests.fast.systems import narrow
+from tests.fast.systems import batch_for, narrow
 from tests.scenes import render_room
 
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
@@ -99,7 +103,37 @@ def test_it_is_the_default_on_a_cpu_and_leaves_the_model_alone(random_backbones,
     assert_close(found.scores[:10], exact(frame, min_score=0).scores[:10], rtol=0.02, atol=0)
 
 
+@needs_x86
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"), [(1, 1, 0), (1, 2, 0), (3, 1, 1), ((3, 1), (2, 1), (1, 0))]
+)
+@torch.no_grad()
+def test_convolutions_and_linear_layers_stay_close(kernel, stride, padding):
+    torch.manual_seed(0)
+    plain, maps = nn.Conv2d(64, 128, kernel, stride, padding), torch.randn(2, 64, 9, 13)
+    assert relative_error(Int8Convolution(plain)(maps), plain(maps)) < 0.02
+    fused, shortcut = (
+        ReluConvolution(plain, nn.BatchNorm2d(128), torch.float32),
+        torch.randn_like(plain(maps)),
+    )
+    assert relative_error(Int8Convolution(fused)(maps, shortcut), fused(maps, shortcut)) < 0.02
+    layer, rows = Linear(64, 128), maps.permute(0, 2, 3, 1)
+    for relu in (False, True):
+        assert relative_error(Int8Linear(layer)(rows, relu), layer(rows, relu)) < 0.02
+
+
+@needs_x86
+@pytest.mark.parametrize("name", ["demf-votenet", "tsff"])
+@torch.no_grad()
+def test_other_image_streams_take_it_only_when_asked(name):
+    model = narrow(name, "model.image={backbone: resnet10t, width: 64}")
+    assert Inference(model).precision == "float32"
+    batch, copy = batch_for(model, size=1), Inference(model, "int8").copy
+    found, expected = (each.image.frozen_maps(batch.images, batch.image_sizes)[0] for each in (copy, model))
+    assert 1e-4 < relative_error(found, expected) < 0.05
+
+
 def test_it_is_refused_for_a_model_that_has_no_such_layers():
     assert Inference(narrow("votenet")).precision == "float32"
-    with pytest.raises(InputError, match="DINOv2"):
+    with pytest.raises(InputError, match="image stream"):
         Inference(narrow("votenet"), "int8")

@@ -1,7 +1,7 @@
 """The models that have a name, and fetching them."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rgbdet.errors import InputError
@@ -46,6 +46,8 @@ BUNDLED = Published(
     "trained on NYU Depth v2, which is offered for research; its DINOv2 is Apache-2.0",
     BUNDLED_FILE.name,
 )
+BUNDLED_FAST = replace(BUNDLED, name="bundled-fast", score="a few points less, in under half the time")
+"""The same file, which `read_model` gives half the photo's sides, points, seeds and boxes."""
 
 
 def _openmmlab(name: str, score: str, folder: str, config: str, stamp: str, sha256: str) -> Published:
@@ -95,12 +97,15 @@ PUBLISHED = {
 
 def locate(model: str | Path | None) -> Path:
     """The file for a name, a path or a training run's folder; with none, the bundled model's."""
-    if model in ("bundled", *PUBLISHED) and Path(str(model), "best.safetensors").is_file():
+    if (
+        model in (BUNDLED.name, BUNDLED_FAST.name, *PUBLISHED)
+        and Path(str(model), "best.safetensors").is_file()
+    ):
         raise InputError(
             f"{model} is both a model's name and a run in this folder. Write ./{model} for the run, "
             "or rename the run to get the named model."
         )
-    if model is None or model == "bundled":
+    if model in (None, BUNDLED.name, BUNDLED_FAST.name):
         return BUNDLED_FILE
     if isinstance(model, str) and model in PUBLISHED:
         return fetch(PUBLISHED[model])

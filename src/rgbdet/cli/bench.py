@@ -27,7 +27,7 @@ def bench(
     ] = None,
     full: Annotated[bool, typer.Option("--full", help="Scale nothing down, however long it takes.")] = False,
     precision: Annotated[
-        Literal["auto", "float32", "float16"], typer.Option(help="Of the learnt layers in inference.")
+        Literal["auto", "float32", "float16", "int8"], typer.Option(help="Of the learnt layers in inference.")
     ] = "auto",
     device: DeviceOption = None,
     as_json: JsonOption = False,

@@ -9,12 +9,13 @@ from rgbdet.cli.terminal import print_result
 
 def models(as_json: JsonOption = False) -> None:
     """List the models that have a name, with their scores and terms."""
-    from rgbdet.checkpoints.catalogue import BUNDLED, PUBLISHED
+    from rgbdet.checkpoints.catalogue import BUNDLED, BUNDLED_FAST, PUBLISHED
 
     if as_json:
-        print_result(json.dumps([asdict(model) for model in (BUNDLED, *PUBLISHED.values())]))
+        print_result(json.dumps([asdict(model) for model in (BUNDLED, BUNDLED_FAST, *PUBLISHED.values())]))
         return
     print_result(f"{BUNDLED.name} (the default)\n  score  {BUNDLED.score}\n  terms  {BUNDLED.terms}\n")
+    print_result(f"{BUNDLED_FAST.name} (the same weights, for a CPU)\n  score  {BUNDLED_FAST.score}\n")
     print_result(
         "Published checkpoints. Scores are their publishers' mAP@0.25 / mAP@0.5 on all of SUN RGB-D."
     )

@@ -20,7 +20,7 @@ from rgbdet.errors import InputError
 from rgbdet.fast.backbones import ReluConvolution
 from rgbdet.fast.folding import autocast_to, folded
 from rgbdet.fast.graphs import CudaGraphRunner, can_capture
-from rgbdet.fast.int8 import can_use_int8, quantize_backbones
+from rgbdet.fast.int8 import can_use_int8, find_dinov2, quantize_image_stream
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.layers import Linear
@@ -98,11 +98,12 @@ class Inference:
         is_half = _has_fast_half(self._device) if precision == "auto" else precision == "float16"
         self.dtype = torch.float16 if is_half else torch.float32
         self.copy = folded(model, self.dtype)
-        self._is_int8 = precision in ("auto", "int8") and can_use_int8(model)
+        wants_int8 = precision == "int8" or (precision == "auto" and find_dinov2(model) is not None)
+        self._is_int8 = wants_int8 and can_use_int8(model)
         if self._is_int8:
-            quantize_backbones(self.copy)
+            quantize_image_stream(self.copy)
         elif precision == "int8":
-            raise InputError("int8 is for a model that reads DINOv2, on an x86 CPU. Use precision='auto'.")
+            raise InputError("int8 is for a model with an image stream, on an x86 CPU. Use precision='auto'.")
         self._runners = {self.dtype: _runner(self.copy, self._device, self.dtype)}
         self._lock, self._has_headroom = threading.Lock(), False
 

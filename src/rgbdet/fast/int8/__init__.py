@@ -1,24 +1,34 @@
-"""DINOv2's blocks with 8-bit matrix products, for x86 processors."""
+"""Image streams with 8-bit matrix products, for x86 processors."""
 
 import torch
 from torch import nn
 
 from rgbdet.models.image.dinov2 import DinoV2
+from rgbdet.models.system import System
 
 
-def can_use_int8(model: nn.Module) -> bool:
-    """Whether the model has layers that can run in 8 bits, and is on a CPU that can run them."""
-    if not next(model.parameters()).is_cpu or not any(isinstance(x, DinoV2) for x in model.modules()):
+def can_use_int8(model: System) -> bool:
+    """Whether the model has an image stream, and is on a CPU that has the instructions."""
+    if model.image is None or not next(model.parameters()).is_cpu:
         return False
     from rgbdet.ops.cpu_runtime import has_feature
 
     return has_feature("avx2")
 
 
+def find_dinov2(model: nn.Module) -> DinoV2 | None:
+    """The model's DINOv2, if it has one. Only for that is the accuracy in 8 bits known."""
+    return next((part for part in model.modules() if isinstance(part, DinoV2)), None)
+
+
 @torch.no_grad()
-def quantize_backbones(copy: nn.Module) -> None:
-    """Replaces those layers, in a folded copy of a model."""
+def quantize_image_stream(copy: System) -> None:
+    """Replaces the wide layers of the image stream, in a folded copy of a model."""
+    from rgbdet.fast.int8.layers import quantize_layers
     from rgbdet.fast.int8.transformer import Int8Block
 
-    for network in [x for x in copy.modules() if isinstance(x, DinoV2)]:
+    assert copy.image is not None
+    if network := find_dinov2(copy):
         network.blocks = nn.ModuleList(map(Int8Block, network.blocks))  # type: ignore[arg-type]
+    else:
+        quantize_layers(copy.image)

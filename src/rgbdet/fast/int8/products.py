@@ -7,6 +7,7 @@ Every width is a multiple of `LANES`.
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from rgbdet.fast.int8.vectors import (
     HAS_VNNI,
@@ -23,7 +24,7 @@ from rgbdet.fast.int8.vectors import (
     rounded,
     store,
 )
-from rgbdet.ops.cpu_runtime import Array, compiled
+from rgbdet.ops.cpu_runtime import Array, array, compiled
 
 MAX_CODE = 255
 # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
@@ -48,6 +49,14 @@ class Rows(NamedTuple):
     """uint8, with spare rows that fill the last tile."""
     terms: Array
     """(rows, 2): each row's step and low."""
+
+
+def pack_layer(weight: Tensor, bias: Tensor | None, gains: Tensor | None = None) -> Weights:
+    """A linear layer, whose outputs are then multiplied by `gains`."""
+    weights = pack(array(weight))
+    weights.terms[2] = 0 if bias is None else array(bias)
+    weights.terms[:] *= 1 if gains is None else array(gains)
+    return weights
 
 
 @compiled

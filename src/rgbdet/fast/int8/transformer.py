@@ -6,7 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rgbdet.fast.int8.products import MAX_CODE, Rows, Weights, empty, empty_rows, multiply, pack, quantize
+from rgbdet.fast.int8.products import (
+    MAX_CODE,
+    Rows,
+    Weights,
+    empty,
+    empty_rows,
+    multiply,
+    pack,
+    pack_layer,
+    quantize,
+)
 from rgbdet.fast.int8.vectors import (
     LANES,
     ROWS,
@@ -41,11 +51,13 @@ class Int8Block(nn.Module):
         # Each head gets its own queries, keys and values. The queries give logits to base 2.
         gains = torch.tensor([log2(e) / HEAD_WIDTH**0.5, 1, 1]).repeat_interleave(HEAD_WIDTH)
         weight, bias = (each.unflatten(0, (3, -1, HEAD_WIDTH)).unbind(1) for each in (weight, bias))
-        self.heads = [_packed(w.flatten(0, 1), b.flatten(), gains) for w, b in zip(weight, bias, strict=True)]
+        self.heads = [
+            pack_layer(w.flatten(0, 1), b.flatten(), gains) for w, b in zip(weight, bias, strict=True)
+        ]
         self.layers = (
-            _packed(*block.attn["proj"].parameters(), block.ls1["gamma"]),
-            _packed(*_after_norm(block.norm2, block.mlp["fc1"]), torch.ones(1)),
-            _packed(*block.mlp["fc2"].parameters(), block.ls2["gamma"]),
+            pack_layer(*block.attn["proj"].parameters(), block.ls1["gamma"]),
+            pack_layer(*_after_norm(block.norm2, block.mlp["fc1"])),
+            pack_layer(*block.mlp["fc2"].parameters(), block.ls2["gamma"]),
         )
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -77,14 +89,6 @@ def _after_norm(norm: nn.Module, layer: nn.Module) -> tuple[Tensor, Tensor]:
     """The weight and bias of a linear layer that includes the gain and shift of the layer norm before it."""
     (gain, shift), (weight, bias) = norm.parameters(), layer.parameters()
     return weight * gain, bias + weight @ shift
-
-
-def _packed(weight: Tensor, bias: Tensor, gains: Tensor) -> Weights:
-    """A linear layer whose outputs are multiplied by `gains`."""
-    weights = pack(array(weight))
-    weights.terms[2] = array(bias)
-    weights.terms[:] *= array(gains)
-    return weights
 
 
 @compiled
