@@ -1,7 +1,7 @@
 """A copy of a model for inference, with batch norms folded into the weights and the weights cast once."""
 
 from copy import deepcopy
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from msgspec.structs import astuple
@@ -59,8 +59,9 @@ def _fold(module: nn.Module, dtype: torch.dtype) -> nn.Module:
         case Backbone():
             fold_backbone(module.network, dtype)
         case Refiner():
-            layers = zip(module.convolutions[::3], module.convolutions[1::3], strict=True)  # type: ignore[arg-type]
-            module.convolutions = nn.Sequential(*(ReluConvolution(*layer, dtype) for layer in layers))  # type: ignore[call-arg]
+            parts: list[Any] = list(module.convolutions)
+            layers = zip(parts[::3], parts[1::3], strict=True)
+            module.convolutions = nn.Sequential(*(ReluConvolution(*layer, dtype) for layer in layers))
         case Neck():
             for level in module.levels:
                 assert isinstance(level, nn.Sequential)

@@ -49,7 +49,7 @@ def compiled_with_reordering(function: Callable[..., Any]) -> Callable[..., Any]
 def _compile(function: Callable[..., Any], fastmath: Any) -> Callable[..., Any]:
     dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
     with suppress(RuntimeError):  # No folder can be written: compile on each run.
-        dispatcher._cache = _MendingCache(function)
+        dispatcher._cache = _MendingCache(function)  # type: ignore[attr-defined]
     return dispatcher
 
 

@@ -1,6 +1,7 @@
 """A DINOv2 block whose six matrix products are in 8 bits. The tokens between blocks stay float32."""
 
 from math import e, log2, pi
+from typing import cast
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ from rgbdet.fast.int8.vectors import (
     store,
 )
 from rgbdet.models.image.dinov2 import HEAD_WIDTH, Block
+from rgbdet.models.layers import Linear
 from rgbdet.ops.cpu_runtime import Array, array, compiled, parallel_for
 
 # So many tokens' hidden layer, and so many queries' attention weights, stay in the second-level cache.
@@ -54,10 +56,11 @@ class Int8Block(nn.Module):
         self.heads = [
             pack_layer(w.flatten(0, 1), b.flatten(), gains) for w, b in zip(weight, bias, strict=True)
         ]
+        project, narrow = (cast(Linear, each) for each in (block.attn["proj"], block.mlp["fc2"]))
         self.layers = (
-            pack_layer(*block.attn["proj"].parameters(), block.ls1["gamma"]),
+            pack_layer(project.weight, project.bias, block.ls1["gamma"]),
             pack_layer(*_after_norm(block.norm2, block.mlp["fc1"])),
-            pack_layer(*block.mlp["fc2"].parameters(), block.ls2["gamma"]),
+            pack_layer(narrow.weight, narrow.bias, block.ls2["gamma"]),
         )
 
     def forward(self, tokens: Tensor) -> Tensor:

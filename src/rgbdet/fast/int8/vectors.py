@@ -110,7 +110,9 @@ exp2, maximum, minimum = _unary(_exp2), _binary(_maximum), _binary(_minimum)
 lane_max, lane_min, lane_sum = _reduction("fmax"), _reduction("fmin"), _reduction("fadd", ir.FloatType()(0))
 
 
-def _address(context: Any, builder: Any, kind: Any, matrix: Any, row: Any, column: Any, of: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, place: Any, of: Any) -> Any:
+    """A pointer to the type `of`, at a `place` that is a matrix, a row and a column."""
+    matrix, row, column = place
     array = context.make_array(kind)(context, builder, matrix)
     offset = builder.add(builder.mul(row, builder.extract_value(array.shape, 1)), column)
     return builder.bitcast(builder.gep(array.data, [offset]), of.as_pointer())
@@ -120,7 +122,7 @@ def _load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column : column + LANES]`, of a float32 matrix."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, matrix, *values, _FLOATS), align=4)
+        return builder.load(_address(context, builder, matrix, values, _FLOATS), align=4)
 
     return _VECTOR(matrix, types.intp, types.intp), generate
 
@@ -132,7 +134,7 @@ def _store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
         *place, value = values
         if matrix.dtype != types.float32:
             value = builder.trunc(builder.fptosi(value, _INTS), ir.VectorType(ir.IntType(8), LANES))
-        builder.store(value, _address(context, builder, matrix, *place, value.type), align=1)
+        builder.store(value, _address(context, builder, matrix, place, value.type), align=1)
 
     return types.void(matrix, types.intp, types.intp, vector), generate
 
@@ -161,10 +163,10 @@ def _multiply_tile(_: Any, codes: Any, top: Any, panels: Any, strip: Any, tile: 
         register, floats = ir.VectorType(word, _WORDS), ir.VectorType(ir.FloatType(), _WORDS)
         depth = builder.extract_value(context.make_array(codes)(context, builder, values[0]).shape, 1)
         rows = [
-            _address(context, builder, codes, values[0], builder.add(values[1], index(r)), index(0), word)
+            _address(context, builder, codes, (values[0], builder.add(values[1], index(r)), index(0)), word)
             for r in range(ROWS)
         ]
-        panel = _address(context, builder, panels, values[2], values[3], index(0), register)
+        panel = _address(context, builder, panels, (values[2], values[3], index(0)), register)
         parts = range(LANES // _WORDS)
         sums = [[cgutils.alloca_once_value(builder, register(None)) for _ in parts] for _ in rows]
         with cgutils.for_range(builder, builder.lshr(depth, index(2))) as loop:
@@ -176,7 +178,7 @@ def _multiply_tile(_: Any, codes: Any, top: Any, panels: Any, strip: Any, tile: 
                     builder.store(_add_byte_products(builder, builder.load(total), four, weight), total)
         for r, totals in enumerate(sums):
             for part, total in enumerate(totals):
-                target = _address(context, builder, tile, values[4], index(r), index(part * _WORDS), floats)
+                target = _address(context, builder, tile, (values[4], index(r), index(part * _WORDS)), floats)
                 builder.store(builder.sitofp(builder.load(total), floats), target, align=4)
 
     return types.void(codes, types.intp, panels, types.intp, tile), generate

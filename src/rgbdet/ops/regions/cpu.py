@@ -51,7 +51,7 @@ def _shares(first: float, last: float, bins: int, length: int) -> Array:
     samples = int(np.ceil(size)) if 0 < size < 2**20 else 0
     for index in range(bins):
         for sample in range(samples):
-            place = first + (index + (sample + 0.5) / samples) * size
+            place = float(first + (index + (sample + 0.5) / samples) * size)
             if -1 <= place <= length:
                 place = min(max(place, 0.0), length - 1)
                 low = int(place)
