@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 from rgbdet import Boxes, Detector, Frame, InputError
 from rgbdet.data.datasets import open_dataset
 from rgbdet.data.photo_boxes import with_boxes_2d
+from rgbdet.geometry.camera import project
 from rgbdet.io.labels import read_labels
 from rgbdet.models.dense.naming import Naming
 from rgbdet.models.settings.parts import NamingSettings
@@ -68,6 +69,21 @@ def test_clicks_teach_a_class_and_leave_the_network_as_it_was(named_file, tmp_pa
     (clicked / "labels/000.json").write_text('{"boxes": []}')
     with pytest.raises(InputError, match="holds another run"):
         train("finetune", clicked, tmp_path / "run", start=named_file)
+
+
+def test_a_point_teaches_even_where_no_candidate_matches(named_file, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("rgbdet.training.teaching._MIN_MATCH", 1)
+    monkeypatch.setattr("rgbdet.training.completion._one_per_object", lambda _: room.boxes)
+    room = render_room(objects=1)
+    clicked = write_dataset(tmp_path / "clicked", [room])
+    click = {"label": "bin", "point_2d": project(room.frame().projection, room.boxes.centers[0]).tolist()}
+    (clicked / "labels/000.json").write_text(json.dumps({"boxes": [click]}))
+    trained = train("finetune", clicked, tmp_path / "run", start=named_file)
+    assert "proposes only 0 of the 1 objects of 'bin'" in caplog.text and list(trained.scores["classes"]) == [
+        "bin"
+    ]
+    assert read_labels(tmp_path / "run/clicks/000.json").array == pytest.approx(room.boxes.array, abs=1e-5)
+    assert load_file(trained.weights)["added.prototypes"].norm() == pytest.approx(1, abs=0.2)
 
 
 def test_boxes_train_a_refiner_of_their_own_and_lessons_add_up(named_file, rooms, tmp_path, caplog):
@@ -159,7 +175,9 @@ def test_a_class_is_told_from_a_lookalike_in_its_frames(frames):
         torch.arange(frames * len(kinds)) % len(kinds) == 0,
         torch.arange(frames).repeat_interleave(len(kinds)),
     )
-    examples = Examples(views(frames), torch.zeros(len(index)), index, is_own.float(), (~is_own).float())
+    examples = Examples(
+        views(frames), torch.zeros(len(index)), index, is_own.float(), (~is_own).float(), 0 * index
+    )
     prototype, (slope, bias, boost) = _fit_class(naming, examples)
     logits = (slope * naming.log_odds(views(50), prototype[None]) + bias).view(50, -1)
     assert np.mean((logits[:, 0] > 0).numpy()) > 0.9 and np.mean((logits[:, 1:] > 0).numpy()) < 0.03

@@ -18,9 +18,9 @@ _SLACK = 0.015
 """A box holds a point that is outside it by this share of their distance, which is the depth's noise."""
 _MIN_QUALITY = 0.02
 """A proposal that scores less is no object, even under a click."""
-_QUALITY_POWER = 1.5
+_QUALITY_POWER = 0.7
 """How much a proposal's own score counts, against how central the click is in it."""
-_CLICK_SPREAD = 0.25
+_CLICK_SPREAD = 0.2
 """People click near an object's middle: this is the deviation, as a share of its width and height."""
 _MIN_RECTANGLE_IOU = 0.45
 """A proposal whose points fill a rectangle worse is another object."""
@@ -71,6 +71,12 @@ class Lifter:
         if np.isnan(corners).any():
             raise Missed("is outside the photo. Give its column and then its row")
         return self._at_point(corners[0]) if click.is_point else self._in_rectangle(corners)
+
+    def point_at(self, click: Click) -> np.ndarray:
+        """The (3,) point under a click that hit, which is surely on its object; NaN for a rectangle."""
+        if not click.is_point:
+            return np.full(3, np.nan)
+        return self._points[np.linalg.norm(self._pixels - click.corners[:2], axis=1).argmin()]
 
     def _at_point(self, pixel: np.ndarray) -> np.ndarray:
         """The likeliest proposal to have been clicked there: a sure one, and small around the click."""

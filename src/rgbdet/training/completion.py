@@ -29,6 +29,8 @@ from rgbdet.viz.pictures import encode_png
 logger = logging.getLogger(__name__)
 
 VERSION = 1
+CLICKED = "clicked"
+"""The field of `Boxes.data` with the (N, 3) point that was clicked on each, or NaN. It is not saved."""
 _DOUBTFUL = 0.4
 """Of the model's default threshold. A detection that scores between the two is a region to ignore."""
 _SAME_OBJECT_IOU = 0.25
@@ -116,6 +118,7 @@ class Completer:
             logger.warning("%s (%r) hit nothing: it %s.", click.source, click.label, fault)
         # Two clicks on one object give one box.
         _, distinct = np.unique(np.c_[lifted.array, lifted.class_ids], axis=0, return_index=True)
+        own = replace(own, data={CLICKED: np.full((len(own), 3), np.nan)})
         own = self._join(own, lifted[np.sort(distinct)], frame)
         # The object of a click that missed is still there, and is not background.
         own = replace(own, unlabelled=(*own.unlabelled, *(click.label for click, _ in missed)))
@@ -164,7 +167,7 @@ def _lift(clicks: Sequence[Click], frame: Frame, proposals: Boxes) -> tuple[Boxe
         upright_from_camera=frame.upright_from_camera,
         boxes_2d=[(np.nan,) * 4 if click.is_point else click.corners for click in hits],
     )
-    return boxes, faults
+    return replace(boxes, data={CLICKED: np.reshape([*map(lifter.point_at, hits)], (-1, 3))}), faults
 
 
 def _one_per_object(found: Boxes) -> Boxes:

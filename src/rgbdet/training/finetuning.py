@@ -26,6 +26,9 @@ from rgbdet.training.validation import validate
 
 logger = logging.getLogger(__name__)
 
+_REFINER_STEPS = 150
+"""The default `min_steps` where only a refiner trains, which starts from one that knows many shapes."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -46,10 +49,17 @@ class Job:
         return {"training": self.training, "validation": self.validation, "mixed": self.mixed_in}
 
 
-def plan_job(recipe: Recipe, source: StoredModel | None, layout: Dataset) -> Job:
-    """Splits the frames, and decides whether the network stays frozen. `source` is None on resuming."""
+def plan_job(recipe: Recipe, source: StoredModel | None, layout: Dataset, *, has_own_length: bool) -> Job:
+    """Splits the frames, and decides whether the network stays frozen.
+
+    Args:
+        source: None on resuming.
+        has_own_length: the user has chosen the number of steps.
+    """
     is_frozen = _is_frozen(recipe, source, layout)
     if not is_frozen or any(len(layout.boxes(index)) for index in range(len(layout))):
+        if is_frozen and not has_own_length:
+            recipe = structs.replace(recipe, min_steps=_REFINER_STEPS)
         return Job(recipe, source, layout.select("train"), layout.select("val"))
     # Clicks are few, and there is nothing to choose by validation, so none is set aside unasked.
     is_split = layout.split_is_stated and frames_of_split("val", layout.names, layout.splits)

@@ -19,12 +19,13 @@ from rgbdet.data.sample import collate
 from rgbdet.data.training_frames import AugmentSettings, SampleKey, TrainingFrames
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.dense.head import padded_sizes
-from rgbdet.models.dense.naming import SHARPNESS, Naming
+from rgbdet.models.dense.naming import SHARPNESS, Naming, pool_cues
 from rgbdet.models.dense.voting import Candidates
 from rgbdet.models.dense_votenet import DenseVoteNet
 from rgbdet.models.settings.architectures import DenseVoteNetSettings
 from rgbdet.models.settings.parts import TaughtClass, TaughtSettings
 from rgbdet.progress import track
+from rgbdet.training.completion import CLICKED
 from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.feature_store import FeatureStore
 from rgbdet.training.recipe import Recipe
@@ -37,9 +38,11 @@ _MIN_MATCH = 0.2
 """A candidate whose seeds have this IoU with an object's is an example of it."""
 _MAX_STRAY = 0.15
 """A candidate with a smaller share of its seeds on a class's objects is an example of something else."""
-_SLOPE, _BIAS = 0.8, 1.0
+_CLICK_WEIGHT = 1.5
+"""Of the photo right under a click, beside its object's candidates, which may hold its surroundings too."""
+_SLOPE, _BIAS = 0.7, 0.0
 """From log odds to a class's logit, before its own examples correct the bias."""
-_BIAS_STIFFNESS, _PROTOTYPE_STIFFNESS = 0.5, 0.05
+_BIAS_STIFFNESS, _PROTOTYPE_STIFFNESS = 2.0, 0.3
 """The weights of the squared corrections. A few frames then change little, and many frames much."""
 _NEVER = -100.0
 """The bias of a class with no example."""
@@ -48,7 +51,7 @@ _USUAL_QUALITY, _MAX_BOOST = 0.85, 3.0
 
 
 class Examples(NamedTuple):
-    """N candidates from the training frames, for K classes."""
+    """N descriptors from the training frames, for K classes."""
 
     descriptors: Tensor
     quality_logits: Tensor
@@ -57,6 +60,8 @@ class Examples(NamedTuple):
     """(N, K) weights, which sum to 1 over each object's examples."""
     negatives: Tensor
     """(N, K) weights: a candidate's quality, as one that scores little does little harm."""
+    clicks: Tensor
+    """(N, K) weights of the rows that are not candidates, but the places that were clicked."""
 
 
 def taught_settings(
@@ -90,9 +95,7 @@ def teach(
         earlier = zip(network.added.classes, network.added.prototypes, network.added.calibration, strict=True)
         rows = {each.label: (prototype, calibration) for each, prototype, calibration in earlier}
     for column, label in enumerate(labels):
-        own = examples._replace(
-            positives=examples.positives[:, column], negatives=examples.negatives[:, column]
-        )
+        own = Examples(*examples[:3], *(weights[:, column] for weights in examples[3:]))
         rows[label] = _fit_class(network.naming, own)
         boxes = sum(int((dataset.boxes(index).class_ids == label).sum()) for index in range(len(dataset)))
         if (proposed := round(own.positives.sum().item())) <= boxes / 2:
@@ -118,7 +121,7 @@ def teach(
 def _collect_examples(
     model: DenseVoteNet, recipe: Recipe, dataset: Dataset, labels: Sequence[int]
 ) -> Examples:
-    assert model.image and model.settings.image
+    assert model.image and model.settings.image and model.naming
     inputs, folder = model.settings.inputs, recipe.resources.feature_folder
     frames = TrainingFrames(dataset, inputs, AugmentSettings(), "optional", recipe.seed)
     store = FeatureStore(Path(folder), model.settings.image) if folder else None
@@ -135,9 +138,27 @@ def _collect_examples(
         quality = outputs.predictions[-1].objectness_logits.diff()[0, :, 0]
         positives, is_other = _match(outputs.candidates.weights[0], outputs.seeds.positions, batch, labels)
         weights = positives / variants, is_other * quality.sigmoid()[:, None] / variants
-        part = Examples(descriptors, quality, torch.full_like(quality, key.frame), *weights)
-        parts.append([column[is_seen] for column in part])
+        part = Examples(descriptors, quality, torch.full_like(quality, key.frame), *weights, 0 * positives)
+        parts.append(Examples(*(column[is_seen] for column in part)))
+        if (points := dataset.boxes(key.frame).data.get(CLICKED)) is not None and batch.frozen_maps:
+            parts += _at_clicks(model.naming, batch, points, labels, key.frame, 1 / variants)
     return Examples(*(torch.cat(columns) for columns in zip(*parts, strict=True)))
+
+
+def _at_clicks(
+    naming: Naming, batch: Batch, points: np.ndarray, labels: Sequence[int], frame: int, weight: float
+) -> list[Examples]:
+    """The examples at the (T, 3) points that were clicked on a frame's boxes, if any were."""
+    if not (rows := np.flatnonzero(np.isfinite(points[:, 0])).tolist()):
+        return []
+    assert batch.truth is not None
+    places = batch.points.new_tensor(points[rows])
+    cues, _ = pool_cues(
+        batch, places[None], torch.eye(len(rows)).to(places)[None], batch.truth.boxes[:, rows]
+    )
+    clicks = weight * (batch.truth.labels[0, rows, None] == batch.truth.labels.new_tensor(labels))
+    zeros = torch.zeros_like(clicks)
+    return [Examples(naming(cues[0]), zeros[:, 0], zeros[:, 0] + frame, zeros, zeros, clicks)]
 
 
 def _match(members: Tensor, seeds: Tensor, batch: Batch, labels: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -164,17 +185,18 @@ def _match(members: Tensor, seeds: Tensor, batch: Batch, labels: Sequence[int]) 
 
 def _fit_class(naming: Naming, examples: Examples) -> tuple[Tensor, Tensor]:
     """One class's rows of `AddedClasses`: its examples' mean, corrected by logistic regression."""
-    descriptors, quality_logits, frames, positives, negatives = examples
-    if not positives.any():
+    descriptors, quality_logits, frames, positives, negatives, clicks = examples
+    weights = positives + _CLICK_WEIGHT * clicks
+    if not weights.any():
         return descriptors.new_zeros(descriptors.shape[1]), descriptors.new_tensor([0, _NEVER, 0])
-    total = positives @ descriptors
+    total = weights @ descriptors
     prototype = functional.normalize(total, dim=0)
     log_odds = naming.log_odds(descriptors, prototype[None])[:, 0]
     # Each frame is judged by the other frames' mean, as a new frame will be.
-    labelled = frames[positives > 0].unique()
+    labelled = frames[weights > 0].unique()
     for frame in labelled if len(labelled) > 1 else ():
         own = frames == frame
-        others = functional.normalize(total - positives[own] @ descriptors[own], dim=0)
+        others = functional.normalize(total - weights[own] @ descriptors[own], dim=0)
         log_odds[own] += SHARPNESS * descriptors[own] @ (others - prototype)
 
     correction = descriptors.new_zeros(len(prototype) + 1, requires_grad=True)
@@ -191,6 +213,6 @@ def _fit_class(naming: Naming, examples: Examples) -> tuple[Tensor, Tensor]:
 
     optimizer.step(loss)
     turn, shift = correction.detach()[:-1], correction.detach()[-1].item()
-    usual = (positives @ quality_logits / positives.sum()).item()
+    usual = (positives @ quality_logits / positives.sum().clamp(min=1e-6)).item()
     boost = min(max(log(_USUAL_QUALITY / (1 - _USUAL_QUALITY)) - usual, 0), _MAX_BOOST)
     return prototype + turn / (_SLOPE * SHARPNESS), prototype.new_tensor([_SLOPE, _BIAS + shift, boost])

@@ -66,7 +66,10 @@ def train(
     else:
         resolved, source = resolve(recipe, overrides, start, yaw)
     layout = open_layout(dataset, yaw=dataset_yaw, labels=labels)
-    job = plan_job(resolved.pin_backbone(), source, layout)
+    has_own_length = recipe != "finetune" or any(
+        each.startswith(("epochs=", "min_steps=")) for each in overrides
+    )
+    job = plan_job(resolved.pin_backbone(), source, layout, has_own_length=has_own_length)
     if resolved.mix.dataset:
         job = replace(job, mixed_in=_open_mix(resolved.mix.dataset, job.training))
     fabric = launch_fabric(device)

@@ -19,6 +19,8 @@ from rgbdet.models.system import Detections
 
 _BOXES = 32
 """The most objects of added classes in a frame, for each refiner."""
+_SAME_SEEDS = 0.3
+"""The cosine of memberships for NMS. It is strict, as the network cuts unfamiliar things in parts."""
 _MAX_LOGIT = 30
 
 
@@ -89,7 +91,7 @@ class AddedClasses(nn.Module):
         stages = []
         for refiner_id, refiner, is_own in zip(self.refiner_ids, refiners, self.groups, strict=True):
             own = scores * is_own
-            found = distinct_objects(prediction.boxes, own, own.amax(-1), candidates, 0)
+            found = distinct_objects(prediction.boxes, own, own.amax(-1), candidates, 0, _SAME_SEEDS)
             found = top_k(found, min(_BOXES, own.shape[1]))
             assert found.candidates is not None
             # The network's refiner knows only the network's classes, so it is told the nearest of those.

@@ -22,10 +22,15 @@ def select_objects(prediction: Prediction, candidates: Candidates, settings: Sel
 
 
 def distinct_objects(
-    boxes: Tensor, scores: Tensor, ranks: Tensor, candidates: Candidates, min_rank: float
+    boxes: Tensor,
+    scores: Tensor,
+    ranks: Tensor,
+    candidates: Candidates,
+    min_rank: float,
+    same_seeds: float = _SAME_SEEDS,
 ) -> Detections:
     """The candidates' (B, M, 7) boxes and (B, M, classes) scores, after NMS by (B, M) `ranks`."""
     members = torch.nn.functional.normalize(candidates.weights, dim=-1)
-    kept = ops.suppress(members @ members.mT > _SAME_SEEDS, ranks, ranks > min_rank)
+    kept = ops.suppress(members @ members.mT > same_seeds, ranks, ranks > min_rank)
     index = torch.arange(ranks.shape[1], device=ranks.device).expand_as(ranks)
     return Detections(boxes, scores, kept[..., None].expand_as(scores), index)
