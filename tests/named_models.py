@@ -10,7 +10,7 @@ from rgbdet.models.text import TEXT_WIDTH
 from rgbdet.training.recipe import load_recipe
 from tests.training.recipes import DENSE
 
-RECIPE, OLD = "dense", ["bed", "sofa"]
+OLD = ["bed", "sofa"]
 
 
 def made_up_encoder(name):
@@ -23,7 +23,7 @@ def made_up_encoder(name):
     return encode
 
 
-def named_model(classes=OLD, recipe=RECIPE, overrides=()):
+def named_model(classes=OLD, recipe="dense", overrides=()):
     """Untrained, with a random naming layer. It needs the fixture `random_backbones`."""
     torch.manual_seed(0)
     settings = load_recipe(recipe, [*DENSE, *overrides]).model

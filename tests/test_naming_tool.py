@@ -9,7 +9,6 @@ from torch.nn.functional import normalize
 
 from rgbdet import Detector
 from rgbdet.models.text import TEXT_WIDTH
-from tests.named_models import RECIPE
 from tests.scenes import COLOURS, render_room, write_dataset
 from tools.naming.__main__ import main
 from tools.naming.fitting import fit_naming
@@ -35,20 +34,20 @@ def test_a_name_that_was_never_seen_finds_its_objects():
 
 
 def test_the_tool_leaves_out_the_typed_classes_and_resumes(named_file, tmp_path):
-    rooms = [render_room(seed) for seed in range(2)]
+    rooms = [render_room(seed) for seed in range(4)]
     root = write_dataset(tmp_path / "rooms", rooms)
     (root / "instances").mkdir()
     for path, room in zip(sorted((root / "labels").iterdir()), rooms, strict=True):
         record = json.loads(path.read_text())
         mask = np.zeros(room.depth.shape, np.uint16)
         for number, box in enumerate(record["boxes"], 1):
-            box["name"] = box["label"]
+            box["name"] = ("old " if path.stem < "002" else "") + box["label"]
             mask[(room.color == COLOURS[box["label"] != "crate"]).all(-1)] = number
         path.write_text(json.dumps(record))
         Image.fromarray(mask).save(root / "instances" / f"{path.stem}.png")
-    for typed, known in (({}, 2), ({"crate": ["Crates"]}, 1)):
+    for typed, known in (({}, 4), ({"crate": ["Crates"]}, 3)):
         (tmp_path / "names.json").write_text(json.dumps({"typed": typed}))
-        options = ["--names", tmp_path / "names.json", "--recipe", RECIPE]
+        options = ["--names", tmp_path / "names.json", "--recipe", "finetune"]
         main(list(map(str, [named_file, root, root, tmp_path / "out", *options])))
         assert len(Detector.load(tmp_path / "out/last.safetensors").model.naming.known) == known
         for mask in (root / "instances").iterdir():

@@ -51,7 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
     ):
         parser.error(f"{options.model} is not a dense-votenet with an image backbone and no taught classes.")
     labels, rooms = (open_dataset(root, "train") for root in (options.labels, options.rooms))
-    frames = TrainingFrames(labels, recipe.model.inputs, recipe.augment, "required", recipe.seed, rooms)
+    frames = TrainingFrames(labels, settings.inputs, recipe.augment, "required", recipe.seed, rooms)
     store = options.features and FeatureStore(options.features, settings.image)
     cache = FeatureCache(model.image, settings.inputs.pad_to, 0, store)
     real_keys = [SampleKey(index, variant) for index in range(len(labels)) for variant in range(_VARIANTS)]

@@ -42,6 +42,8 @@ _CLICK_WEIGHT = 1.5
 """Of the photo right under a click, beside its object's candidates, which may hold its surroundings too."""
 _SLOPE, _BIAS = 0.7, 0.0
 """From log odds to a class's logit, before its own examples correct the bias."""
+_USUAL_LOGIT = 5.0
+"""The bias is lowered until the mean example has at most this, so that a distinctive class is strict."""
 _BIAS_STIFFNESS, _PROTOTYPE_STIFFNESS = 2.0, 0.3
 """The weights of the squared corrections. A few frames then change little, and many frames much."""
 _NEVER = -100.0
@@ -199,13 +201,14 @@ def _fit_class(naming: Naming, examples: Examples) -> tuple[Tensor, Tensor]:
         others = functional.normalize(total - weights[own] @ descriptors[own], dim=0)
         log_odds[own] += SHARPNESS * descriptors[own] @ (others - prototype)
 
+    bias = min(_BIAS, _USUAL_LOGIT - _SLOPE * (weights @ log_odds / weights.sum()).item())
     correction = descriptors.new_zeros(len(prototype) + 1, requires_grad=True)
     optimizer = torch.optim.LBFGS([correction], max_iter=50, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
         turn, shift = correction[:-1], correction[-1]
-        logits = _SLOPE * log_odds + _BIAS + descriptors @ turn + shift
+        logits = _SLOPE * log_odds + bias + descriptors @ turn + shift
         value = positives @ functional.softplus(-logits) + negatives @ functional.softplus(logits)
         value = value + _PROTOTYPE_STIFFNESS * turn.square().sum() + _BIAS_STIFFNESS * shift.square()
         value.backward()
@@ -215,4 +218,4 @@ def _fit_class(naming: Naming, examples: Examples) -> tuple[Tensor, Tensor]:
     turn, shift = correction.detach()[:-1], correction.detach()[-1].item()
     usual = (positives @ quality_logits / positives.sum().clamp(min=1e-6)).item()
     boost = min(max(log(_USUAL_QUALITY / (1 - _USUAL_QUALITY)) - usual, 0), _MAX_BOOST)
-    return prototype + turn / (_SLOPE * SHARPNESS), prototype.new_tensor([_SLOPE, _BIAS + shift, boost])
+    return prototype + turn / (_SLOPE * SHARPNESS), prototype.new_tensor([_SLOPE, bias + shift, boost])
