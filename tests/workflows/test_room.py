@@ -143,6 +143,14 @@ def test_small_things_with_typed_names_merge_and_stay_apart(room):
     np.testing.assert_allclose(np.sort(objects.boxes.centers[:, 0]), [-0.05, 0.05], atol=0.01)
 
 
+def test_a_seated_person_and_the_chair_are_both_listed(room):
+    both = Boxes.concatenate([chair(0), things(("person", 0, 2.15, 0.65, 0.55, 0.65, 1.3, 0))])
+    assert 0.4 < box_iou(both.array[0], both.array[1]) < 0.55
+    for found in (both, both[:1], both, both[1:], both):
+        objects = show(room, AHEAD, found, scene=both)
+    assert (sorted(objects.boxes.labels), objects.seen.tolist()) == (["chair", "person"], [4, 4])
+
+
 def test_a_name_outvotes_the_unnamed_class(room):
     show(room, AHEAD, replace(BED, classes=("object",)), 3)
     assert show(room, AHEAD, BED, 2).boxes.labels == ["bed"]

@@ -21,12 +21,12 @@ SHAPE = np.dtype(
 
 _SELF_HIDDEN = 0.5
 """What a face behind the object itself counts for, beside one in plain view."""
-_LEAST_SHOWN = 0.6
+_LEAST_SHOWN = 0.7
 """A face of which less shows is only guessed, so that no number of such views can wear a box down."""
-_GUESS_WEIGHT = 0.1
+_GUESS_WEIGHT = 0.5
 """The weight of all the guesses at a face together. One clear, confident view has 1."""
-_OUTWARD = 4.0
-"""How much more a guess counts if it makes the object larger."""
+_OUTWARD = 6.0
+"""A guess counts this many times more if it makes the object larger, and as many times less if not."""
 _MAX_WEIGHT = 30.0
 """Old views fade beyond this, so that a box follows an object that is nudged."""
 _OPPOSITE = ([0, 1, 4], [2, 3, 5])

@@ -7,16 +7,27 @@ import numpy as np
 
 from rgbdet.geometry.box_fusion import facing_front
 from rgbdet.geometry.boxes import Boxes, nms_groups
-from rgbdet.geometry.tracks import TRACK, affinities, are_expected, joined, labels_of, new_tracks, overlaps
+from rgbdet.geometry.tracks import (
+    TRACK,
+    affinities,
+    are_expected,
+    joined,
+    labels_of,
+    new_tracks,
+    overlaps,
+    share_a_class,
+)
 from rgbdet.geometry.visibility import Keyframe, contradicts, seen_through
 
 _LEAST_SCORE, _MAX_BOXES = 0.05, 200
 """Fainter boxes of a frame, and those beyond its best, are noise that would only cost time."""
+_ONE_BOX_IOU = 0.6
+"""Above this, a frame's boxes of two classes are one object. A seated person overlaps the chair by less."""
 
 _LEAST_SHARE_SEEN = 0.25
 """An object is listed if it was detected in this share of the frames that should have shown it."""
-_LEAST_HITS, _SURE_SCORE = 2, 0.7
-"""It must also have been detected this often, or once with this score and a measured surface in its box."""
+_DOUBT = 0.5
+"""This many of its detections are not counted, so a single one is listed only until it is missed twice."""
 _MEMORY = 50
 """Frames. Older hits and misses fade, so that a long past does not outvote the present."""
 _PATIENCE = 300
@@ -36,7 +47,7 @@ _MAX_KEYFRAMES = 24
 
 _NESTED = 0.6
 """Two solids of one class cannot share this much of the smaller's box, so they are one object."""
-_APART_SHARE = 0.3
+_APART_SHARE = 0.2
 """Overlapping objects stay apart if this share of the rarer one's frames had a box for each."""
 
 
@@ -68,7 +79,7 @@ class Merger:
         self._tracks, self._next_id = np.zeros(0, TRACK), 1
         # For each pair of ids that overlap, the number of frames that had a box for each.
         self._together: Counter[tuple[int, int]] = Counter()
-        self._recent: deque[Keyframe] = deque(maxlen=_RECENT_FRAMES)
+        self._recent: deque[Keyframe | None] = deque(maxlen=_RECENT_FRAMES)
         # Evenly spaced earlier views, to tell how often a new object has already been missed.
         self._keyframes: list[Keyframe] = []
         self._stride = 1
@@ -122,8 +133,10 @@ class Merger:
 
     def _trust(self, keyframe: Keyframe) -> float:
         """The frame's weight. It is low if its depth contradicts the frames before it, as with a bad pose."""
-        is_doubtful = bool(self._recent) and contradicts(keyframe, self._recent)
-        self._recent.append(keyframe)
+        trusted = [each for each in self._recent if each is not None]
+        is_doubtful = bool(trusted) and contradicts(keyframe, trusted)
+        # Doubtful frames push the others out, so a lasting change is accepted in the end.
+        self._recent.append(None if is_doubtful else keyframe)
         self.doubtful_frames += is_doubtful
         return _DOUBTFUL_TRUST if is_doubtful else 1.0
 
@@ -134,6 +147,8 @@ class Merger:
             was_empty = _is_absent(*seen_through(born["points"], self._keyframes))
             born["missed"] = np.rint((was_in_view & ~was_empty).mean(axis=0) * self.frames)
             born["chances"] += np.minimum(born["missed"], _MEMORY)
+            # A thing in a place that was empty has just come, or its pose is bad. The next view will tell.
+            born["absences"] = was_empty.any(axis=0)
         return born
 
     def _join_duplicates(self) -> dict[int, int]:
@@ -198,7 +213,7 @@ def _group(boxes: Boxes) -> tuple[np.ndarray, list[dict[str, float]], np.ndarray
     order = np.argsort(-boxes.scores, kind="stable")
     order = order[is_usable[order]][:_MAX_BOXES]
     usable, groups = boxes[order], np.full(len(boxes), -1)
-    leaders, groups[order] = np.unique(nms_groups(usable), return_inverse=True)
+    leaders, groups[order] = np.unique(nms_groups(usable, _ONE_BOX_IOU), return_inverse=True)
     votes = defaultdict[int, dict[str, float]](dict)
     for group, label, score in zip(
         groups[order].tolist(), usable.labels, usable.scores.tolist(), strict=True
@@ -213,9 +228,7 @@ def _match(found: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
     alike = affinities(found, known)
     if (gone := np.flatnonzero(known["absences"] >= _ABSENCES)).size:
-        alike[:, gone] *= np.array(labels_of(found), object)[:, None] == np.array(
-            labels_of(known[gone]), object
-        )
+        alike[:, gone] *= np.array(labels_of(found), object)[:, None] == labels_of(known[gone])
     # An established object is preferred to a fluke that happens to fit better.
     rows, columns = linear_sum_assignment(alike * np.where(_is_listed(known), 1, 0.5), maximize=True)
     is_match = alike[rows, columns] > 0
@@ -270,7 +283,7 @@ def _is_one(both: np.ndarray, together: int) -> bool:
     if together < _APART_SHARE * both["seen"].min():
         return True
     boxes = both["shape"]["box"]
-    return len(set(labels_of(both))) == 1 and overlaps(boxes[:1], boxes[1:])[1].item() > _NESTED
+    return share_a_class(*both["votes"]) and overlaps(boxes[:1], boxes[1:])[1].item() > _NESTED
 
 
 def _faded(tracks: np.ndarray) -> np.ndarray:
@@ -282,6 +295,10 @@ def _faded(tracks: np.ndarray) -> np.ndarray:
 
 def _is_listed(tracks: np.ndarray) -> np.ndarray:
     is_solid = np.count_nonzero(~np.isnan(tracks["points"][..., 0]), axis=1) >= _LEAST_TESTED
-    is_sure = is_solid & (tracks["hits"] >= 1) & (tracks["score"] >= _SURE_SCORE)
-    is_steady = tracks["hits"] >= _LEAST_SHARE_SEEN * tracks["chances"]
-    return (is_sure | (tracks["hits"] >= _LEAST_HITS)) & is_steady & (tracks["absences"] < _ABSENCES)
+    is_steady = tracks["hits"] - _DOUBT >= _LEAST_SHARE_SEEN * tracks["chances"]
+    return (
+        (is_solid | (tracks["seen"] > 1))
+        & (tracks["hits"] >= 1)
+        & is_steady
+        & (tracks["absences"] < np.minimum(_ABSENCES, tracks["hits"]))
+    )

@@ -41,7 +41,7 @@ _UNNAMED_VOTE = 0.5
 """What that class's votes count for, since one view that can name a thing knows more than one that cannot."""
 _ALIKE_VOTES = 0.25
 """An object may be of any class that has this share of the votes of its best."""
-_SAME_CLASS_OVERLAP = 0.3
+_SAME_CLASS_OVERLAP = 0.2
 """Of the smaller box. A partial view gives a box that lies inside the whole one, or overlaps its end."""
 _OTHER_CLASS_IOU = 0.3
 """Boxes of two classes must be alike in size too, or a pillow would join its bed."""
@@ -122,7 +122,7 @@ def affinities(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         iou[:, moving], inside[:, moving] = np.maximum((iou[:, moving], inside[:, moving]), recent)
     rows, columns = np.nonzero(inside > _SAME_CLASS_OVERLAP)
     is_alike = np.zeros(iou.shape, bool)
-    is_alike[rows, columns] = list(map(_share_a_class, first["votes"][rows], second["votes"][columns]))
+    is_alike[rows, columns] = list(map(share_a_class, first["votes"][rows], second["votes"][columns]))
     return np.where(is_alike, iou, iou / 2 * (iou > _OTHER_CLASS_IOU))
 
 
@@ -136,7 +136,8 @@ def overlaps(first: np.ndarray, second: np.ndarray, margin: float = 0) -> tuple[
     return iou, iou * np.add(*volumes) / (1 + iou) / np.minimum(*volumes)
 
 
-def _share_a_class(first: Counter, second: Counter) -> bool:
+def share_a_class(first: Counter, second: Counter) -> bool:
+    """Whether two objects' votes give both a fair chance of being of one class."""
     least = _ALIKE_VOTES * max(first.values()), _ALIKE_VOTES * max(second.values())
     return any(first[label] >= least[0] and second[label] >= least[1] for label in first)
 

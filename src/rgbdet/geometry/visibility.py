@@ -24,18 +24,19 @@ _DISAGREEMENT = (0.05, 0.25)
 """Two frames disagree if each sees through the first share of the other, and one through the second."""
 _LEAST_SHARED = 25
 """Frames that share fewer points than this cannot be compared."""
+_FACE_GAP = 0.6
+"""The share of that slack by which a face is probed outside its box."""
 _BOX_ERROR = 0.03
 """Metres by which an object's surface may lie outside its box."""
 
 FACE_NORMALS = np.array([(1, 0, 0), (0, 1, 0), (-1, 0, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)], float)
 """In a box's own axes. The four sides run counter-clockwise from its front."""
 
-# Places in a box of unit size: a coarse and a fine grid inside it, and nine on each face.
+# Places in a box of unit size: a coarse and a fine grid inside it, and nine on each face, spread to
+# near its edges, where a view shows best whether the object goes on.
 _COARSE = np.array(list(product((-0.35, 0, 0.35), repeat=3)))
 _FINE = np.array(list(product((-0.39, -0.13, 0.13, 0.39), repeat=3)))
-_FACE_SPREAD = 1.3
-_FACE_GAP = 0.6
-_ON_FACES = np.array([_COARSE[_COARSE @ normal == 0] * _FACE_SPREAD + normal / 2 for normal in FACE_NORMALS])
+_ON_FACES = np.array([_COARSE[_COARSE @ normal == 0] * 1.3 + normal / 2 for normal in FACE_NORMALS])
 _ABOVE_SUPPORT = -0.3
 """In a box of unit size. What lies lower may be the floor or the table, which stays when the object goes."""
 SURFACE_POINTS = len(_FINE)
@@ -144,7 +145,7 @@ def seen_through(points: np.ndarray, keyframes: Sequence[Keyframe]) -> tuple[np.
 
 
 def contradicts(keyframe: Keyframe, others: Sequence[Keyframe]) -> bool:
-    """Whether a frame disagrees with most of the others that overlap it, and with more than one.
+    """Whether a frame disagrees with most of the others that overlap it.
 
     When a thing comes or goes, only one of two frames sees through the other. With a wrong pose both do.
     """
@@ -153,7 +154,7 @@ def contradicts(keyframe: Keyframe, others: Sequence[Keyframe]) -> bool:
     through, tested = np.array([forward[0], backward[0]]), np.array([forward.sum(0), backward.sum(0)])
     shares = np.sort(through / tested.clip(1), axis=0).T[(tested >= _LEAST_SHARED).all(axis=0)]
     disagrees = (shares > _DISAGREEMENT).all(axis=1)
-    return bool(disagrees.sum() > max(1, len(shares) / 2))
+    return bool(disagrees.sum() > len(shares) / 2)
 
 
 def contradicted_share(points: np.ndarray, keyframes: Sequence[Keyframe]) -> float:
