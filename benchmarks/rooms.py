@@ -153,7 +153,7 @@ class Bench:
         world, frames, found = self.walk(self.options.folders[0])
         start = process_time()
         self.detector(frames[:10])
-        model, count = (process_time() - start) / 10, self.options.frames or 10_000
+        model, count = (process_time() - start) / 10, self.options.frames
         print(f"The model: {1000 * model:.0f} ms of CPU, {np.mean(list(map(len, found))):.0f} boxes a frame.")
         room, rng, stream = Room(world), np.random.default_rng(0), cycle(zip(frames, found, strict=True))
         for _ in range(5):
@@ -176,7 +176,7 @@ class Bench:
 
     def masks(self):
         root, overlaps, spent = self.options.folders[0], defaultdict(list), []
-        for name in (root / "val.txt").read_text().split()[: self.options.frames]:
+        for name in (root / "val.txt").read_text().split()[:: self.options.every]:
             frame = Frame.read(
                 root / f"depth/{name}.png", root / f"color/{name}.jpg", root / f"camera/{name}.json"
             )
@@ -213,7 +213,8 @@ def main():
     parser.add_argument("part", choices=["walks", "faults", "changes", "cost", "masks"])
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--model")
-    parser.add_argument("--frames", type=int, help="for cost and masks")
+    parser.add_argument("--frames", type=int, default=10_000, help="for cost")
+    parser.add_argument("--every", type=int, default=1, help="for masks: takes one frame in this many")
     parser.add_argument("--out", type=Path, help="for walks: saves each room's list and page")
     options = parser.parse_args()
     getattr(Bench(options), options.part)()

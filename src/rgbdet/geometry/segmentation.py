@@ -17,7 +17,7 @@ _RESOLUTION = 0.001
 """Metres. Most depth is stored in whole millimetres."""
 _SCAN_DISTANCE = 2.0
 """Metres from which a scan's points are taken to have been measured."""
-_MARGIN = 0.06
+_MARGIN = 0.04
 """A box may be short by this share of its longest side, besides the noise."""
 _RING = (0.3, 0.05, 0.2)
 """Planes are looked for this far round a box: a share of its longest side, and the least and most metres."""
@@ -25,7 +25,7 @@ _PLANE_POINTS, _PLANE_SHARE = 12, 0.55
 """A plane must hold this many of the points that are near it outside the box, and this share."""
 _MAX_FITTED = 400
 _MAX_SLOPE = 0.2
-_PLANE_DEPTH = 0.25
+_PLANE_DEPTH = 0.2
 """The share of a box that such a plane may cut off. One deeper inside is more likely the object's own."""
 _NOISE_REACH, _CUT = 2.0, 1.5
 """Standard deviations within which a point may be a surface's, and is cut away with a plane."""
