@@ -62,7 +62,7 @@ def pool_cues(batch: Batch, positions: Tensor, weights: Tensor, boxes: Tensor) -
 def _shape_cues(boxes: Tensor, batch: Batch) -> Tensor:
     """(B, M, 5): the logs of the long side, the short side and the height, and the lift at two scales."""
     size, floor = boxes[..., 3:6].clamp(min=0.02), batch.points[:, :1, 2] - batch.points[:, :1, 3]
-    lift = (boxes[..., 2] - size[..., 2] / 2 - floor).clamp(0, 2.2)
+    lift = (boxes[..., 2] - size[..., 2] / 2 - floor).clamp(0.0, 2.2)
     sides = (size[..., :2].amax(-1), size[..., :2].amin(-1), size[..., 2])
     return torch.stack([*(side.log() for side in sides), lift, (2.5 * lift).clamp(max=1)], dim=-1)
 
