@@ -12,6 +12,9 @@ FARTHEST_POSE = 1e9
 _ROTATION_TOLERANCE = 0.02
 """Accepts a rotation that was printed with two decimals."""
 
+# OpenBLAS does a matrix product of up to so many multiplications on the calling thread.
+_SERIAL_PRODUCTS = 2**18
+
 
 def as_array(value: Any, what: str) -> np.ndarray:
     """An array of numbers, which may share memory with `value`. `what` names it in errors."""
@@ -74,3 +77,12 @@ def as_color_bytes(value: Any, what: str) -> np.ndarray:
     white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if top <= 2**bits)
     scale = 255.0 if colors.dtype.kind == "f" and top < 1.5 else 255 / white
     return np.rint(colors * np.float32(scale)).clip(0, 255).astype(np.uint8, order="C")
+
+
+def serial_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b` for a small matrix `b`, in pieces that do not wake NumPy's BLAS threads.
+
+    Once woken they spin for about 0.1 s, and the model's own threads then wait for their cores.
+    """
+    rows = max(1, _SERIAL_PRODUCTS // max(b.size, 1))
+    return a @ b if len(a) <= rows else np.concatenate([a[i : i + rows] @ b for i in range(0, len(a), rows)])

@@ -6,6 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from rgbdet.geometry.arrays import serial_product
 from rgbdet.geometry.camera import Camera
 from rgbdet.geometry.units import Unit
 
@@ -51,7 +52,9 @@ class DepthMap:
             x, y = x.take(indices - rows * self.camera.width), y.take(rows)
         else:
             x, y = x.take(indices), y.take(indices)
-        return np.stack([x * depths, y * depths, depths], axis=1) @ rotation.T.astype(np.float32)
+        return serial_product(
+            np.stack([x * depths, y * depths, depths], axis=1), rotation.T.astype(np.float32)
+        )
 
     def above(self, up: np.ndarray, level: float, slope: float) -> np.ndarray:
         """(H * W,) mask of the readings over `level` metres along `up`, less `slope` times their depth."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rgbdet.errors import InputError
-from rgbdet.geometry.arrays import as_array, as_rotation, parse_numbers
+from rgbdet.geometry.arrays import as_array, as_rotation, parse_numbers, serial_product
 from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.levelling import LEVEL_CAMERA, degrees_between, upright_from_up
 from rgbdet.geometry.orientation import orientation_features, orientation_scores
@@ -218,11 +218,13 @@ def _dominant_normal(
 ) -> np.ndarray:
     """The mean of the densest bundle of normals; with `first`, counting the third axis that it implies."""
     candidates = candidates[:: max(1, len(candidates) // 150)]
-    cosines = candidates @ normals.T
+    cosines = serial_product(candidates, normals.T)
     weights = _tukey_weight(1 - cosines**2, 10)
     support = weights.sum(axis=1)
     if first is not None:
-        support += _tukey_weight(1 - (np.cross(candidates, first) @ normals.T) ** 2, 10).sum(axis=1)
+        support += _tukey_weight(1 - serial_product(np.cross(candidates, first), normals.T) ** 2, 10).sum(
+            axis=1
+        )
     # A bundle that is neither level nor upright by the expected `up` is more often a sloping ceiling.
     squares = (candidates @ up) ** 2
     best = (support * (1 - 2.4 * squares * (1 - squares))).argmax()
