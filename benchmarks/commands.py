@@ -24,7 +24,7 @@ import numpy as np
 import torch
 from timing import median_seconds, yardstick_seconds
 
-from rgbdet import Boxes, Detector, Frame, Recording, Room
+from rgbdet import Boxes, Detector, Frame, Recording
 from rgbdet.data.datasets import open_dataset
 from rgbdet.evaluation.confusion import confusion_matrix
 from rgbdet.evaluation.scores import score_boxes
@@ -189,17 +189,6 @@ class Bench:
             path = write_walk("ROS 2 MCAP", self.scratch / f"bag {count}", walk)
             cost = rgbdet("detect", path, *self.model, "--room", "--json")
             show(f"rgbdet detect --room, a bag of {count} frames", cost, *self.model_alone(count))
-        recording = Recording(path, every=max(1, count // FEW) | 1)
-        seen = list(zip(frames := list(recording), self.detector(frames), strict=True))
-        for count in (FEW, self.options.frames // 2):
-
-            def merge(count=count):
-                room = Room(recording.world)
-                for frame, boxes in islice(cycle(seen), count):
-                    room.add(frame, boxes)
-                room.objects()
-
-            show(f"merging a Room, {count} frames", once(merge), *self.model_alone(count))
 
     def pictures(self):
         for size, folder in self.singles.items():

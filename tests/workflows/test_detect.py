@@ -1,3 +1,4 @@
+import pickle
 import weakref
 from functools import partial
 from itertools import count, islice
@@ -45,6 +46,12 @@ def test_every_frame_has_its_own_outcome_in_order(kinds, on_gpu):
             assert (outcome.error, outcome.record["boxes"][0]["label"]) == (None, outcome.name)
         else:
             assert outcome.record is None and outcome.name in outcome.error
+
+
+def test_detections_can_be_sent_to_the_process_that_has_the_room():
+    (sent,) = detect_frames([FrameSource("good", partial(read, "good"))], Batching)
+    here, there = export_frames([sent, pickle.loads(pickle.dumps(sent))], Exporter())
+    assert here.record["boxes"] and here == there
 
 
 def test_an_endless_stream_holds_only_a_few_frames(monkeypatch):
