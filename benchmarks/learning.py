@@ -43,7 +43,7 @@ NARROWED = {
         "learning_rate=0.002",
     ],
     "demf-votenet": [*VOTING, "model.fusion.hidden=128"],
-    "bundled": [*VOTING, "model.fusion.hidden=128", "model.image.width=32"],
+    "bundled": ["model.inputs.points=3000", "model.image.width=32", "epochs=400"],
     "faster-rcnn": [
         "model.image={backbone: resnet18.a1_in1k, width: 32}",
         "model.rcnn={anchor_size: 4, proposals: 64, examples: 32, hidden: 128}",

@@ -23,7 +23,7 @@ def made_up_encoder(name):
     return encode
 
 
-def named_model(classes=OLD, recipe="dense", overrides=()):
+def named_model(classes=OLD, recipe="bundled", overrides=()):
     """Untrained, with a random naming layer. It needs the fixture `random_backbones`."""
     torch.manual_seed(0)
     settings = load_recipe(recipe, [*DENSE, *overrides]).model

@@ -11,7 +11,7 @@ from rgbdet.models.build import build_model
 from rgbdet.models.image.backbone import BackboneUnavailableError, fetch_weights
 from rgbdet.training.recipe import load_recipe
 from tests.scenes import SIZES, render_room, write_dataset
-from tests.training.recipes import DETR, FUSED, PUBLIC
+from tests.training.recipes import DENSE, DETR, FUSED
 
 
 def untrained(recipe, overrides):
@@ -81,7 +81,7 @@ def test_a_model_that_needs_a_photo_names_one_that_does_not():
 def test_without_its_backbone_a_model_detects_from_points_and_says_so(
     tmp_path, random_backbones, monkeypatch, run_command
 ):
-    save_model(untrained("bundled", PUBLIC), path := tmp_path / "model.safetensors")
+    save_model(untrained("bundled", DENSE), path := tmp_path / "model.safetensors")
     room, dataset = render_room(), write_dataset(tmp_path / "rooms", 2)
     blind = Detector.load(path)(without_photo(room), min_score=0)
     assert "no photo" in blind.notes[0]

@@ -5,7 +5,7 @@ import pytest
 from rgbdet import Detector, Frame, InputError
 from tests.scenes import render_room
 from tests.test_detector import untrained
-from tests.training.recipes import DETR, FUSED, PUBLIC
+from tests.training.recipes import DENSE, DETR, FUSED
 
 ROOM = render_room()
 NOISE = np.random.default_rng(0).integers(0, 8, ROOM.color.shape, dtype=np.uint8)
@@ -13,7 +13,7 @@ USELESS = {"too dark": NOISE, "blown out": 255 - NOISE, "blank": NOISE + np.uint
 
 
 def test_a_useless_photo_gives_the_boxes_of_depth_alone_and_a_note(random_backbones):
-    detector = Detector(untrained("bundled", PUBLIC))
+    detector = Detector(untrained("bundled", DENSE))
     blind = list(detector(Frame(ROOM.depth, None, ROOM.camera), min_score=0))
     for fault, photo in USELESS.items():
         boxes = detector(Frame(ROOM.depth, photo, ROOM.camera), min_score=0)

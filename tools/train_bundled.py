@@ -15,7 +15,7 @@ from pathlib import Path
 from rgbdet.training.recipe import load_recipe
 
 ROOT = Path(__file__).resolve().parents[1]
-RECIPE = "dense"
+RECIPE = "bundled"
 
 
 def stages(options: argparse.Namespace) -> dict[Path, list]:

@@ -20,7 +20,7 @@ from rgbdet.training.recipe import load_recipe
 from rgbdet.viz.palette import class_colors
 from tests.rooms import scan
 from tests.scenes import SIZES, render_room, write_dataset
-from tests.training.recipes import DETR, FUSED, PUBLIC
+from tests.training.recipes import DENSE, DETR, FUSED
 
 ROOM = Path(__file__).resolve().parents[2] / "examples/room"
 CAMERAS = {
@@ -75,7 +75,7 @@ def test_a_fusion_model_from_three_ordinary_files(detect, run_command, tmp_path,
     room, depth, photo = render_room(size=(160, 90)), tmp_path / "depth.png", tmp_path / "color.jpg"
     for image, path in ((room.depth, depth), (room.color, photo)):
         Image.fromarray(image.repeat(8, 0).repeat(8, 1)).save(path)
-    model, numbers = save_untrained(tmp_path / "a.safetensors", "bundled", PUBLIC), "900,900,640,360"
+    model, numbers = save_untrained(tmp_path / "a.safetensors", "bundled", DENSE), "900,900,640,360"
     found = detect(depth, "--color", photo, "--camera", numbers, "--model", model)
     assert found["boxes"] and found["notes"] == []
     for name, text in CAMERAS.items():

@@ -16,8 +16,7 @@ VOTING = {
     "votenet": NARROW,
     "votenet-improved": NARROW,
     "demf-votenet": [*FUSED, DETR[0]],
-    "bundled": [*FUSED, VIT, "model.inputs.pad_to=16"],
-    "dense": [*DENSE, VIT, "model.inputs.pad_to=16"],
+    "bundled": [*DENSE, VIT, "model.inputs.pad_to=16"],
     **GUIDED,
 }
 FIXED_SHAPES = VOTING | {"deformable-detr": DETR, "faster-rcnn": RCNN}

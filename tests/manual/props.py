@@ -18,12 +18,12 @@ from tests.checkpoints.test_importer import CONFIG, mmdetection3d_state
 from tests.manual.pages import ROOT
 from tests.named_models import named_model
 from tests.scenes import NARROW, SIZES, render_room, write_dataset
-from tests.training.recipes import DETR, FUSED, GUIDED, PUBLIC, RCNN, SPARSE, SPARSE_FUSED
+from tests.training.recipes import DENSE, DETR, FUSED, GUIDED, RCNN, SPARSE, SPARSE_FUSED
 from tests.walks import box_walk, write_walk
 
 NARROWED = {
     "finetune": [],
-    "bundled": PUBLIC,
+    "bundled": DENSE,
     "votenet": NARROW,
     "votenet-improved": NARROW,
     "deformable-detr": DETR,

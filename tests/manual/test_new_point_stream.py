@@ -10,7 +10,7 @@ from rgbdet import Detector, Frame, InputError, box_iou
 from rgbdet.workflows.explain import explain
 from rgbdet.workflows.train import train
 from tests.scenes import render_room, write_dataset
-from tests.training.recipes import MEMORISE, PUBLIC
+from tests.training.recipes import DENSE, MEMORISE
 
 
 def test_it_is_under_50_lines():
@@ -20,7 +20,7 @@ def test_it_is_under_50_lines():
 def test_it_learns_and_its_file_opens_only_with_its_class(tmp_path, random_backbones, run_command):
     room, run = render_room(), tmp_path / "run"
     rooms = write_dataset(tmp_path / "rooms", [room] * 2)
-    overrides = [*PUBLIC, *MEMORISE, "augment.photo_variants=1", "augment.degrade.no_photo=0"]
+    overrides = [*DENSE, *MEMORISE, "augment.photo_variants=1", "augment.degrade.no_photo=0"]
     overrides += ["epochs=200", "learning_rate=0.01"]
     assert train("bundled", rooms, run, overrides=overrides, system=PatchDemf).scores["mAP@0.25"] >= 90
 

@@ -87,4 +87,4 @@ def test_boxes_in_one_place_are_one_object_only_if_they_share_seeds(second_membe
 
 def test_a_key_that_it_has_no_use_for_is_refused():
     with pytest.raises(InputError, match=r"no use for .*head\.positive_radius"):
-        load_recipe("dense", ["model.head.positive_radius=0.1"])
+        load_recipe("bundled", ["model.head.positive_radius=0.1"])

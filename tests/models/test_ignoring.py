@@ -22,7 +22,7 @@ from tests.training.recipes import DENSE, DETR, RCNN, SPARSE
 EVERYWHERE = Boxes.from_labels([[0, 0, 0, 90, 90, 90, 0]], ["crate"], boxes_2d=[[-1, -1, 999, 999]])
 BACKGROUND_TERMS = {
     "votenet": ([*NARROW, "model.refiner={count: 8}"], ["objectness", "refined_fit"]),
-    "dense": (DENSE, ["seed_class", "objectness", "refined_fit"]),
+    "bundled": (DENSE, ["seed_class", "objectness", "refined_fit"]),
     "fcaf3d": (SPARSE, ["class"]),
     "deformable-detr": (DETR, ["class"]),
     "faster-rcnn": (RCNN, ["class"]),

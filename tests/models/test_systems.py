@@ -20,15 +20,14 @@ from rgbdet.models.points.pointnet import PointSet, SetAbstraction
 from rgbdet.models.settings.parts import AbstractionSettings, SelectionSettings
 from rgbdet.training.recipe import load_recipe
 from tests.scenes import NARROW, SIZES, render_room
-from tests.training.recipes import DENSE, DETR, FUSED, PUBLIC
+from tests.training.recipes import DENSE, DETR, FUSED
 
 DEMF = [*FUSED, DETR[0]]
 SYSTEMS = {
     "votenet": NARROW,
     "votenet-improved": NARROW,
     "demf-votenet": DEMF,
-    "bundled": PUBLIC,
-    "dense": DENSE,
+    "bundled": DENSE,
     "deformable-detr": DETR,
 }
 ABLATIONS = [
@@ -88,7 +87,7 @@ def test_batches_with_little_to_find(recipe, random_backbones):
         losses_with_finite_gradients(model, batch_for(model, *changes))
     terms = losses_with_finite_gradients(model, batch_for(model, NO_BOX, NO_BOX))
     expected = [
-        *["seed_class"] * (recipe == "dense"),
+        *["seed_class"] * (recipe == "bundled"),
         "class" if model.is_2d else "objectness",
         *["refined_fit"] * bool(getattr(model, "refiner", None)),
     ]
@@ -122,7 +121,7 @@ def test_no_step_needs_a_value_on_the_host(recipe, random_backbones, monkeypatch
 
 
 def test_mixed_precision_leaves_metres_alone(random_backbones):
-    model = build("bundled", PUBLIC).eval()
+    model = build("bundled", DENSE).eval()
     batch = batch_for(model, {})
     exact = model(batch)
     with torch.autocast("cpu", torch.bfloat16):
@@ -161,7 +160,7 @@ def test_vote_mapping_reads_each_seeds_own_pixel():
 
 
 def test_a_frame_without_a_photo_is_read_as_one_that_shows_nothing(random_backbones):
-    model = build("bundled", PUBLIC).eval()
+    model = build("bundled", DENSE).eval()
     seen, unseen, absent = (
         model(batch_for(model, change)).predictions[-1].boxes
         for change in ({}, {"projection": np.zeros((3, 4))}, {"projection": np.zeros((3, 4)), "image": None})

@@ -1,7 +1,7 @@
 """The recipes and overrides that `make.py` stores."""
 
 from tests.scenes import NARROW
-from tests.training.recipes import DETR, FUSED, PUBLIC, RCNN, SPARSE, SPARSE_FUSED
+from tests.training.recipes import DENSE, DETR, FUSED, RCNN, SPARSE, SPARSE_FUSED
 
 KEEP_ALL = ["model.selection={min_points: 0, min_objectness: 0}"]
 REFINER = "model.refiner={}"
@@ -12,9 +12,9 @@ SYSTEMS = {
     "votenet": ("votenet", NARROW),
     "votenet-refiner": ("votenet", [*NARROW, REFINER]),
     "votenet-improved": ("votenet-improved", NARROW),
-    "bundled": ("bundled", PUBLIC),
-    "bundled-no-refiner": ("bundled", [*PUBLIC, "model.refiner=null"]),
-    "patch-demf": ("bundled", [*PUBLIC, "model.system=PatchDemf"]),
+    "bundled": ("bundled", DENSE),
+    "bundled-no-refiner": ("bundled", [*DENSE, "model.refiner=null"]),
+    "patch-demf": ("bundled", [*DENSE, "model.system=PatchDemf"]),
     "demf-votenet": ("demf-votenet", DEMF),
     "demf-refiner": ("demf-votenet", [*DEMF, REFINER]),
     "demf-self-attention": ("demf-votenet", [*FUSED, "model.image=null"]),

@@ -87,7 +87,7 @@ def write_system(name, recipe, overrides, scratch):
     keys = load_recipe(recipe).model.selection.__struct_fields__
     keep_all = [f"model.selection.{key}=0" for key in ("min_points", "min_objectness") if key in keys]
     stored = {"recipe": recipe, "overrides": [*overrides, *keep_all], "classes": list(SIZES)}
-    model = build_from_recipe(stored)
+    model = build_from_recipe(stored, Path())
     save_model(model, scratch / "model")
     with safe_open(scratch / "model", "pt") as file:
         stored |= {"metadata": file.metadata(), "shapes": tensor_shapes(model)}

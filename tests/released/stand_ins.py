@@ -40,11 +40,13 @@ def _own_system(stored):
     return PatchDemf if "model.system=PatchDemf" in stored.get("overrides", ()) else None
 
 
-def build_from_recipe(stored):
+def build_from_recipe(stored, folder):
     # A model that does not vote has no `selection.min_points`. Version 1 let that key pass.
     votes = any("voting." in name for name in stored.get("shapes", ["voting."]))
     overrides = [each for each in stored["overrides"] if votes or "min_points" not in each]
-    settings = load_recipe(stored["recipe"], overrides).model
+    # The recipe `bundled` is always the present model's, so a release keeps a copy of its own.
+    kept = folder / f"{stored['recipe']}.yaml"
+    settings = load_recipe(kept if kept.exists() else stored["recipe"], overrides).model
     return build_model(settings, stored["classes"], system=_own_system(stored))
 
 

@@ -77,7 +77,7 @@ def test_each_system_has_the_same_tensors_and_gives_the_same_boxes(path, tmp_pat
 @systems_of(LATER_VERSIONS)
 def test_the_same_recipe_and_overrides_build_the_same_tensors(path):
     stored = read_json(path)
-    assert tensor_shapes(build_from_recipe(stored)) == stored["shapes"]
+    assert tensor_shapes(build_from_recipe(stored, path.parents[1])) == stored["shapes"]
 
 
 @systems_of(LATER_VERSIONS)

@@ -9,7 +9,6 @@ DETR = [
     "resources.device_batch=4",
 ]
 FUSED = [*NARROW, "model.fusion.hidden=64"]
-PUBLIC = [*FUSED, "model.image={backbone: test_resnet, stages: [1, 2], width: 16, encoder_layers: 0}"]
 
 MEMORISE = [
     "augment={mirror: false, turn: 0, scale: 0, rescale_photo: false}",

@@ -14,7 +14,7 @@ from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.training import feature_cache, monitor
 from rgbdet.training.step import Stepper
 from rgbdet.workflows.train import train
-from tests.training.recipes import PUBLIC
+from tests.training.recipes import DENSE
 from tests.training.test_runs import QUICK, assert_same_weights, standing
 
 SAVING = [*QUICK, "epochs=8", "resources.save_every_seconds=0"]
@@ -150,9 +150,9 @@ def test_the_feature_cache_counts_the_free_memory(
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, 2**34))
     monkeypatch.setattr(feature_cache, "_free_gib", lambda _: measure(torch.device("cuda")))
     monkeypatch.setattr(feature_cache.FeatureCache, "attach", attach)
-    overrides = [*PUBLIC, "epochs=1", "min_steps=1", "validations=1", "augment.rescale_photo=false"]
+    overrides = [*DENSE, "epochs=1", "min_steps=1", "validations=1", "augment.rescale_photo=false"]
     status, _, messages = run_command(
-        "train", "demf-votenet", rooms, "--out", tmp_path / "run", "--device", "cpu", *overrides
+        "train", "bundled", rooms, "--out", tmp_path / "run", "--device", "cpu", *overrides
     )
     assert status == 0 and attach.called == is_kept, messages
     assert ("the GPU has free" in " ".join(messages.split())) != is_kept

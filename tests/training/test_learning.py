@@ -5,11 +5,11 @@ import pytest
 from rgbdet import Detector
 from rgbdet.workflows.train import train
 from tests.scenes import NARROW, render_room
-from tests.training.recipes import DETR, FUSED, MEMORISE, PUBLIC
+from tests.training.recipes import DENSE, DETR, FUSED, MEMORISE
 
 
 @pytest.mark.parametrize(
-    ("recipe", "narrow"), [("votenet", NARROW), ("votenet-improved", NARROW), ("bundled", PUBLIC)]
+    ("recipe", "narrow"), [("votenet", NARROW), ("votenet-improved", NARROW), ("bundled", DENSE)]
 )
 def test_a_recipe_learns(rooms, tmp_path, random_backbones, recipe, narrow):
     trained = train(

@@ -15,7 +15,7 @@ from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.recipe import load_recipe
 from rgbdet.workflows.train import train
 from tests.scenes import NARROW, write_dataset
-from tests.training.recipes import DENSE, PUBLIC
+from tests.training.recipes import DENSE
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_frames_without_photos_cost_the_image_stream_one_run(
         "bundled",
         rooms,
         tmp_path / "run",
-        overrides=[*PUBLIC, "epochs=6", f"mix.dataset={others}", "mix.share=1"],
+        overrides=[*DENSE, "epochs=6", f"mix.dataset={others}", "mix.share=1"],
     )
     # The other is the photo by which the cache's size is judged.
     assert len(runs) == 2
@@ -58,7 +58,7 @@ def test_frames_without_photos_cost_the_image_stream_one_run(
 
 def test_a_missing_one_is_named(rooms, tmp_path, random_backbones):
     with pytest.raises(InputError, match="nowhere"):
-        train("bundled", rooms, tmp_path / "run", overrides=[*PUBLIC, f"mix.dataset={tmp_path / 'nowhere'}"])
+        train("bundled", rooms, tmp_path / "run", overrides=[*DENSE, f"mix.dataset={tmp_path / 'nowhere'}"])
 
 
 def test_one_with_no_class_in_common_is_refused(rooms, others, tmp_path):
@@ -87,11 +87,11 @@ def test_features_on_disk_are_computed_once_and_again_if_damaged(
         "augment.photo_variants=1",
         f"resources.feature_folder={tmp_path / 'maps'}",
     ]
-    first = train("dense", rooms, tmp_path / "first", overrides=overrides)
+    first = train("bundled", rooms, tmp_path / "first", overrides=overrides)
     files = list((tmp_path / "maps").iterdir())
     assert len(runs) == len(files) == 4
     files[0].write_bytes(b"cut")
-    second = train("dense", rooms, tmp_path / "second", overrides=overrides)
+    second = train("bundled", rooms, tmp_path / "second", overrides=overrides)
     assert len(runs) == 5
     assert first.weights.read_bytes() == second.weights.read_bytes()
 
@@ -104,7 +104,7 @@ def test_some_batches_have_half_of_the_points(rooms):
 
 
 def test_photos_beyond_the_cache_s_budget_are_computed_again(rooms, random_backbones):
-    model = build_model(load_recipe("bundled", PUBLIC).model, ["crate"])
+    model = build_model(load_recipe("bundled", DENSE).model, ["crate"])
     frames = TrainingFrames(
         open_dataset(rooms, "train"), model.settings.inputs, AugmentSettings(), "optional"
     )

@@ -13,7 +13,7 @@ from rgbdet.training.recipe import load_recipe
 from rgbdet.training.start import resolve, starting_model
 from rgbdet.workflows.train import train
 from tests.scenes import NARROW, render_room, write_dataset
-from tests.training.recipes import DETR, FUSED, PUBLIC
+from tests.training.recipes import DENSE, DETR, FUSED
 
 
 def relabelled(seed, labels, sizes):
@@ -62,7 +62,7 @@ def test_an_untrained_image_stream_is_never_frozen(rooms, tmp_path):
 
 def test_a_backbone_that_does_not_fit_is_named(rooms, tmp_path, random_backbones):
     with pytest.raises(InputError, match=r"test_resnet cannot give the stages \[7, 11\]"):
-        train("bundled", rooms, tmp_path / "run", overrides=[*PUBLIC, "model.image.stages=[7,11]"])
+        train("bundled", rooms, tmp_path / "run", overrides=[*DENSE, "model.image.stages=[7,11]"])
 
 
 def test_a_2d_detector_is_fine_tuned_at_its_own_rates(tmp_path):
@@ -78,7 +78,7 @@ def test_frames_with_no_box_one_box_or_a_hundred_all_train(tmp_path, random_back
     dataset = write_dataset(tmp_path / "rooms", rooms)
     (dataset / "color/001.jpg").unlink()
     weights = train(
-        "bundled", dataset, tmp_path / "run", overrides=[*PUBLIC, "epochs=2", "batch_size=1"]
+        "bundled", dataset, tmp_path / "run", overrides=[*DENSE, "epochs=2", "batch_size=1"]
     ).weights
     assert all(tensor.isfinite().all() for tensor in Detector.load(weights).model.own_state().values())
 
@@ -93,7 +93,7 @@ def test_the_frozen_backbone_runs_once_a_photo(rooms, tmp_path, random_backbones
         return frozen_maps(self, images, sizes)
 
     monkeypatch.setattr(FrozenBackbone, "frozen_maps", counted)
-    train("bundled", rooms, tmp_path / "run", overrides=[*PUBLIC, "epochs=5", "augment.photo_variants=1"])
+    train("bundled", rooms, tmp_path / "run", overrides=[*DENSE, "epochs=5", "augment.photo_variants=1"])
     # Each of four photos, one trial of the backbone, and one to measure whether they fit.
     assert calls.count(False) == 6
 

@@ -12,11 +12,11 @@ from rgbdet.workflows.explain import explain
 from tests.models.test_systems import build
 from tests.rooms import CAMERA, coded_photo, render_depth, tilt
 from tests.scenes import render_room, write_dataset
-from tests.training.recipes import DETR, FUSED, GUIDED, PUBLIC, RCNN, SPARSE_FUSED
+from tests.training.recipes import DENSE, DETR, FUSED, GUIDED, RCNN, SPARSE_FUSED
 
 
 def test_samples_belong_to_their_box_and_lie_on_the_photo(random_backbones):
-    model, frame = build("bundled", PUBLIC).eval(), render_room().frame()
+    model, frame = build("bundled", DENSE).eval(), render_room().frame()
     # Each box is then centred on its candidate, and each sample is at the reference point.
     regressors = [head.regressor for head in model.heads]
     for layer in (*regressors, model.refiner.correction, model.fusion.layers[0].cross_attention.offsets):
