@@ -15,31 +15,49 @@ from pathlib import Path
 from rgbdet.training.recipe import load_recipe
 
 ROOT = Path(__file__).resolve().parents[1]
-RECIPE = "bundled"
+LAST = "last.safetensors"
+REFINER = [
+    "model.refiner={any_size: true, training_boxes: 32}",
+    "mix.share=0.75",
+    "batch_size=8",
+    "optimizer=muon",
+    "learning_rate=0.0015",
+]
+JOINT = ["augment.degrade.no_photo=0.6", "learning_rate=0.001", "schedule={warm_up: 0.05, decay_from: 0.2}"]
+"""The refiner learns from the first stage's own boxes, and both get more practice without a photo."""
 
 
 def stages(options: argparse.Namespace) -> dict[Path, list]:
     """Each stage's arguments to `python -m`, by the folder that it makes. Every stage can be resumed."""
     work, scale = options.work, options.scale
-    rooms, labels, refiner, detector = (work / name for name in ("rooms", "labels", "refiner", "detector"))
-    # The weights are the last ones, so scoring during training would choose nothing.
-    common = [labels, f"mix.dataset={rooms}", "validations=1", "validation_frames=2"]
+    rooms, labels, features = work / "rooms", work / "labels", work / "features"
+    refiner, detector, joint, naming = (work / name for name in ("refiner", "detector", "joint", "naming"))
+
+    def train(recipe: str, start: Path, out: Path, epochs: float, *overrides: str) -> list:
+        # The last weights are kept, so scoring during training would choose nothing.
+        common = [f"mix.dataset={rooms}", "validations=1", "validation_frames=2", f"epochs={scale * epochs}"]
+        return ["rgbdet", "train", recipe, labels, "--from", start, "--out", out, *common, *overrides]
+
+    with_photos = ["mix.share=0.4", "mix.photo_variants=1", f"resources.feature_folder={features}"]
     return {
         rooms: [
             *("tools.scenes", "dataset", rooms, "--models", options.models, "--textures", options.textures),
             *("--train", ceil(scale * 4000), "--val", ceil(scale * 200)),
         ],
         labels: ["tools.masks", options.nyu, options.names, options.labeller, labels],
-        refiner: [
-            *("rgbdet", "train", "refiner", *common, "--out", refiner, "--from", options.labeller),
-            *("model.refiner={any_size: true, training_boxes: 32}", "mix.share=0.75"),
-            *(f"epochs={scale * 25}", "batch_size=8", "optimizer=muon", "learning_rate=0.0015"),
-        ],
-        detector: [
-            *("rgbdet", "train", RECIPE, *common, "--out", detector, "--from", refiner / "last.safetensors"),
-            *("freeze=[refiner]", "mix.share=0.4", "mix.photo_variants=1"),
-            f"epochs={scale * load_recipe(RECIPE).epochs}",
-            f"resources.feature_folder={work / 'features'}",
+        refiner: train("refiner", options.labeller, refiner, 25, *REFINER),
+        detector: train(
+            "bundled",
+            refiner / LAST,
+            detector,
+            load_recipe("bundled").epochs,
+            *with_photos,
+            "freeze=[refiner]",
+        ),
+        joint: train("bundled", detector / LAST, joint, 12, *with_photos, *JOINT),
+        naming: [
+            *("tools.naming", joint / LAST, labels, rooms, naming),
+            *("--names", options.names, "--recipe", "bundled", "--features", features),
         ],
     }
 
@@ -68,7 +86,7 @@ def main() -> None:
             is_done.touch()
         if out.name == options.until:
             break
-    print(out)
+    print(out / LAST if (out / LAST).exists() else out)
 
 
 if __name__ == "__main__":

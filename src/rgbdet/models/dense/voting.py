@@ -120,7 +120,7 @@ class DenseVoting(nn.Module):
         return Candidates(boxes[..., :3], features, boxes, priors, leaders, member_logits, weights)
 
     def _choose_leaders(self, positions: Tensor, radii: Tensor, probabilities: Tensor) -> Tensor:
-        """A vote's score decays with its likeness to any better vote: in place, size and class."""
+        """A vote's score decays with its similarity to any better vote: in place, size and class."""
         of_classes = probabilities[..., :-1]
         scores = (of_classes.sum(-1) * of_classes.amax(-1)).sqrt()
         # Sorted, the better votes are a triangle of the matrix.
@@ -133,9 +133,9 @@ class DenseVoting(nn.Module):
         is_not_better = scores.new_full((*scores.shape, scores.shape[1]), 1e4).triu_().add_(_CLASS_DISTANCE)
         with no_autocast(scores.device):
             nearest = is_not_better.baddbmm_(left, torch.cat([right, kinds], dim=-1).mT).amin(-1)
-        likeness = 1 / (1 + nearest.square())
+        similarity = 1 / (1 + nearest.square())
         return order.gather(
-            1, (scores * (1.02 - likeness)).topk(min(self.settings.count, order.shape[1])).indices
+            1, (scores * (1.02 - similarity)).topk(min(self.settings.count, order.shape[1])).indices
         )
 
 

@@ -13,7 +13,7 @@ from rgbdet.models.layers import Linear
 from rgbdet.models.points.pointnet import PointSet
 from rgbdet.ops.neighbours import squared_distances
 
-# The ball query around each seed, in metres and points. The bundled model was trained with these.
+# The ball query around each seed, in metres and points. Stored models were trained with these.
 _PATCH_RADIUS, _PATCH_POINTS = 0.22, 24
 _SCALES = (0.3, 0.7, 5.0)
 """The Gaussian widths in metres around a candidate: for its own sides, its neighbours, and the room."""
