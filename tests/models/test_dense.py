@@ -80,7 +80,9 @@ def test_boxes_in_one_place_are_one_object_only_if_they_share_seeds(second_membe
     boxes = torch.tensor([[[0, 2, 0, 0.6, 0.6, 1.2, 0.0]] * 2])
     members = torch.tensor([[[1.0, 1, 0, 0], second_members]])
     classes = torch.tensor([[[9.0, 0], [0, 9]]])
-    candidates = Candidates(boxes[..., :3], boxes, boxes, classes, torch.tensor([[0, 2]]), members, members)
+    candidates = Candidates(
+        boxes[..., :3], boxes, boxes, torch.ones(1, 2, 3), torch.tensor([[0, 2]]), members, members
+    )
     prediction = Prediction(torch.tensor([[[0, 3.0], [0, 2]]]), classes, boxes, boxes)
     assert select_objects(prediction, candidates, SelectionSettings()).kept[0, :, 0].tolist() == kept
 

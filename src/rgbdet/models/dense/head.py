@@ -58,7 +58,7 @@ class CorrectionHead(nn.Module):
             wrap_angle(yaw + turn),
         ]
         # The seeds have already judged the class, so this layer only adjusts their verdict.
-        class_logits = self.classifier(hidden) + (candidates.class_priors[..., :-1] + 1e-4).log()
+        class_logits = self.classifier(hidden) + candidates.class_log_priors
         return Prediction(self.quality(hidden), class_logits, code, torch.cat(corrected, dim=-1))
 
 

@@ -9,13 +9,15 @@ from rgbdet.models.heads.box_head import Prediction
 from rgbdet.models.settings.parts import SelectionSettings
 from rgbdet.models.system import Detections
 
-_SAME_SEEDS = 0.6
+_SAME_SEEDS = 0.7
 """Two candidates whose memberships have this cosine are one object, whatever their classes."""
 
 
 def select_objects(prediction: Prediction, candidates: Candidates, settings: SelectionSettings) -> Detections:
     """One box for each object, from the last head's `prediction` for (B, M) candidates."""
-    quality, classes = prediction.objectness_logits.softmax(-1)[..., 1], prediction.class_logits.softmax(-1)
+    quality = prediction.objectness_logits.softmax(-1)[..., 1]
+    # On new frames, the geometric mean with the seeds' verdict is better than the head's alone.
+    classes = ((prediction.class_logits + candidates.class_log_priors) / 2).softmax(-1)
     scores = quality[..., None] * classes
     found = distinct_objects(prediction.boxes, scores, quality, candidates, settings.min_objectness)
     return found._replace(features=prediction.features)

@@ -65,6 +65,11 @@ class Candidates(NamedTuple):
     weights: Tensor
     """(B, M, S) those as probabilities, without a gradient."""
 
+    @property
+    def class_log_priors(self) -> Tensor:
+        """(B, M, classes) the log of `class_priors`, without the background."""
+        return (self.class_priors[..., :-1] + 1e-4).log()
+
     def outline(self, seeds: Seeds) -> Outline:
         """Each one's first sure members. Seeds are in furthest-point order, so those are well spread."""
         count = self.weights.shape[-1]

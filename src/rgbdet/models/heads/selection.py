@@ -48,8 +48,9 @@ def top_k(found: Detections, count: int) -> Detections:
 
 def rescore(found: Detections, refined: Refined, settings: SelectionSettings) -> Detections:
     """The refined boxes, scored by both stages. NMS runs again, since some have come to overlap."""
-    # The classes' shares are the geometric mean of the two stages'.
-    classes = ((found.scores.clamp(min=1e-20).log() + refined.class_logits) / 2).softmax(-1)
+    # The classes' shares are a weighted geometric mean of the two stages'.
+    weight = settings.refiner_class_weight
+    classes = ((1 - weight) * found.scores.clamp(min=1e-20).log() + weight * refined.class_logits).softmax(-1)
     # The root leaves a fair score to small objects, whose IoU is never high.
     quality, boxes = found.scores.sum(-1) * refined.iou_logits.sigmoid().sqrt(), refined.boxes
     overlaps = ops.paired_iou(boxes[:, :, None], boxes[:, None])

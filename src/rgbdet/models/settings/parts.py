@@ -265,3 +265,5 @@ class SelectionSettings(NmsSettings):
 
     min_points: Natural = 6
     """A box that holds fewer of the sampled points is dropped."""
+    refiner_class_weight: Share = 0.5
+    """How much a refiner's opinion of the class counts against the first stage's."""

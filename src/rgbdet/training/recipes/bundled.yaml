@@ -15,7 +15,8 @@ model:
   vote_mapping: true
   fusion: {layers: 1, heads: 8, samples: 2, hidden: 320, dropout: 0.0, outside: ignore, ensemble: false}
   refiner: {count: 48, any_size: true}
-  selection: {min_points: 0, min_objectness: 0.01, default_min_score: 0.3, same_object_iou: 0.6}
+  selection:
+    {min_points: 0, min_objectness: 0.01, refiner_class_weight: 0.25, default_min_score: 0.3, same_object_iou: 0.6}
 augment:
   scale: 0.1
   photo_variants: 4
