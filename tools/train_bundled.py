@@ -23,7 +23,13 @@ REFINER = [
     "optimizer=muon",
     "learning_rate=0.0015",
 ]
-JOINT = ["augment.degrade.no_photo=0.6", "learning_rate=0.001", "schedule={warm_up: 0.05, decay_from: 0.2}"]
+DETECTOR = ["freeze=[refiner]", "mix.share=0.4"]
+JOINT = [
+    "mix.share=0.55",
+    "augment.degrade.no_photo=0.6",
+    "learning_rate=0.001",
+    "schedule={warm_up: 0.05, decay_from: 0.2}",
+]
 """The refiner learns from the first stage's own boxes, and both get more practice without a photo."""
 
 
@@ -38,7 +44,7 @@ def stages(options: argparse.Namespace) -> dict[Path, list]:
         common = [f"mix.dataset={rooms}", "validations=1", "validation_frames=2", f"epochs={scale * epochs}"]
         return ["rgbdet", "train", recipe, labels, "--from", start, "--out", out, *common, *overrides]
 
-    with_photos = ["mix.share=0.4", "mix.photo_variants=1", f"resources.feature_folder={features}"]
+    with_photos = ["mix.photo_variants=1", f"resources.feature_folder={features}"]
     return {
         rooms: [
             *("tools.scenes", "dataset", rooms, "--models", options.models, "--textures", options.textures),
@@ -52,7 +58,7 @@ def stages(options: argparse.Namespace) -> dict[Path, list]:
             detector,
             load_recipe("bundled").epochs,
             *with_photos,
-            "freeze=[refiner]",
+            *DETECTOR,
         ),
         joint: train("bundled", detector / LAST, joint, 12, *with_photos, *JOINT),
         naming: [

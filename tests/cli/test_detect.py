@@ -68,12 +68,12 @@ def test_the_frames_options_reach_it(detect, frames, tmp_path):
     assert records(detect(frames, "--up", "0,-1,0", "--json")[1])[0]["up"]["direction"] == [0, -1, 0]
 
 
-def test_names_stay_text_in_the_table(run_command, frames, monkeypatch):
+def test_names_stay_text_in_the_table(run_command, frames, tiny_model, monkeypatch):
     found = Boxes.from_labels([1, 2, -0.6, 0.5, 0.6, 0.9, 0.3], ["[red]chair\x1b[2J"], [0.9])
     monkeypatch.setattr(Detector, "load", lambda *_, **__: Detector.__new__(Detector))
     monkeypatch.setattr(Detector, "is_2d", False)
     monkeypatch.setattr(Detector, "stream", lambda _, frames, min_score: (found for _ in frames))
-    heading, _, row = run_command("detect", frames)[1].splitlines()[:3]
+    heading, _, row = run_command("detect", frames, "--model", tiny_model)[1].splitlines()[:3]
     assert heading.startswith("000: 1 box (depth unit 1 mm, median distance")
     assert row.split() == [
         r"[red]chair\x1b[2J",

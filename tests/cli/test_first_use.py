@@ -16,6 +16,7 @@ from rgbdet import Detector, Frame
 from rgbdet.checkpoints.native import save_model
 from rgbdet.io.ply_writer import encode_ply
 from rgbdet.models.build import build_model
+from rgbdet.models.system import Detections
 from rgbdet.training.recipe import load_recipe
 from rgbdet.viz.palette import class_colors
 from tests.rooms import scan
@@ -132,8 +133,8 @@ def test_the_file_and_the_picture_show_the_same_boxes_over_the_threshold(
     detector, chair = Detector.load(tiny_model), [1, 2, -0.6, 0.5, 0.6, 0.9, 0.3]
     rows = torch.tensor([[[0, 4, -1, 2, 1.5, 0.6, 0], [-1, 3, -1, 1.2, 0.8, 0.7, 0], chair]])
     scores, classes = torch.diag(torch.tensor([0.02, 0.6, 0.9]))[None], ("bed", "table", "chair")
-    monkeypatch.setattr(Detector, "classes", classes)
-    monkeypatch.setattr(detector, "infer", lambda *_: (rows, scores, scores > 0))
+    detector.classes, detector.class_columns = classes, np.arange(3)
+    monkeypatch.setattr(detector, "infer", lambda *_: Detections(rows, scores, scores > 0))
     monkeypatch.setattr(Detector, "load", lambda *_, **__: detector)
 
     def saved(min_score):

@@ -40,7 +40,8 @@ def write_model(path, recipe="bundled"):
     torch.manual_seed(0)
     model = build_model(load_recipe(recipe, NARROWED[recipe]).model, list(SIZES))
     for head in model.heads:
-        head.objectness.bias.data[1] = head.classifier.bias.data[0] = 8
+        objectness = head.quality if recipe == "bundled" else head.objectness
+        objectness.bias.data[1] = head.classifier.bias.data[0] = 8
     if model.refiner:
         model.refiner.correction.bias.data[-1] = model.refiner.classifier.bias.data[0] = 8
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -120,8 +120,9 @@ def test_no_step_needs_a_value_on_the_host(recipe, random_backbones, monkeypatch
     assert model.decode(model.eval()(batch), batch).boxes.shape == (2, count, 7)
 
 
-def test_mixed_precision_leaves_metres_alone(random_backbones):
-    model = build("bundled", DENSE).eval()
+@pytest.mark.parametrize(("recipe", "offsets"), [("demf-votenet", "offset"), ("bundled", "regressor")])
+def test_mixed_precision_leaves_metres_alone(recipe, offsets, random_backbones):
+    model = build(recipe, SYSTEMS[recipe]).eval()
     batch = batch_for(model, {})
     exact = model(batch)
     with torch.autocast("cpu", torch.bfloat16):
@@ -129,8 +130,8 @@ def test_mixed_precision_leaves_metres_alone(random_backbones):
     assert mixed.seeds.positions.equal(exact.seeds.positions)
     assert mixed.predictions[-1].boxes.dtype == torch.float32
     # A rounded coordinate would show as an error of centimetres where the offsets are exactly zero.
-    torch.nn.init.zeros_(model.voting.offset.weight)
-    torch.nn.init.zeros_(model.voting.offset.bias)
+    for parameter in model.voting.get_submodule(offsets).parameters():
+        torch.nn.init.zeros_(parameter)
     with torch.autocast("cpu", torch.bfloat16):
         assert model(batch).votes.positions.equal(exact.seeds.positions)
         places = batch.project(exact.seeds.positions)[0]
