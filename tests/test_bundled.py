@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 from torch.testing import assert_close
 
 from rgbdet import Detector, Frame, box_iou
@@ -15,6 +16,7 @@ from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.training.recipe import load_recipe
 
 ROOM = Path(__file__).parents[1] / "examples/room"
+FURNITURE = "bed,table,sofa,chair,toilet,desk,dresser,night_stand,bookshelf,bathtub"
 
 
 @pytest.fixture(scope="module")
@@ -34,11 +36,12 @@ def assert_finds(boxes, labels):
 
 def test_it_is_small_and_is_its_recipes_model():
     assert BUNDLED_FILE.stat().st_size < 10_000_000
-    assert read_model().settings == load_recipe("bundled").model
+    assert structs.replace(read_model().settings, naming=None) == load_recipe("bundled").model
 
 
 def test_it_finds_the_examples_furniture(detector):
-    boxes = detector(Frame.read(ROOM / "depth.png", ROOM / "color.jpg", ROOM / "camera.json"))
+    frame = Frame.read(ROOM / "depth.png", ROOM / "color.jpg", ROOM / "camera.json")
+    boxes = detector(frame, classes=FURNITURE)
     assert_finds(boxes, ["bed", "chair", "bookshelf", "night_stand"])
     assert len(boxes) <= 5 and boxes.notes == ()
 

@@ -37,7 +37,7 @@ def main(arguments: list[str] | None = None) -> None:
     for name in ("model", "labels", "rooms", "out"):
         parser.add_argument(name, type=Path, metavar=name.upper())
     parser.add_argument("--names", type=Path, required=True)
-    parser.add_argument("--recipe", required=True, help="the model's, whose versions of the photos are used")
+    parser.add_argument("--recipe", required=True, help="the model's, for its photos and its selection")
     parser.add_argument("--features", type=Path, help="its resources.feature_folder, which holds their maps")
     parser.add_argument("--room-count", type=int, default=2000, help="how many rendered frames to use")
     options = parser.parse_args(arguments)
@@ -62,7 +62,9 @@ def main(arguments: list[str] | None = None) -> None:
 
     sizes = NamingSettings(len(naming.mean) - SHAPE_CUES, len(naming.known))
     tensors = stored.tensors | naming.state_dict(prefix="naming.")
-    named = replace(stored, settings=structs.replace(settings, naming=sizes), tensors=tensors)
+    # No weight depends on the selection, so it can be chosen after training.
+    settings = structs.replace(settings, naming=sizes, selection=recipe.model.selection)
+    named = replace(stored, settings=settings, tensors=tensors)
     save_model(named.build(), options.out / "last.safetensors")
     print(options.out / "last.safetensors")
 
