@@ -27,7 +27,7 @@ _SAME_NAME = 0.9
 """A known name whose prototype has this cosine with a class's is its synonym, and not its rival."""
 _TYPED_SLOPE, _TYPED_BOOST = 0.6, 0.5
 """Of a typed name's calibration. The network is less sure of the quality of things that it never learnt."""
-_UNKNOWN_BIAS, _KNOWN_BIAS = 1.6, 1.1
+_UNKNOWN_BIAS, _KNOWN_BIAS = 1.25, 0.85
 """The bias for a name that is unlike the known ones, and for one of them, whose log odds run higher.
 
 With these, at most about one frame in twenty that lacks a thing has a box for it at the default threshold.
