@@ -46,6 +46,11 @@ def test_it_finds_the_examples_furniture(detector):
     assert len(boxes) <= 5 and boxes.notes == ()
 
 
+def test_it_finds_more_than_furniture(detector):
+    boxes = detector(Frame.read(ROOM / "depth.png", ROOM / "color.jpg", ROOM / "camera.json"))
+    assert {"lamp", "monitor", "picture", "curtain", "object"} <= set(boxes.labels)
+
+
 def test_it_finds_furniture_from_points_alone():
     blind = Detector(read_model().build_without_image())
     assert_finds(blind(Frame.read(ROOM / "depth.png", None, ROOM / "camera.json")), ["bed", "chair"])

@@ -108,8 +108,8 @@ def test_a_folder_may_be_named_by_a_number():
 
 def test_a_files_keys_change_the_starting_model(tmp_path):
     # Alone, these keys would be a VoteNet with an image that nothing reads.
-    changes = "{points: {sample_in_training: votes}, image: {samples: 3}}"
+    changes = "{points: {seed_width: 64}, image: {samples: 3}}"
     (path := tmp_path / "mine.yaml").write_text(f"model_from_start: true\nmodel: {changes}")
     recipe, source = resolve(path, [], None)
-    assert (recipe.model.points.sample_in_training, recipe.model.image.samples) == ("votes", 3)
+    assert (recipe.model.points.seed_width, recipe.model.image.samples) == (64, 3)
     assert recipe.model.points.levels == source.settings.points.levels
