@@ -42,7 +42,7 @@ class Published:
 
 BUNDLED = Published(
     "bundled",
-    "66.1 / 44.1 on 425 frames of NYU Depth v2, which is not comparable with those below",
+    "69.8 / 45.9 on 425 frames of NYU Depth v2, which is not comparable with those below",
     "trained on NYU Depth v2, which is offered for research; its DINOv2 is Apache-2.0",
     BUNDLED_FILE.name,
 )
