@@ -46,7 +46,7 @@ BUNDLED = Published(
     "trained on NYU Depth v2, which is offered for research; its DINOv2 is Apache-2.0",
     BUNDLED_FILE.name,
 )
-BUNDLED_FAST = replace(BUNDLED, name="bundled-fast", score="a few points less, in under half the time")
+BUNDLED_FAST = replace(BUNDLED, name="bundled-fast", score="66.6 / 43.7 on the same, in under half the time")
 """The same file, which `read_model` gives half the photo's sides, points, seeds and boxes."""
 
 
