@@ -47,7 +47,7 @@ def test_the_tool_leaves_out_the_typed_classes_and_resumes(named_file, tmp_path)
         Image.fromarray(mask).save(root / "instances" / f"{path.stem}.png")
     for typed, known in (({}, 4), ({"crate": ["Crates"]}, 3)):
         (tmp_path / "names.json").write_text(json.dumps({"typed": typed}))
-        options = ["--names", tmp_path / "names.json", "--recipe", "finetune"]
+        options = ["--names", tmp_path / "names.json", "--recipe", "bundled"]
         main(list(map(str, [named_file, root, root, tmp_path / "out", *options])))
         assert len(Detector.load(tmp_path / "out/last.safetensors").model.naming.known) == known
         for mask in (root / "instances").iterdir():

@@ -80,8 +80,9 @@ def check_without_running(words):
     elif program == "srun":
         check_without_running(words[words.index("rgbdet") :])
     elif program == "python":
-        script = Path(*words[2].split("."), "__main__.py") if words[1] == "-m" else words[1]
-        source = (ROOT / script).read_text(encoding="utf-8")
+        script = ROOT / (words[2].replace(".", "/") if words[1] == "-m" else words[1])
+        script = script / "__main__.py" if script.is_dir() else script.with_suffix(".py")
+        source = script.read_text(encoding="utf-8")
         assert [option for option in re.findall(r"--[\w-]+", text) if f'"{option}"' not in source] == [], (
             words
         )
