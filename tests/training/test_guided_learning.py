@@ -24,8 +24,8 @@ def test_both_stages_learn(tmp_path, random_backbones, detector):
     learnt = Detector.load(first.weights).model.state_dict()
 
     for recipe, narrow in recipes.items():
-        epochs = {"imvotenet": 280, "imvotenet-detr": 320}.get(recipe, 200)
-        overrides = [*narrow, *MEMORISE, f"epochs={epochs}", "learning_rate=0.02"]
+        # With fewer steps, a processor's rounding decides whether the last object is learnt.
+        overrides = [*narrow, *MEMORISE, "epochs=360", "learning_rate=0.02"]
         second = train(recipe, rooms, tmp_path / recipe, start=first.weights, overrides=overrides)
         assert second.scores["mAP@0.25"] >= 90, recipe
         trained = Detector.load(second.weights)

@@ -23,7 +23,7 @@ def test_the_two_stages_of_demf_learn(rooms, tmp_path, random_backbones):
     overrides = [*DETR, *MEMORISE, "epochs=400", "learning_rate=0.003"]
     first = train("deformable-detr", rooms, tmp_path / "2d", overrides=overrides)
     assert first.scores["2D mAP@0.5"] >= 90
-    overrides = [*FUSED, *MEMORISE, "epochs=500", "learning_rate=0.02"]
+    overrides = [*FUSED, *MEMORISE, "epochs=750", "learning_rate=0.02"]
     second = train("demf-votenet", rooms, tmp_path / "3d", start=first.weights, overrides=overrides)
     assert second.scores["mAP@0.25"] >= 90
 
