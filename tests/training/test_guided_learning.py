@@ -18,7 +18,8 @@ STAGES = {
 @pytest.mark.parametrize("detector", STAGES)
 def test_both_stages_learn(tmp_path, random_backbones, detector):
     rooms, (narrow, recipes) = write_dataset(tmp_path / "rooms", 3), STAGES[detector]
-    overrides = [*narrow, *MEMORISE, "epochs=250", "learning_rate=0.003"]
+    epochs = 350 if detector == "faster-rcnn" else 250
+    overrides = [*narrow, *MEMORISE, f"epochs={epochs}", "learning_rate=0.003"]
     first = train(detector, rooms, tmp_path / detector, overrides=overrides)
     assert first.scores["2D mAP@0.5"] >= 90
     learnt = Detector.load(first.weights).model.state_dict()
