@@ -146,6 +146,7 @@ class Detector:
 
     @property
     def device(self) -> torch.device:
+        """The device that the model runs on."""
         return next(self.model.parameters()).device
 
     @property

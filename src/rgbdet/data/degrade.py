@@ -21,14 +21,23 @@ class DegradeSettings(Settings):
     """The share of samples that get each fault."""
 
     holes: Share = 0.0
+    """Patches of depth are missing."""
     noise: Share = 0.0
+    """Depth is noisy."""
     coarse_depth: Share = 0.0
+    """Depth has a low resolution."""
     narrow_view: Share = 0.0
+    """Only a part of the view is kept."""
     bare_view: Share = 0.0
+    """Only floor or wall is in view."""
     hidden_floor: Share = 0.0
+    """The lowest 0.1 to 0.55 m of the scene is not seen."""
     wrong_floor: Share = 0.0
+    """The floor's height is off by about 0.1 m."""
     wrong_tilt: Share = 0.0
+    """The direction of gravity is off by about 1.5 degrees."""
     no_photo: Share = 0.0
+    """The frame has points alone."""
 
 
 def degrade(sample: Sample, settings: DegradeSettings, rng: np.random.Generator) -> Sample:

@@ -14,6 +14,8 @@ from rgbdet.geometry.camera import project, resize_matrix
 
 @dataclass(frozen=True)
 class Sample:
+    """One frame as a model takes it: sampled points, the photo and the labels, in NumPy arrays."""
+
     points: np.ndarray
     """(N, 3) upright, in random order."""
     floor: float
@@ -132,16 +134,19 @@ def _published_resize_matrix(old: tuple[int, int], new: tuple[int, int]) -> np.n
 
 
 def fit_to_model(sample: Sample, inputs: InputSettings) -> Sample:
+    """Resizes the sample's photo to `inputs.image_limits`, and updates its projection."""
     long_side, short_side = inputs.image_limits
     return sample.fitted(long_side, short_side, published_pixels=inputs.published_pixels)
 
 
 def padded_size(size: Sequence[int], multiple: int) -> tuple[int, int]:
+    """A width and height in pixels, each rounded up to a multiple of `multiple`."""
     width, height = (-(-side // multiple) * multiple for side in size)
     return width, height
 
 
 def collate(samples: Sequence[Sample], pad_to: int) -> Batch:
+    """Stacks samples with equal point counts. Photos are padded to one size, a multiple of `pad_to`."""
     sizes = np.array([sample.image_size for sample in samples])
     width, height = padded_size(sizes.max(0).tolist(), pad_to)
     longest = max(1, *(len(sample.boxes) for sample in samples))

@@ -23,10 +23,11 @@ class AugmentSettings(Settings):
     """The defaults are VoteNet's."""
 
     mirror: bool = True
+    """Mirror half of the scenes left to right."""
     turn: NonNegative = 0.523599
-    """The scene is turned by up to this many radians either way,"""
+    """Rotate the scene about z by up to this many radians either way."""
     scale: Share = 0.15
-    """and scaled by up to this share."""
+    """Scale the scene by up to this share either way."""
     shift: NonNegative = 0.0
     """The deviation in metres of a shift along each axis, which moves the scene against a voxel grid."""
     photo_variants: Count = 1
@@ -38,6 +39,7 @@ class AugmentSettings(Settings):
     rescale_photo: bool = False
     """Mirror, crop and resize the photo anew each time, as for a 2D detector."""
     degrade: DegradeSettings = field(default_factory=DegradeSettings)
+    """Imitate the faults of sensors and views."""
 
 
 class SampleKey(NamedTuple):
@@ -70,6 +72,7 @@ class TrainingFrames:
     """If given, its photos have only so many variants, and never the unchanged one."""
 
     def name(self, frame: int) -> str:
+        """A frame's name and dataset, for messages."""
         dataset, index = self.source(frame)
         return f"{dataset.names[index]} of {dataset.root}"
 
@@ -93,6 +96,7 @@ class TrainingFrames:
         return collate([sample], self.inputs.pad_to)
 
     def sample(self, position: int) -> tuple[Sample, SampleKey]:
+        """The augmented sample at this position of the run. It depends on nothing else but the seed."""
         settings, rng = self.settings, np.random.default_rng([self.seed, 1, position])
         epoch, place = divmod(position, len(self.dataset))
         drawn = SampleKey(

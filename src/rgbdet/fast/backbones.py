@@ -72,6 +72,7 @@ class ReluConvolution(nn.Module):
         self.stride, self.padding = convolution.stride, convolution.padding
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """The ReLU of the convolution of (B, C, H, W) `x`, plus any `shortcut` of the output's shape."""
         return ops.relu_convolution(x, self.weight, self.bias, self.stride, self.padding, shortcut)
 
 

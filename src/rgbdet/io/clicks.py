@@ -39,6 +39,7 @@ class Click(NamedTuple):
 
     @property
     def is_point(self) -> bool:
+        """Whether it is a point rather than a rectangle."""
         return self.corners[:2] == self.corners[2:]
 
 

@@ -20,11 +20,13 @@ _TOO_LARGE = f"The image has over {MOST_PIXELS // 10**6} megapixels, which is th
 
 
 def check_pixels(width: int, height: int) -> None:
+    """Refuses an image of more than `MOST_PIXELS`."""
     if width * height > MOST_PIXELS:
         raise InputError(_TOO_LARGE)
 
 
 def name_of(file: ImageFile) -> str:
+    """What to call a path or an open file in a message."""
     return str(file) if isinstance(file, str | Path) else getattr(file, "name", "The image")
 
 

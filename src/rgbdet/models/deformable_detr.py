@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.attention import DecoderLayer, DeformableAttention
@@ -81,6 +82,7 @@ class DeformableDetr(System):
             self.classifier(features), (self.regressor(self.box_mlp(features)) + start).sigmoid()
         )
 
+    @override
     def losses(self, outputs: DetrOutputs, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth is not None
         return set_losses(outputs.logits, outputs.boxes, batch.truth)
@@ -92,5 +94,6 @@ class DeformableDetr(System):
         kept = torch.zeros_like(scores, dtype=torch.bool).flatten(1).scatter(1, best, True)
         return Detections(corners(outputs.boxes[-1]).clamp(0, 1), scores, kept.view_as(scores))
 
+    @override
     def row_names(self) -> dict[str, list[str]]:
         return {f"classifier.{leaf}": list(self.classes) for leaf in ("weight", "bias")}

@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
@@ -61,6 +62,7 @@ class DenseVoteNet(VotingSystem):
             )
         self.can_find_by_text, self.photo_classes = bool(self.naming), self.classes[class_count:]
 
+    @override
     def forward(self, batch: Batch) -> VoteOutputs:
         seeds, image, batch = self.run_backbones(batch)
         seeds = self.fuse_seeds(seeds, image, batch)
@@ -93,6 +95,7 @@ class DenseVoteNet(VotingSystem):
             return self.fusion(candidates.features, candidates.positions, heads, image, batch)
         return [heads[0](candidates.features, candidates.positions)]
 
+    @override
     def select(self, outputs: VoteOutputs, batch: Batch) -> Detections:
         assert isinstance(outputs.candidates, Candidates)
         return select_objects(outputs.predictions[-1], outputs.candidates, self.settings.selection)
@@ -121,6 +124,7 @@ class DenseVoteNet(VotingSystem):
             self.added.refine(scores, prediction, outputs.candidates, refiners, batch), taken, descriptors
         )
 
+    @override
     def decode(self, outputs: VoteOutputs, batch: Batch) -> Detections:
         found = super().decode(outputs, batch)
         if not (self.added and self.naming):
@@ -131,6 +135,7 @@ class DenseVoteNet(VotingSystem):
         descriptors = ops.gather_rows(outputs.added.descriptors, found.candidates)
         return found._replace(features=self.naming.in_text_space(descriptors))
 
+    @override
     def with_names(self, names: Sequence[str]) -> "DenseVoteNet":
         assert self.naming
         model, earlier = copy(self), self.added
@@ -164,6 +169,7 @@ class DenseVoteNet(VotingSystem):
             **head_losses(predictions, candidates, targets, batch.truth),
         }
 
+    @override
     def row_names(self) -> dict[str, list[str]]:
         # No class has an empty name, so that is the background's.
         classes = list(self.classes[: self._network_classes])

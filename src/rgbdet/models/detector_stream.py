@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
@@ -69,9 +70,11 @@ class DetectorStream(ImageStream):
         boxes, labels = ops.gather_rows(boxes, pairs // class_count), pairs % class_count
         return self._output_maps(maps), torch.cat([boxes, scores[..., None], labels[..., None]], dim=-1)
 
+    @override
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
         return self._output_maps(self.detector.image.frozen_maps(images, sizes))
 
+    @override
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
         return self.detector.image.features(maps, photo_shares)
 

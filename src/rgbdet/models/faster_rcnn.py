@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
@@ -66,11 +67,13 @@ class FasterRcnn(System):
         logits, deltas = self.regions(pyramid, regions.where(exists[..., None], 0))
         return RcnnOutputs(rpn, regions, exists, logits, deltas, samples)
 
+    @override
     def losses(self, outputs: RcnnOutputs, batch: Batch) -> dict[str, Tensor]:
         assert outputs.samples is not None and batch.truth is not None
         second = self.regions.losses(outputs.logits, outputs.deltas, outputs.samples, batch.truth)
         return proposal_losses(outputs.rpn, batch) | second
 
+    @override
     def decode(self, outputs: RcnnOutputs, batch: Batch) -> Detections:
         corners, regions = pixel_scale(batch), outputs.regions[:, None]
         boxes = apply_deltas(regions, outputs.deltas.transpose(1, 2), corners[:, None])
@@ -81,6 +84,7 @@ class FasterRcnn(System):
         boxes, scores = ops.gather_rows(boxes.flatten(1, 2), rows), scores.flatten(1).gather(1, rows)
         return Detections(boxes / corners, scores[..., None] * kept, kept)
 
+    @override
     def row_names(self) -> dict[str, list[str]]:
         # The background's row gets the empty name, which no class can have.
         rows = {

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
@@ -80,6 +81,7 @@ class Fcaf3d(System):
         fused = self.fusion(self.queries(features), positions, self.fused_heads, image, batch)
         return outputs._replace(candidates=candidates, fused=fused)
 
+    @override
     def losses(self, outputs: SparseOutputs, batch: Batch) -> dict[str, Tensor]:
         truth, (predicted, exists, level_sizes, candidates, fused) = batch.truth, outputs
         assert truth is not None
@@ -91,6 +93,7 @@ class Fcaf3d(System):
         by_head = [head_losses(each, exists.gather(1, candidates), inherited, truth) for each in fused]
         return terms | {f"fused_{n}": torch.stack([each[n] for each in by_head]).mean() for n in terms}
 
+    @override
     def decode(self, outputs: SparseOutputs, batch: Batch) -> Detections:
         if outputs.candidates is None:
             index = self._best_of_each_level(outputs)
@@ -114,5 +117,6 @@ class Fcaf3d(System):
             start += size
         return torch.cat(best, dim=1)
 
+    @override
     def row_names(self) -> dict[str, list[str]]:
         return {key: list(self.classes) for key, _ in self.named_parameters() if ".classifier." in key}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from rgbdet.geometry.batch import Batch, GroundTruth
 from rgbdet.models.fusion.constraint import Constrained
@@ -125,6 +126,7 @@ class VotingSystem(System):
         refined = self.refiner.refine(found.boxes, found.scores.argmax(-1), batch.points, truth)
         return outputs._replace(second_stage=(found, refined))
 
+    @override
     def losses(self, outputs: VoteOutputs, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth is not None
         terms = self.first_stage_losses(outputs, batch)
@@ -137,6 +139,7 @@ class VotingSystem(System):
         assert batch.truth is not None
         return voting_losses(outputs, self.heads, batch.truth)
 
+    @override
     def decode(self, outputs: VoteOutputs, batch: Batch) -> Detections:
         if outputs.second_stage:
             return rescore(*outputs.second_stage, self.settings.selection)
@@ -148,10 +151,12 @@ class VotingSystem(System):
         pooled = outputs.predictions if is_ensemble else outputs.predictions[-1:]
         return select(pooled, batch.points[..., :3], self.settings.selection)
 
+    @override
     def trainable(self) -> System:
         trained = {name.partition(".")[0] for name, each in self.named_parameters() if each.requires_grad}
         return RefinerAlone(self, self.refiner) if self.refiner and trained == {"refiner"} else self
 
+    @override
     def row_names(self) -> dict[str, list[str]]:
         by_class = ("of_class.weight", "classifier.weight", "classifier.bias") if self.refiner else ()
         return super().row_names() | {f"refiner.{name}": list(self.classes) for name in by_class}
@@ -167,6 +172,7 @@ class VoteNet(VotingSystem):
         width = self.backbone.width
         self.add_detection_stages(Voting(settings.points, width, width), settings.refiner)
 
+    @override
     def forward(self, batch: Batch) -> VoteOutputs:
         seeds, image, batch = self.run_backbones(batch)
         seeds = self.fuse_seeds(seeds, image, batch)

@@ -75,6 +75,7 @@ class Op(Generic[Arguments, Result]):
         update_wrapper(self, definition)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        """Runs the kernel that serves these arguments, or else the definition."""
         if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
             # Leave the graph for the kernel, rather than unroll a definition's thousands of steps.
             return torch.compiler.disable(self._run)(*args, **kwargs)

@@ -50,11 +50,13 @@ class Completed(NamedTuple):
         )
 
     def save(self, path: Path) -> None:
+        """Writes the classes and every frame's labels as one JSON file."""
         frames = {name: boxes_to_json(each, scores=False, corners=False) for name, each in self.boxes.items()}
         write_text(path, json.dumps({"version": VERSION, "classes": self.classes, "frames": frames}))
 
     @classmethod
     def read(cls, path: Path) -> "Completed":
+        """Reads a file that `save` wrote."""
         record = read_json(path)
         try:
             check_version(record["version"], VERSION, path)

@@ -24,10 +24,11 @@ class Schedule(Settings):
     """Warm-up, step decay and linear decay. Times are shares of the run, so `epochs` can change alone."""
 
     warm_up: Share = 0.0
+    """The learning rate rises linearly over this first share of the run."""
     drops: list[Share] = field(default_factory=lambda: [120 / 180, 160 / 180])
     """At each of these the learning rate falls to a tenth."""
     decay_from: Share = 1.0
-    """From here it falls linearly to zero."""
+    """From this share of the run, the learning rate falls linearly to zero."""
 
     def factor(self, step: int, steps: int) -> float:
         """What the learning rate is multiplied by at `step`, counted from 0, of a run of `steps`."""
@@ -40,8 +41,9 @@ class Mix(Settings):
     """A second dataset, such as rendered rooms. Only its boxes of the first one's classes count."""
 
     dataset: str | None = None
+    """Its folder, or null for none."""
     share: Share = 0.5
-    """Of the samples. An epoch stays as long as it was."""
+    """The share of the samples that come from it. An epoch stays as long as it was."""
     photo_variants: Count | None = None
     """Give each of its photos only so many changed variants, to save computing a large dataset's features."""
 
@@ -52,18 +54,22 @@ class Resources(Settings):
     device_batch: Count | None = None
     """The most frames in one forward pass: 16 on a GPU and 8 on a CPU unless given."""
     precision: Literal["auto", "bf16", "float32"] = "auto"
+    """The type of the learnt layers. `auto` is bfloat16 where the device has it."""
     workers: Natural | None = None
     """Loading processes: up to 8 for a GPU and none for a CPU unless given."""
     feature_cache_gib: NonNegative = 4.0
+    """A frozen image stream's output is kept on the device if all of it fits in this many GiB."""
     feature_folder: str | None = None
     """Keeps a public backbone's features on disk, where other runs find them too."""
     save_every_seconds: NonNegative = 120.0
+    """How often the state for resuming is saved."""
 
 
 class Recipe(Settings):
     """The defaults are the DeMF paper's for VoteNet."""
 
     model: AnyModelSettings = field(default_factory=VoteNetSettings)
+    """The network. Its `architecture` decides which other keys it has."""
     model_from_start: bool = False
     """Take `model` from the model that training starts from, and apply this recipe's `model` keys to it."""
     keep_classes: bool = False
@@ -73,26 +79,35 @@ class Recipe(Settings):
     freeze: list[str] = field(default_factory=list)
     """The names of parts of the model that are not trained, such as `backbone`."""
     augment: AugmentSettings = field(default_factory=AugmentSettings)
+    """Random changes to the training frames."""
     mix: Mix = field(default_factory=Mix)
+    """A second dataset to draw samples from."""
     epochs: Positive = 180
+    """Passes over the training frames."""
     min_steps: Natural = 0
-    """So that a small dataset is seen more often. Setting `epochs` as an override turns this off."""
+    """Train for at least this many steps. Setting `epochs` as an override turns this off."""
     batch_size: Count = 128
     """Frames a step, over all processes and with gradient accumulation."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """With `muon`, AdamW trains only the parameters that are not hidden layers' weights."""
     learning_rate: Annotated[float, Meta(gt=0, le=1e38)] = 0.008
+    """The peak learning rate, for either optimiser."""
     rate_factors: dict[str, NonNegative] = field(default_factory=dict)
-    """For the parameters that have one of these among the parts of their name."""
+    """Scales the learning rate of parameters by a part of their name, such as `{fusion: 0.05}`."""
     schedule: Schedule = field(default_factory=Schedule)
+    """How the learning rate changes over the run."""
     weight_decay: NonNegative = 0.01
+    """Decoupled weight decay, for either optimiser."""
     clip_norm: Positive = 10.0
+    """The gradient is clipped to this norm."""
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    """Decides the first weights, the order of frames, augmentation and dropout."""
     validations: Count = 18
     """How many times the model is scored, evenly spaced and at most once an epoch."""
     validation_frames: Annotated[int, Meta(ge=1)] | None = None
-    """Score only this many, evenly spaced."""
+    """Score only this many validation frames, evenly spaced."""
     resources: Resources = field(default_factory=Resources)
+    """Memory, precision and processes. Only these may change when a run is resumed."""
 
     def pin_backbone(self) -> "Recipe":
         """Fixes the revision of a backbone that the model file will only name, and gives this recipe."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from rgbdet.data.datasets.base import Layout, StoredFrame
 from rgbdet.data.datasets.splits import read_split_lists
@@ -69,6 +70,7 @@ class LabelledFiles(Layout):
             raise InputError(f"{listing} lists no classes. List them, or delete it to use all that occur.")
         self.classes = tuple(dict.fromkeys(map(class_name, listed)))
 
+    @override
     def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
         name = self.names[index]
         depth, photo, camera = self._paths(name)
@@ -79,12 +81,14 @@ class LabelledFiles(Layout):
         options = as_frame_options(settings)
         return Frame.read(depth, photo if color else None, camera, up=up, name=name, **options)
 
+    @override
     def boxes(self, index: int) -> Boxes:
         boxes = self._labels_of(self.names[index])[0]
         self._check_listed(self.names[index], boxes.labels)
         ids = boxes.ids_in(self.classes)
         return replace(boxes, class_ids=ids, classes=self.classes, scores=np.ones(len(boxes)), notes=())
 
+    @override
     def clicks(self, index: int) -> list[Click]:
         name = self.names[index]
         if not (clicks := self._clicks_of(name)):
@@ -99,10 +103,12 @@ class LabelledFiles(Layout):
                 f"which is not in {self._listing}. Correct the label, or add it to that list."
             )
 
+    @override
     def contents(self, index: int) -> list[bytes]:
         name = self.names[index]
         return [path.read_bytes() for path in (*self._paths(name), self._label_file(name)) if path]
 
+    @override
     def stored(self, index: int) -> StoredFrame:
         if clicks := self._clicks_of(self.names[index]):
             raise InputError(

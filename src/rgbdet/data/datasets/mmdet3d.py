@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import override
 
 from rgbdet.data.datasets.splits import SPLITS
 from rgbdet.data.datasets.trainval import label_folders
@@ -63,6 +64,7 @@ class MMDet3DInfos(UprightClouds):
                 f"{faulty[0]}. Put their calibration in {self._trainval / 'calib'}."
             )
 
+    @override
     def boxes(self, index: int) -> Boxes:
         name = self.names[index]
         info = self._infos[name]

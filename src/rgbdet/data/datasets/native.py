@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from typing_extensions import override
 
 from rgbdet.data.datasets.base import StoredFrame
 from rgbdet.data.datasets.labelled_files import LabelledFiles
@@ -54,6 +55,7 @@ class NativeDataset(LabelledFiles):
         record = split_clicks(read_json(path := self._label_file(name)), path)[0]
         return bool(record.get("upright_from_camera") or record["boxes"])
 
+    @override
     def instances(self, index: int) -> np.ndarray | None:
         if not (path := self._mask_file(self.names[index])).exists():
             return None
@@ -64,9 +66,11 @@ class NativeDataset(LabelledFiles):
             )
         return mask
 
+    @override
     def contents(self, index: int) -> list[bytes]:
         return [*super().contents(index), *self._stored_mask(index).values()]
 
+    @override
     def stored(self, index: int) -> StoredFrame:
         stored = super().stored(index)
         return replace(stored, files={**stored.files, **self._stored_mask(index)})

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import override
 
 from rgbdet.data.datasets.base import Layout, StoredFrame
 from rgbdet.data.datasets.storing import store_depth
@@ -26,6 +27,7 @@ class RawFrames(Layout):
         self.root, self._files, self._entries = root, files, entries
         self.names = list(entries)
 
+    @override
     def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
         entry = self._entries[self.names[index]]
         depth, camera = self._depth(entry)
@@ -33,13 +35,16 @@ class RawFrames(Layout):
         with error_context(str(self._files / entry.depth)):
             return Frame(depth, photo, camera, up=up, name=self.names[index])
 
+    @override
     def boxes(self, index: int) -> Boxes:
         return self._entries[self.names[index]].boxes
 
+    @override
     def contents(self, index: int) -> list[bytes]:
         entry = self._entries[self.names[index]]
         return [(self._files / name).open().getvalue() for name in (entry.depth, entry.photo)]
 
+    @override
     def stored(self, index: int) -> StoredFrame:
         entry = self._entries[self.names[index]]
         depth, camera = self._depth(entry)

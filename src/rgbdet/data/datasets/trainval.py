@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import override
 
 from rgbdet.data.datasets.splits import SPLITS, read_names
 from rgbdet.data.datasets.upright_clouds import UprightClouds
@@ -41,6 +42,7 @@ class Trainval(UprightClouds):
                 "Repeat it, or run `rgbdet prepare` on the download."
             )
 
+    @override
     def boxes(self, index: int) -> Boxes:
         return read_label_text(self._label_file(self.names[index]))
 

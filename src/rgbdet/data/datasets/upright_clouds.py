@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import override
 
 from rgbdet.data.datasets.base import Layout, StoredFrame
 from rgbdet.data.datasets.storing import store_upright_cloud
@@ -44,6 +45,7 @@ class UprightClouds(Layout):
         path = self._trainval / "calib" / f"{name}.txt"
         return read_calibration(path) if path.is_file() else None
 
+    @override
     def frame(self, index: int, *, color: bool = True, up: Up = None) -> Frame:
         name = self.names[index]
         points, colors = self._points(name)
@@ -69,11 +71,13 @@ class UprightClouds(Layout):
             return boxes
         return replace(boxes, upright_from_camera=found @ np.linalg.inv(tilt))
 
+    @override
     def contents(self, index: int) -> list[bytes]:
         name = self.names[index]
         paths = self._cloud_file(name), self._photo_file(name), self._trainval / "calib" / f"{name}.txt"
         return [path.read_bytes() for path in paths if path.is_file()]
 
+    @override
     def stored(self, index: int) -> StoredFrame:
         name = self.names[index]
         (points, colors), (_, camera) = self._points(name), self._view(name)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import override
 
 from rgbdet.data.datasets.splits import SPLITS
 from rgbdet.data.datasets.trainval import label_folders
@@ -40,6 +41,7 @@ class VoteNetFolders(UprightClouds):
         self.label_set = LABEL_SETS[self._set] if self._set else "SUN RGB-D, version not stated"
         self._label_text = label_folders(self._trainval).get(self._set or "")
 
+    @override
     def boxes(self, index: int) -> Boxes:
         name = self.names[index]
         rows = self._rows(name)

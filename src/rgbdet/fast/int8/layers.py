@@ -42,6 +42,7 @@ class Int8Linear(nn.Module):
         self.weights, self.width = pack_layer(layer.weight, layer.bias), len(layer.weight)
 
     def forward(self, rows: Tensor, relu: bool = False) -> Tensor:
+        """Maps (..., in) float32 `rows` to (..., out), with a ReLU if `relu` is set."""
         result = rows.new_empty(*rows.shape[:-1], self.width)
         matrix, out = rows.flatten(0, -2), result.flatten(0, -2)
         _in_chunks(_linear, out, matrix, self.weights, relu)
@@ -58,6 +59,7 @@ class Int8Convolution(nn.Module):
         self.geometry = np.array([layer.weight.shape[2:], layer.stride, layer.padding])
 
     def forward(self, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """Convolves (B, C, H, W) float32 `maps`, and adds any `shortcut` of the output's shape."""
         (kernel, stride, padding), size = self.geometry, np.array(maps.shape[2:])
         rows, columns = ((size + 2 * padding - kernel) // stride + 1).tolist()
         result = torch.empty(len(maps), rows, columns, self.width)

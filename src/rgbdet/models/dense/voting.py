@@ -94,6 +94,7 @@ class DenseVoting(nn.Module):
         nn.init.normal_(self.regressor.weight, std=0.01)
 
     def forward(self, seeds: Seeds) -> Votes:
+        """Each seed's vote for its object's centre, shape and class."""
         hidden = self.hidden(seeds.features)
         offsets, scales, angles = self.regressor(hidden).split((3, 2, 6), dim=-1)
         shapes = torch.cat([scales + ranges_of(seeds.positions).log() + log(_USUAL_SIZE), angles], dim=-1)

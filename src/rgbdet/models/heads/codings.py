@@ -7,6 +7,7 @@ from math import pi
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from typing_extensions import override
 
 from rgbdet import ops
 from rgbdet.geometry.batch import GroundTruth
@@ -52,12 +53,14 @@ class SizeBins(BoxCoding):
         self.channels = sum(self.sections)
         self.register_buffer("mean_sizes", torch.ones(class_count, 3))
 
+    @override
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         offset, yaw, size_logits, residuals = code.split(self.sections, dim=-1)
         size_bin = size_logits.argmax(-1)
         size = self.mean_sizes[size_bin] * (1 + self._residual(residuals, size_bin))
         return torch.cat([origins + offset, size, yaw_bins.decode(yaw)], dim=-1)
 
+    @override
     def losses(
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
     ) -> dict[str, Tensor]:
@@ -75,6 +78,7 @@ class SizeBins(BoxCoding):
             "size": 10 / 3 * _smooth_l1(residual, true_residual, 1, assigned),
         }
 
+    @override
     def channel_names(self, classes: Sequence[str]) -> list[str]:
         shared = super().channel_names(classes)[: 3 + yaw_bins.CHANNELS]
         residuals = [f"{axis} {name}" for name in classes for axis in "xyz"]
@@ -90,12 +94,14 @@ class FaceDistances(BoxCoding):
 
     channels = 6 + yaw_bins.CHANNELS
 
+    @override
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         ahead, behind = code[..., :6].exp().chunk(2, dim=-1)
         yaw = yaw_bins.decode(code[..., 6:])
         center = origins + rotate_z((ahead - behind) / 2, yaw)
         return torch.cat([center, (ahead + behind).clamp(min=_MIN_FACE_DISTANCE_SIZE), yaw], dim=-1)
 
+    @override
     def losses(
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
     ) -> dict[str, Tensor]:
@@ -115,9 +121,11 @@ class Direct(BoxCoding):
 
     channels = 6 + yaw_bins.CHANNELS
 
+    @override
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         return torch.cat([origins + code[..., :3], code[..., 3:6], yaw_bins.decode(code[..., 6:])], dim=-1)
 
+    @override
     def losses(
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
     ) -> dict[str, Tensor]:
@@ -162,6 +170,7 @@ class Solid(BoxCoding):
         size = torch.cat([side + half_ratio, side - half_ratio, height], dim=-1).clamp(-5, 4).exp()
         return size.norm(dim=-1, keepdim=True) / 2
 
+    @override
     def decode(self, code: Tensor, origins: Tensor) -> Tensor:
         offset, scales, stretch, grid, front = code.split(self.sections, dim=-1)
         yaw = _angle(grid) / 4
@@ -171,6 +180,7 @@ class Solid(BoxCoding):
         size = torch.cat([side + half_ratio, side - half_ratio, height], dim=-1).clamp(max=4).exp()
         return torch.cat([origins + offset, size, wrap_angle(yaw)], dim=-1)
 
+    @override
     def losses(
         self, code: Tensor, origins: Tensor, assigned: Assignment, truth: GroundTruth
     ) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from typing_extensions import override
 
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch, GroundTruth
@@ -142,6 +143,7 @@ class RefinerAlone(System):
         super().__init__(model.settings, model.classes)
         self.refiner, self.needs_photo = refiner, False
 
+    @override
     def forward(self, batch: Batch) -> Refined:
         assert batch.truth is not None
         settings = self.refiner.settings
@@ -154,10 +156,12 @@ class RefinerAlone(System):
         boxes[:, :strays, :2] = anywhere[:, :strays, :2]
         return self.refiner(boxes, labels, batch.points)
 
+    @override
     def losses(self, outputs: Refined, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth is not None
         return self.refiner.losses(outputs, batch.truth)
 
+    @override
     def decode(self, outputs: Refined, batch: Batch) -> Detections:
         raise TypeError("Detect with the whole model.")
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from typing_extensions import override
 
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.backbone import Backbone
@@ -54,10 +55,12 @@ class EncodedStream(ImageStream):
         self.neck = Neck(self.backbone.widths, settings.width)
         self.encoder = Encoder(settings, dropout)
 
+    @override
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
         maps = self.neck(self.backbone(images, sizes))
         return self.encoder(self.features(maps, photo_shares_of(images, sizes))).maps()
 
+    @override
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
         return ImageFeatures.from_maps(maps, photo_shares, whole_cells=True)
 
@@ -74,9 +77,11 @@ class FrozenBackbone(ImageStream):
         )
         self.dropout = nn.Dropout2d(settings.channel_dropout)
 
+    @override
     def frozen_maps(self, images: Tensor, sizes: Tensor) -> list[Tensor]:
         return [layer_norm_2d(level) for level in self.backbone(images, sizes)]
 
+    @override
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
         projected = [
             projection(self.dropout(level).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

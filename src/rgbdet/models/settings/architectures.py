@@ -3,6 +3,7 @@
 from typing import ClassVar, TypeAlias
 
 from msgspec import field
+from typing_extensions import override
 
 from rgbdet.geometry.batch import InputSettings
 from rgbdet.models.settings.parts import (
@@ -33,8 +34,11 @@ class ModelSettings(Settings, tag_field="architecture"):
     """Whether it finds rectangles in the photo, and no 3D boxes."""
 
     inputs: InputSettings = field(default_factory=InputSettings)
+    """How frames are prepared for the model."""
     image: ImageSettings | None = None
+    """The image stream, or null for a model that reads no photo."""
     selection: DisplaySettings = field(default_factory=DisplaySettings)
+    """Which boxes a person is shown."""
     system: str | None = None
     """The name of a user's own `System`. Nothing is imported by it: the caller must pass that class."""
 
@@ -60,6 +64,7 @@ class DeformableDetrSettings(ModelSettings, tag="deformable-detr"):
     inputs: InputSettings = field(default_factory=lambda: InputSettings(points=0))
     image: ImageSettings = field(default_factory=ImageSettings)
     detr: DetrSettings = field(default_factory=DetrSettings)
+    """The decoder."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +79,7 @@ class FasterRcnnSettings(ModelSettings, tag="faster-rcnn"):
     inputs: InputSettings = field(default_factory=lambda: InputSettings(points=0))
     image: ImageSettings = field(default_factory=lambda: ImageSettings(encoder_layers=0))
     rcnn: RcnnSettings = field(default_factory=RcnnSettings)
+    """The region proposal network and the second stage."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,13 +90,15 @@ class PointModelSettings(ModelSettings):
     """A 3D detector, whose candidates may go through DeMF."""
 
     fusion: FusionSettings | None = None
-    """With no `image`, its layers have self-attention only."""
+    """DeMF's layers, or null for none. With no `image`, they have self-attention only."""
 
     @property
+    @override
     def needs_photo(self) -> bool:
         return self.image is not None and self.fusion is not None and self.fusion.outside == "clamp"
 
     @property
+    @override
     def stores_backbone(self) -> bool:
         return self.image is not None and self.image.encoder_layers > 0
 
@@ -100,8 +108,11 @@ class Fcaf3dSettings(PointModelSettings, tag="fcaf3d"):
 
     inputs: InputSettings = field(default_factory=lambda: InputSettings(colors=True))
     selection: NmsSettings = field(default_factory=NmsSettings)
+    """Which boxes become detections."""
     sparse: SparseSettings = field(default_factory=SparseSettings)
+    """The sparse backbone and neck."""
     head: HeadSettings = field(default_factory=HeadSettings)
+    """The detection head."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,8 +126,11 @@ class VotingSettings(PointModelSettings):
     """What VoteNet, ImVoteNet and TSFF share."""
 
     selection: SelectionSettings = field(default_factory=SelectionSettings)
+    """Which boxes become detections."""
     points: PointSettings = field(default_factory=PointSettings)
+    """The point backbone, and the grouping of votes."""
     head: BoxHeadSettings = field(default_factory=BoxHeadSettings)
+    """The detection head."""
     vote_mapping: bool = False
     """Add the image's features to the seeds, as TSFF does."""
 
@@ -130,6 +144,7 @@ class VoteNetSettings(VotingSettings, tag="votenet"):
     """VoteNet, and DeMF-VoteNet."""
 
     refiner: RefinerSettings | None = None
+    """A second stage that fits the best boxes to the points, or null for none."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -142,7 +157,9 @@ class DenseVoteNetSettings(VoteNetSettings, tag="dense-votenet"):
     """The bundled model. Its radii are shares of the distance from the camera, and not metres."""
 
     naming: NamingSettings | None = None
+    """Written by `tools.naming`, for typed names and teaching."""
     taught: TaughtSettings | None = None
+    """Written by `finetune`, for the classes that it taught."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -169,8 +186,11 @@ class GuidedSettings(VotingSettings):
     """A voting model that is guided by a frozen 2D detector: either `rcnn` or `detr`."""
 
     image: ImageSettings = field(default_factory=ImageSettings)
+    """The 2D detector's backbone."""
     rcnn: RcnnSettings | None = None
+    """A Faster R-CNN as the 2D detector. Give this or `detr`."""
     detr: DetrSettings | None = None
+    """A Deformable DETR as the 2D detector. Give this or `rcnn`."""
     detector_classes: list[str] | None = None
     """The 2D detector's own, percent-encoded since recipes expand `${...}`. None for the model's."""
     pyramid_level: Index = 2
@@ -194,10 +214,12 @@ class GuidedSettings(VotingSettings):
         return DeformableDetrSettings(image=self.image, detr=self.detr or DetrSettings())
 
     @property
+    @override
     def needs_photo(self) -> bool:
         return True
 
     @property
+    @override
     def stores_backbone(self) -> bool:
         return True
 
@@ -206,6 +228,7 @@ class ImVoteNetSettings(GuidedSettings, tag="imvotenet"):
     """ImVoteNet."""
 
     image_votes: ImageVoteSettings = field(default_factory=ImageVoteSettings)
+    """How 2D boxes become image votes."""
 
 
 class TsffSettings(GuidedSettings, tag="tsff"):
@@ -213,7 +236,9 @@ class TsffSettings(GuidedSettings, tag="tsff"):
 
     vote_mapping: bool = True
     constraint: ConstraintSettings | None = field(default_factory=ConstraintSettings)
+    """Let 2D boxes choose and group the votes, or null for plain grouping."""
     refiner: RefinerSettings | None = None
+    """A second stage that fits the best boxes to the points, or null for none."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

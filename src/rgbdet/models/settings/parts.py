@@ -14,9 +14,13 @@ class AbstractionSettings(Settings):
     """One set abstraction: `count` centres, each pooling `neighbours` points within `radius`."""
 
     count: Annotated[int, Meta(ge=2, le=65_536)]
+    """The number of centres, chosen by furthest point sampling."""
     radius: Length
+    """The radius of each centre's ball query."""
     neighbours: Annotated[int, Meta(ge=1, le=1024)]
+    """How many points each centre pools."""
     widths: Annotated[list[Width], Meta(min_length=1, max_length=32)]
+    """The output width of each layer of its MLP."""
     pool_early: bool = False
     """Pool after the first linear map, so that the layers run once a centre and not once a neighbour."""
 
@@ -32,11 +36,13 @@ class PointSettings(Settings):
             AbstractionSettings(256, 1.2, 16, [128, 128, 256]),
         ]
     )
-    """The second level's centres are the seeds."""
+    """The set abstractions, finest first. The second one's centres are the seeds."""
     seed_width: Width = 256
+    """The width of each seed's features."""
     candidates: AbstractionSettings = field(
         default_factory=lambda: AbstractionSettings(256, 0.3, 16, [128] * 3)
     )
+    """The set abstraction that groups votes into candidate objects."""
     sample_in_training: Literal["seeds", "votes"] = "seeds"
     """Which positions the candidates are spread over in training. In detection it is always the seeds."""
 
@@ -56,15 +62,17 @@ class SparseSettings(Settings):
     """FCAF3D's sparse ResNet and its target assignment."""
 
     voxel_size: Length = 0.01
+    """The side of an input voxel, in metres."""
     widths: Annotated[list[Width], Meta(min_length=2, max_length=6)] = field(
         default_factory=lambda: [64, 128, 256, 512]
     )
-    """Of each level. The first has cells of 8 voxels, and each later one of twice as many."""
+    """Each level's width. The first has cells of 8 voxels, and each later one of twice as many."""
     blocks: list[Few] = field(default_factory=lambda: [3, 4, 6, 3])
+    """Each level's number of residual blocks."""
     max_voxels: Annotated[int, Meta(ge=1, le=2**31)] = 100_000
     """The neck prunes each level of a scene to this many."""
     oriented: bool = True
-    """Otherwise every box has a yaw of 0."""
+    """Predict each box's yaw. If false, every yaw is 0."""
     min_inside: Natural = 27
     """A true box is assigned to the coarsest level on which it holds this many locations."""
     positives: Count = 18
@@ -74,6 +82,7 @@ class SparseSettings(Settings):
     candidates: Annotated[int, Meta(ge=2, le=65_536)] = 256
     """With fusion, how many of the best locations go through it."""
     fusion_width: Width = 256
+    """With fusion, the width of those candidates' features."""
     color_scale: Length = 1.0
     """The value of white. FCAF3D's authors trained on SUN RGB-D with 1 / 255."""
     mirrored_overlap: bool = False
@@ -87,16 +96,18 @@ class HeadSettings(Settings):
     """A detection head."""
 
     width: Width = 128
+    """The width of its hidden layers. For FCAF3D, that of the neck's output."""
 
 
 class BoxHeadSettings(HeadSettings):
     """A voting model's head, with its box coding and its target assignment."""
 
     coding: Literal["size_bins", "face_distances", "direct", "solid"] = "size_bins"
+    """How a box is written as numbers for the head to predict."""
     positive_radius: Length = 0.3
-    """A candidate this near to a true centre is positive."""
+    """A candidate within this many metres of a true centre is positive."""
     negative_radius: Length = 0.6
-    """A candidate this far from every true centre is negative."""
+    """A candidate further than this many metres from every true centre is negative."""
 
     def __post_init__(self) -> None:
         require(
@@ -108,17 +119,21 @@ class ImageSettings(Settings):
     """An image backbone, and the deformable encoder after it."""
 
     backbone: str = "resnet50.tv_in1k"
-    """A timm model."""
+    """The name of a timm model."""
     stages: Annotated[list[Annotated[int, Meta(ge=-256, le=256)]], Meta(min_length=1, max_length=32)] = field(
         default_factory=lambda: [-3, -2, -1]
     )
-    """Which of its outputs are the levels."""
+    """Which of the backbone's outputs are the levels. Negative numbers count from the last."""
     width: Width = 256
+    """The number of channels that every level is projected to."""
     encoder_layers: Index = 6
     """With none, the pre-trained backbone is frozen and loaded by name, unless it is a Faster R-CNN's."""
     heads: Few = 8
+    """The encoder's attention heads."""
     samples: Few = 4
+    """The places that each of the encoder's heads reads on each level."""
     hidden: Width = 1024
+    """The width of the encoder's feed-forward layers."""
     caffe: bool = False
     """A ResNet as Caffe's: the stride on each stage's first 1 x 1 convolution, and colours not scaled."""
     channel_dropout: Share = 0.0
@@ -139,19 +154,25 @@ class FusionSettings(Settings):
     """DeMF."""
 
     layers: Few = 1
+    """The number of fusion layers. A detection head follows each."""
     heads: Few = 8
+    """The number of attention heads."""
     samples: Few = 2
+    """The places that each head reads on each level of the image."""
     levels: Annotated[list[Index], Meta(max_length=32)] | None = None
     """The image levels that it reads, finest first; None for all."""
     hidden: Width = 1024
+    """The width of the feed-forward layers."""
     dropout: Share = 0.4
+    """The dropout rate in training."""
     learn_offsets: bool = True
-    """Otherwise the samples stay on their starting grid."""
+    """Predict where to sample. If false, the samples stay on their starting grid."""
     reference: Literal["projected", "predicted"] = "projected"
+    """Sample around the candidate's projection in the photo, or around a predicted point."""
     outside: Literal["clamp", "ignore"] = "clamp"
-    """What a candidate that the photo does not show reads: the image's edge, or nothing."""
+    """What a candidate outside the photo reads: its edge, or nothing. `ignore` makes photos optional."""
     ensemble: bool = True
-    """Pool every layer's boxes. Otherwise the last layer's are used alone."""
+    """Pool every layer's boxes. If false, only the last layer's are used."""
 
     def check(self, width: int, image: ImageSettings | None) -> None:
         """Refuses candidates of a `width`, or an `image` stream, that these layers cannot read."""
@@ -166,26 +187,31 @@ class DetrSettings(Settings):
     """Deformable DETR's decoder."""
 
     queries: Count = 300
+    """The number of object queries."""
     layers: Few = 6
+    """The number of decoder layers."""
     dropout: Share = 0.1
+    """The dropout rate in training."""
 
 
 class RcnnSettings(Settings):
     """Faster R-CNN's two stages."""
 
     anchor_size: Length = 8.0
-    """In cells of each level."""
+    """The side of a square anchor, in cells of each level."""
     proposals: Count = 1000
+    """How many of each photo's proposals go to the second stage in detection."""
     examples: Count = 512
     """How many of each photo's proposals the second stage is trained on."""
     hidden: Width = 1024
+    """The width of the second stage's layers."""
 
 
 class ImageVoteSettings(Settings):
     """ImVoteNet's image votes."""
 
     min_score: Share = 0.1
-    """Of the 2D boxes that are used."""
+    """2D boxes that score less than this are not used."""
     outside: Literal["clamp", "ignore"] = "ignore"
     """The texture of a seed that the photo does not show: the image's edge, as published, or nothing."""
 
@@ -194,7 +220,7 @@ class ConstraintSettings(Settings):
     """TSFF's constraint fusion."""
 
     min_score: Share = 0.2
-    """Of the 2D boxes that are used."""
+    """2D boxes that score less than this are not used."""
     hidden_share: Share = 0.2
     """The share of training samples whose 2D boxes are hidden, so that the model can do without them."""
 
@@ -205,7 +231,7 @@ class RefinerSettings(Settings):
     count: Annotated[int, Meta(ge=2, le=65_536)] = 48
     """How many boxes it takes, and so the most that a frame can have."""
     margin: Length = 0.45
-    """How much longer and wider than a box its grid is at least. Its corrections scale with this."""
+    """How many metres longer and wider than a box its grid is. Its corrections scale with this."""
     training_boxes: Count = 24
     """How many boxes of each frame it is trained on."""
     any_size: bool = False
@@ -218,6 +244,7 @@ class NamingSettings(Settings):
     image_width: Width
     """The channels of the image backbone's last stage."""
     names: Count
+    """The number of names that it was fitted to."""
 
 
 class TaughtClass(Settings):
@@ -235,6 +262,7 @@ class TaughtSettings(Settings):
     network_classes: Count
     """How many of the model's classes, from the first, the network itself has."""
     classes: Annotated[list[TaughtClass], Meta(min_length=1, max_length=4096)]
+    """The classes that were taught."""
     refiners: Annotated[list[Count], Meta(max_length=256)] = field(default_factory=list)
     """One for each run on 3D boxes: how many classes the model then had."""
 
@@ -247,6 +275,7 @@ class DisplaySettings(Settings):
     """Which detections a person is shown."""
 
     default_min_score: Share = 0.5
+    """The default of `--min-score`."""
     same_object_iou: Share = 0.25
     """Of two boxes of different classes that overlap more than this, only the better is shown."""
 
@@ -255,7 +284,7 @@ class NmsSettings(DisplaySettings):
     """Which boxes become detections."""
 
     min_objectness: Share = 0.05
-    """For FCAF3D, which has no objectness, the least score."""
+    """Boxes with less objectness are dropped. For FCAF3D, which has none, this is the least score."""
     max_overlap: Share = 0.25
     """The IoU threshold of NMS."""
 

@@ -21,6 +21,8 @@ SYSTEMS = ("bundled", "votenet", "demf-votenet", "imvotenet", "tsff", "fcaf3d", 
 
 @dataclass(frozen=True)
 class Report:
+    """What `rgbdet bench` measured, and on which hardware."""
+
     device: str
     hardware: str
     torch: str

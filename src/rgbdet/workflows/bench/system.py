@@ -66,6 +66,8 @@ def untrained(name: str, overrides: Sequence[str] = ()) -> tuple[Recipe, System]
 
 
 class SystemBench:
+    """Times one recipe's untrained model on a rendered frame."""
+
     def __init__(
         self, name: str, device: torch.device, precision: Precision, is_full: bool, overrides: Sequence[str]
     ) -> None:
