@@ -18,7 +18,6 @@ from rgbdet.geometry.cloud_axes import camera_from_cloud, check_scale, level_clo
 from rgbdet.geometry.depth_map import DepthMap
 from rgbdet.geometry.floor import MARGIN, MIN_CAMERA_HEIGHT, SLOPE, Floor, check_camera_height, find_floor
 from rgbdet.geometry.gravity import Gravity, level_depth
-from rgbdet.geometry.levelling import rotation_about_z
 from rgbdet.geometry.photo import (
     as_photo,
     colors_at,
@@ -30,7 +29,6 @@ from rgbdet.geometry.photo import (
 )
 from rgbdet.geometry.sampling import density_cap_depth, is_far_or_central, sample_indices, thin_near_points
 from rgbdet.geometry.segmentation import Segmentation, assign_points
-from rgbdet.geometry.storeys import find_storeys
 from rgbdet.geometry.tiling import Tile
 from rgbdet.geometry.units import check_floor, depth_in_metres
 from rgbdet.geometry.world import Survey, World
@@ -42,10 +40,6 @@ from rgbdet.io.reading import error_context
 
 Up = ArrayLike | Literal["auto"] | None
 
-_MAX_TILED_POINTS = 20_000_000
-"""A larger scan is thinned to this before it is tiled, to bound the memory."""
-_MAX_SURVEYED_POINTS = 1_000_000
-"""Enough to find a building's heading and storeys."""
 _MAX_DROPPED = 0.15
 """Reflections are a smaller share of the points, so dropping more means that the floor is wrong."""
 
@@ -288,15 +282,15 @@ class Frame:
 
         They are spread evenly over the pixels, but near surfaces are thinned if they would take most of them.
         """
-        return self._source.points(self._draw(count, rng), self.upright_from_camera)
+        return self._source.points(self._sample_indices(count, rng), self.upright_from_camera)
 
     def draw_colored_points(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The same points as `draw_points`, and their `point_colors`."""
-        indices = self._draw(count, rng)
+        indices = self._sample_indices(count, rng)
         points = self._source.points(indices, self.upright_from_camera)
         return points, self._colors(indices, points)
 
-    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _sample_indices(self, count: int, rng: np.random.Generator) -> np.ndarray:
         if not self.point_count:
             raise InputError(f"{self.name}: {self.notes[-1]}")
         pool = self._kept
@@ -338,55 +332,29 @@ class Frame:
 
     def tiles(self) -> list[Tile["Frame"]]:
         """What to run a model on: this frame, or the tiles of a scan or a hall. See `merge_tiles`."""
-        if self._is_tile:
-            return [Tile(self)]
-        source = self._source
+        source, whole = self._source, [Tile(self)]
+        if self._is_tile or not self.point_count:
+            return whole
         is_view = self.color is not None or (source.view is not None and self.floor < -MIN_CAMERA_HEIGHT)
-        if isinstance(source, Cloud) and not is_view and self.point_count:
-            return self._scan_tiles(source) or [Tile(self)]
-        is_hall = source.view is not None and tiling.is_hall(self._sample[0], source.view)
-        return self._hall_tiles() if is_hall else [Tile(self)]
+        if isinstance(source, Cloud) and not is_view:
+            scan = self._replace(_kept=self._kept[:: 1 + self.point_count // tiling.MAX_SCAN_POINTS])
+            normals = source.patches[1] @ self.upright_from_camera.T
+            return [scan._cut(tile) for tile in tiling.scan_tiles(scan.points, normals, self.floor)] or whole
+        if source.view is None or not tiling.is_hall(self._sample[0], source.view):
+            return whole
+        # Only the near part of a hall keeps the photo, which shows the rest too small to help.
+        is_near, far = tiling.hall_tiles(self.points, self.floor)
+        near = self._replace(_kept=self._kept[is_near], _is_tile=True)
+        return [Tile(near, share=tiling.NEAR_SHARE), *map(self._cut, far)]
 
-    def _hall_tiles(self) -> list[Tile["Frame"]]:
-        """The near part as one view with the photo, then far tiles, which it shows too small to help."""
-        points = self._source.points(self._kept, self.upright_from_camera)
-        reach = np.maximum(np.abs(points[:, 0]), np.abs(points[:, 1]))
-        near = self._replace(_kept=self._kept[reach < tiling.NEAR_REACH], _is_tile=True)
-        tiles, within = [Tile(near, share=tiling.NEAR_SHARE)], reach < tiling.FAR_REACH
-        indices, points = self._kept[within], points[within]
-        for tile in tiling.cut_tiles(points, [self.floor]):
-            if np.abs(tile.offset + tiling.VIEW_CENTRE)[:2].max() + tiling.TILE / 2 > tiling.NEAR_REACH:
-                frame = self._tile_frame(indices[tile.frame], points[tile.frame] - tile.offset)
-                tiles.append(Tile(frame, tile.offset, tile.share))
-        return tiles
-
-    def _scan_tiles(self, cloud: Cloud) -> list[Tile["Frame"]]:
-        """Tiles on a grid that the scan's own points fix, so that they move and rotate with it."""
-        indices = self._kept[:: 1 + self.point_count // _MAX_TILED_POINTS]
-        points = cloud.xyz.take(indices, axis=0) @ self.upright_from_camera.T
-        points -= (centre := points.mean(axis=0))
-        some = slice(None, None, 1 + len(points) // _MAX_SURVEYED_POINTS)
-        yaw = tiling.scan_heading(points[some], cloud.patches[1] @ self.upright_from_camera.T)
-        points = (points @ (turn := rotation_about_z(yaw))).astype(np.float32)
-        return [
-            Tile(
-                self._tile_frame(indices[tile.frame], points[tile.frame] - tile.offset),
-                turn @ tile.offset + centre,
-                tile.share,
-                yaw,
-            )
-            for tile in tiling.cut_tiles(points, find_storeys(points[some], self.floor - centre[2]))
-        ]
-
-    def _tile_frame(self, indices: np.ndarray, points: np.ndarray) -> "Frame":
-        """A frame of the readings at `indices`, moved to these (N, 3) upright points."""
-        tile, rotation, colors = Frame.__new__(Frame), self.upright_from_camera, None
-        if self.has_point_colors:
-            colors = self._colors(indices, self._source.points(indices, rotation))
-        cloud = Cloud(points @ np.linalg.inv(rotation).T, colors, "m", one_view=False)
-        tile._set_source(self.name, cloud, self._gravity, -tiling.VIEW_CENTRE[2])
-        tile.notes = self.notes
-        return tile
+    def _cut(self, tile: Tile[np.ndarray]) -> Tile["Frame"]:
+        """Turns a tile of indices into `points` into a tile of a frame."""
+        frame, points = Frame.__new__(Frame), tile.localize(self.points[tile.frame])
+        colors = None if self.point_colors is None else self.point_colors[tile.frame]
+        cloud = Cloud(points @ np.linalg.inv(self.upright_from_camera).T, colors, "m", one_view=False)
+        frame._set_source(self.name, cloud, self._gravity, -tiling.VIEW_CENTRE[2])
+        frame.notes = self.notes
+        return Tile(frame, tile.offset, tile.share, tile.yaw)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

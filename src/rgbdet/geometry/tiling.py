@@ -11,6 +11,7 @@ from rgbdet.geometry.boxes import Boxes, association_iou
 from rgbdet.geometry.cloud import voxel_ids
 from rgbdet.geometry.floor import MARGIN
 from rgbdet.geometry.levelling import rotation_about_z
+from rgbdet.geometry.storeys import find_storeys
 
 TILE = 4.0
 """Metres along a side."""
@@ -23,6 +24,10 @@ NEAR_REACH, FAR_REACH = 6.5, 20.0
 the second, where a depth camera's error is larger than a chair."""
 NEAR_SHARE = (NEAR_REACH - OVERLAP / 2) * np.array([[-1, -1], [1, 1]])
 """The `Tile.share` of a hall's near part."""
+MAX_SCAN_POINTS = 20_000_000
+"""A larger scan is thinned to this before it is tiled, to bound the memory."""
+_MAX_SURVEYED_POINTS = 1_000_000
+"""Enough to find a building's heading and storeys."""
 _LARGEST_ROOM = 50.0
 """Square metres that face the camera. No frame of NYU Depth v2 shows as much."""
 _MIN_FAR_SHARE = 0.05
@@ -51,6 +56,10 @@ class Tile(Generic[FrameType]):
     """(2, 2) lowest and highest x, y, in the tile's frame, of the part that it sees best; None for all."""
     yaw: float = 0.0
 
+    def localize(self, points: np.ndarray) -> np.ndarray:
+        """Moves (N, 3) points from the whole's upright frame into the tile's."""
+        return (points - self.offset) @ rotation_about_z(self.yaw)
+
 
 def is_hall(points: np.ndarray, view: np.ndarray) -> bool:
     """Whether one view shows more than a room does.
@@ -68,13 +77,35 @@ def is_hall(points: np.ndarray, view: np.ndarray) -> bool:
     return bool(image_area * np.mean(depths**2) > _LARGEST_ROOM)
 
 
-def scan_heading(points: np.ndarray, normals: np.ndarray) -> float:
-    """The yaw in radians of a grid along a scan's walls. It turns exactly as the scan does.
+def hall_tiles(points: np.ndarray, floor: float) -> tuple[np.ndarray, list[Tile[np.ndarray]]]:
+    """Splits one view's (N, 3) upright points into a mask of the near part, and far tiles of indices."""
+    reach = np.maximum(np.abs(points[:, 0]), np.abs(points[:, 1]))
+    within = np.flatnonzero(reach < FAR_REACH)
+    return reach < NEAR_REACH, [
+        replace(tile, frame=within[tile.frame])
+        for tile in _grid_tiles(points[within], [floor])
+        if np.abs(tile.offset + VIEW_CENTRE)[:2].max() + TILE / 2 > NEAR_REACH
+    ]
+
+
+def scan_tiles(points: np.ndarray, normals: np.ndarray, floor: float) -> Iterator[Tile[np.ndarray]]:
+    """Tiles of indices, on a grid along the scan's walls, so that they move and rotate with it.
 
     Args:
-        points: (N, 3) upright points, with their mean at the origin.
+        points: (N, 3) upright, in metres.
         normals: (M, 3) upright unit normals of its surfaces.
+        floor: the height of the lowest floor.
     """
+    points = points - (centre := points.mean(axis=0, dtype=np.float64))
+    some = slice(None, None, 1 + len(points) // _MAX_SURVEYED_POINTS)
+    yaw = _scan_heading(points[some], normals)
+    points = (points @ (rotation := rotation_about_z(yaw))).astype(np.float32)
+    for tile in _grid_tiles(points, find_storeys(points[some], floor - centre[2])):
+        yield replace(tile, offset=rotation @ tile.offset + centre, yaw=yaw)
+
+
+def _scan_heading(points: np.ndarray, normals: np.ndarray) -> float:
+    """The yaw in radians of the walls of a scan whose mean is at the origin."""
     places = points[:, 0] + 1j * points[:, 1]
     skew = np.angle(np.sum(places * np.abs(places) ** 2))
     # The fourth power is the same for all four walls. Of their directions, take the nearest to the skew's.
@@ -82,7 +113,7 @@ def scan_heading(points: np.ndarray, normals: np.ndarray) -> float:
     return float(skew + np.angle(walls) / 4)
 
 
-def cut_tiles(points: np.ndarray, floors: Sequence[float]) -> Iterator[Tile[np.ndarray]]:
+def _grid_tiles(points: np.ndarray, floors: Sequence[float]) -> Iterator[Tile[np.ndarray]]:
     """Tiles whose `frame` holds the indices of an even spread of points.
 
     Args:
