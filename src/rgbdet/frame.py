@@ -337,23 +337,29 @@ class Frame:
             return whole
         is_view = self.color is not None or (source.view is not None and self.floor < -MIN_CAMERA_HEIGHT)
         if isinstance(source, Cloud) and not is_view:
-            scan = self._replace(_kept=self._kept[:: 1 + self.point_count // tiling.MAX_SCAN_POINTS])
-            normals = source.patches[1] @ self.upright_from_camera.T
-            return [scan._cut(tile) for tile in tiling.scan_tiles(scan.points, normals, self.floor)] or whole
+            kept = self._kept[:: 1 + self.point_count // tiling.MAX_SCAN_POINTS]
+            points, normals = (
+                each @ self.upright_from_camera.T for each in (source.xyz[kept], source.patches[1])
+            )
+            tiles = tiling.scan_tiles(points, normals, self.floor)
+            return [self._cut(tile, kept, points) for tile in tiles] or whole
         if source.view is None or not tiling.is_hall(self._sample[0], source.view):
             return whole
         # Only the near part of a hall keeps the photo, which shows the rest too small to help.
         is_near, far = tiling.hall_tiles(self.points, self.floor)
         near = self._replace(_kept=self._kept[is_near], _is_tile=True)
-        return [Tile(near, share=tiling.NEAR_SHARE), *map(self._cut, far)]
+        return [
+            Tile(near, share=tiling.NEAR_SHARE),
+            *(self._cut(tile, self._kept, self.points) for tile in far),
+        ]
 
-    def _cut(self, tile: Tile[np.ndarray]) -> Tile["Frame"]:
-        """Turns a tile of indices into `points` into a tile of a frame."""
-        frame, points = Frame.__new__(Frame), tile.localize(self.points[tile.frame])
-        colors = None if self.point_colors is None else self.point_colors[tile.frame]
+    def _cut(self, tile: Tile[np.ndarray], kept: np.ndarray, points: np.ndarray) -> Tile["Frame"]:
+        """Makes the frame of a tile that indexes the readings `kept`, whose upright places are `points`."""
+        frame, points = Frame.__new__(Frame), points[tile.frame]
+        colors = self._colors(kept[tile.frame], points) if self.has_point_colors else None
+        points = tile.localize(points)
         cloud = Cloud(points @ np.linalg.inv(self.upright_from_camera).T, colors, "m", one_view=False)
         frame._set_source(self.name, cloud, self._gravity, -tiling.VIEW_CENTRE[2])
-        frame.notes = self.notes
         return Tile(frame, tile.offset, tile.share, tile.yaw)
 
     @cached_property

@@ -29,6 +29,13 @@ def test_moving_or_turning_a_scan_moves_its_boxes_with_it(tiny_model, yaw, shift
     np.testing.assert_allclose(moved.corners(), boxes.corners() @ turn.T + shift, rtol=0, atol=1e-3)
 
 
+def test_a_scan_has_the_same_tiles_in_single_and_double_precision():
+    singles = (SCAN @ rotation_about_z(0.4).T + (3, 20, 0)).astype(np.float32)
+    first, second = (Frame.from_points(each).tiles() for each in (singles, singles.astype(np.float64)))
+    for one, other in zip(first, second, strict=True):
+        np.testing.assert_array_equal(one.frame.points, other.frame.points)
+
+
 def test_a_scan_without_a_ceiling_is_not_a_view_from_above_or_below():
     for height in (-6, -4, 3, 10):
         frame = Frame.from_points(SCAN[SCAN[:, 2] < 1.6] + (0, 0, height))

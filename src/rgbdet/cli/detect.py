@@ -92,12 +92,12 @@ def detect(
     # These import PyTorch, which a mistake above should not wait for.
     from rgbdet.cluster import DistributedContext
 
-    shard = DistributedContext.join(device)
+    distributed = DistributedContext.join(device)
 
     def load_detector() -> "Detector":
         from rgbdet.detector import Detector
 
-        return Detector.load(model, device=shard.device, yaw=yaw).with_classes(classes)
+        return Detector.load(model, device=distributed.device, yaw=yaw).with_classes(classes)
 
     def show_frame(record: dict[str, Any]) -> None:
         is_read = only_room or print_result(json.dumps(record) if as_json else frame_table(record))
@@ -113,16 +113,16 @@ def detect(
                 "The frames merge into %d objects. Add --room or --out DIR for them.", len(record["boxes"])
             )
 
-    shows = {"show_frame": show_frame, "show_room": show_room}
     detect_recording(
         recording,
         load_detector,
         exporter,
-        shard,
+        distributed,
+        show_frame=show_frame,
+        show_room=show_room,
         min_score=min_score,
         rerun=rerun,
         fixed_camera=fixed_camera,
-        **shows,
     )
-    if out is not None and shard.is_first:
+    if out is not None and distributed.is_first:
         log.info("Saved in %s", out)

@@ -43,7 +43,8 @@ def evaluate(
     ] = None,
     classes: ClassesOption = None,
     seeds: Annotated[
-        int, typer.Option(metavar="N", min=1, max=100, help="Score each model on this many draws of points.")
+        int,
+        typer.Option(metavar="N", min=1, max=100, help="Score each model on this many point samples."),
     ] = 1,
     up: UpOption = None,
     yaw: YawOption = None,
@@ -105,34 +106,33 @@ def evaluate(
         if predictions is not None:
             show(evaluate_saved_room(predictions, room, accept=accepted, out=out))
             return
-        recording, shard = (
-            Recording(root, every=every, up=up, no_photo=no_photo),
-            DistributedContext.join(device),
-        )
+        recording = Recording(root, every=every, up=up, no_photo=no_photo)
+        distributed = DistributedContext.join(device)
 
         def load_detector() -> Detector:
             model = models[0] if models else None
             return Detector.load(
-                model, device=shard.device, yaw=yaw, points_only_fallback=False
+                model, device=distributed.device, yaw=yaw, points_only_fallback=False
             ).with_classes(classes)
 
-        evaluate_recording(
-            recording, room, load_detector, shard, show=show, accept=accepted, min_score=min_score, out=out
-        )
+        scoring: dict[str, Any] = {"accept": accepted, "min_score": min_score, "out": out}
+        evaluate_recording(recording, room, load_detector, distributed, show=show, **scoring)
         return
 
     dataset = open_dataset(root, split, yaw=dataset_yaw, labels=labels)
-    shard = DistributedContext.join(device)
-    folder = OutputFolder(out) if out and shard.is_first else None
+    distributed = DistributedContext.join(device)
+    folder = OutputFolder(out) if out and distributed.is_first else None
     if folder:
         folder.create()
     if predictions is None:
-        load = partial(Detector.load, device=shard.device, yaw=yaw, points_only_fallback=False)
+        load = partial(Detector.load, device=distributed.device, yaw=yaw, points_only_fallback=False)
         detectors = [load(model) for model in models] or [load()]
-        evaluation = evaluate_models(dataset, detectors, classes=classes, seeds=seeds, up=up, shard=shard)
+        evaluation = evaluate_models(
+            dataset, detectors, classes=classes, seeds=seeds, up=up, distributed=distributed
+        )
     else:
         evaluation = evaluate_predictions(dataset, predictions, classes)
-    if not shard.is_first:
+    if not distributed.is_first:
         return
 
     summary = evaluation.summary()

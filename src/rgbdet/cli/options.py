@@ -110,7 +110,7 @@ DepthUnitOption = Annotated[
 ]
 RotateOption = Annotated[
     int | None,
-    typer.Option(metavar="90|180|270", help="The clockwise turn, in degrees, that stands the image upright."),
+    typer.Option(metavar="90|180|270", help="Degrees clockwise that stand the image upright."),
 ]
 CameraHeightOption = Annotated[
     float | None, typer.Option(metavar="METRES", help="Above the floor. Default: find the floor.")

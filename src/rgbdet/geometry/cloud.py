@@ -81,10 +81,12 @@ class Cloud:
         return round(float(np.median(distances)), 3) if len(distances) else None
 
     def some(self, count: int) -> np.ndarray:
-        """(N, 3) at most `count` points, the same ones every time."""
-        if len(self.xyz) <= count:
-            return self.xyz
-        return self.xyz.take(np.random.default_rng(0).choice(len(self.xyz), count, replace=False), axis=0)
+        """(N, 3) at most `count` points, the same ones every time, as float64."""
+        points = self.xyz
+        if len(points) > count:
+            points = points.take(np.random.default_rng(0).choice(len(points), count, replace=False), axis=0)
+        # In float32, rounding moves points between voxels, and so changes a scan's tiles and its boxes.
+        return points.astype(np.float64)
 
     @cached_property
     def view(self) -> np.ndarray | None:

@@ -92,14 +92,15 @@ def scan_tiles(points: np.ndarray, normals: np.ndarray, floor: float) -> Iterato
     """Tiles of indices, on a grid along the scan's walls, so that they move and rotate with it.
 
     Args:
-        points: (N, 3) upright, in metres.
+        points: (N, 3) upright float64, in metres.
         normals: (M, 3) upright unit normals of its surfaces.
         floor: the height of the lowest floor.
     """
-    points = points - (centre := points.mean(axis=0, dtype=np.float64))
-    some = slice(None, None, 1 + len(points) // _MAX_SURVEYED_POINTS)
-    yaw = _scan_heading(points[some], normals)
-    points = (points @ (rotation := rotation_about_z(yaw))).astype(np.float32)
+    centre, some = points.mean(axis=0), slice(None, None, 1 + len(points) // _MAX_SURVEYED_POINTS)
+    rotation = rotation_about_z(yaw := _scan_heading(points[some] - centre, normals))
+    points = points @ rotation
+    points -= centre @ rotation
+    points = points.astype(np.float32)
     for tile in _grid_tiles(points, find_storeys(points[some], floor - centre[2])):
         yield replace(tile, offset=rotation @ tile.offset + centre, yaw=yaw)
 

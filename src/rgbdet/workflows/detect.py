@@ -49,7 +49,7 @@ def detect_recording(
     recording: Recording,
     load_detector: Callable[[], "Detector"],
     exporter: Exporter,
-    shard: "DistributedContext",
+    distributed: "DistributedContext",
     *,
     show_frame: Show,
     show_room: Show,
@@ -63,7 +63,7 @@ def detect_recording(
         recording: the frames.
         load_detector: called once, when the first frame has been read.
         exporter: makes the records and saves the files.
-        shard: this process among those that share the frames. Only the first shows anything.
+        distributed: this process among those that share the frames. Only the first shows anything.
         show_frame: called with each frame's record, in order.
         show_room: called with the room's record at the end, if there is a room.
         min_score: from 0 to 1. By default the model's.
@@ -76,14 +76,14 @@ def detect_recording(
     total, room = len(recording), None if recording.world is None else Room(recording.world)
     room = Room.of_fixed_camera() if fixed_camera else room
     exporter.check(recording, with_room=room is not None)
-    on_gpu, sources = shard.device.type != "cpu", recording.sources(shard.share(range(total)))
+    on_gpu, sources = distributed.device.type != "cpu", recording.sources(distributed.share(range(total)))
     detections = detect_frames(sources, load_detector, min_score=min_score, on_gpu=on_gpu)
     # A frame's files need its ids, which only the process with the room can give. Without a room or a
     # viewer, each process saves its own frames.
     is_followed = room is not None or rerun is not None
     own = detections if is_followed else export_frames(detections, exporter, on_gpu=on_gpu)
-    gathered = _gather(shard, own, total)
-    if not shard.is_first:
+    gathered = _gather(distributed, own, total)
+    if not distributed.is_first:
         deque(gathered, maxlen=0)
         return
 
@@ -156,7 +156,7 @@ def _threads_and_lead(on_gpu: bool) -> tuple[int, int]:
 def _read(source: FrameSource) -> Frame | FrameResult:
     try:
         frame = source.read()
-        # Frames are lazy. Their notes need the floor, which is so found before the model's turn.
+        # Frames are lazy. Their notes need the floor, so this finds it on the reader's thread.
         frame.notes  # noqa: B018
     except (InputError, OSError) as error:
         return FrameResult(source.name, error=str(error))
@@ -208,8 +208,8 @@ def _export(exporter: Exporter, detection: Detection) -> FrameResult:
     return FrameResult(frame.name, record)
 
 
-def _gather(shard: "DistributedContext", own: Iterator[Item], total: int) -> Iterator[Item]:
+def _gather(distributed: "DistributedContext", own: Iterator[Item], total: int) -> Iterator[Item]:
     """Yields all processes' results for `total` frames in order, given this process's `own`."""
-    step = _FRAMES_BETWEEN_GATHERS if shard.world_size > 1 else 1
-    for _ in range(0, total, step * shard.world_size):
-        yield from shard.gather(list(islice(own, step)))
+    step = _FRAMES_BETWEEN_GATHERS if distributed.world_size > 1 else 1
+    for _ in range(0, total, step * distributed.world_size):
+        yield from distributed.gather(list(islice(own, step)))

@@ -83,7 +83,7 @@ def evaluate_models(
     classes: Classes = None,
     seeds: int = 1,
     up: Up = None,
-    shard: DistributedContext | None = None,
+    distributed: DistributedContext | None = None,
 ) -> Evaluation:
     """Runs and scores models on a dataset.
 
@@ -92,9 +92,9 @@ def evaluate_models(
         detectors: all 3D or all 2D.
         seeds: how many samplings of the points each model is scored on.
         up: as for `Frame`. None uses the labels' upright frame.
-        shard: splits the frames among processes, each of which gets the whole result.
+        distributed: splits the frames among processes, each of which gets the whole result.
     """
-    shard = shard or DistributedContext(torch.device("cpu"))
+    distributed = distributed or DistributedContext(torch.device("cpu"))
     if classes is not None:
         dataset = _only_classes(dataset, classes)
         detectors = [detector.with_classes(dataset.classes) for detector in detectors]
@@ -107,7 +107,7 @@ def evaluate_models(
         scorer.check_classes(model, detector.classes)
 
     runs = [(model, seed) for model in named for seed in range(seeds)]
-    indices = shard.share(range(len(dataset)))
+    indices = distributed.share(range(len(dataset)))
     color = any(detector.uses_photo for detector in detectors)
     frames = map_ahead(partial(dataset.frame, color=color, up=up), indices, ahead=_FRAMES_AT_ONCE)
     detections = (
@@ -118,9 +118,11 @@ def evaluate_models(
     )
     outcomes: dict[tuple[str, int | None], list[_FrameResult]] = {run: [] for run in runs}
     with closing(frames):
-        for run, boxes in track(detections, "Evaluating", len(indices) * len(runs), show=shard.is_first):
+        for run, boxes in track(
+            detections, "Evaluating", len(indices) * len(runs), show=distributed.is_first
+        ):
             outcomes[run].append(scorer.outcome(indices[len(outcomes[run])], boxes))
-    scored = scorer.evaluation({run: shard.gather(own) for run, own in outcomes.items()})
+    scored = scorer.evaluation({run: distributed.gather(own) for run, own in outcomes.items()})
     shown = {model: list(map(named[model].shown, own)) for model, own in scored.confident.items()}
     return replace(scored, confident=shown)
 

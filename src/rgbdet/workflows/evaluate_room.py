@@ -45,7 +45,7 @@ def evaluate_recording(
     recording: Recording,
     truth_file: Path,
     load_detector: Callable[[], "Detector"],
-    shard: "DistributedContext",
+    distributed: "DistributedContext",
     *,
     show: Show,
     accept: Accepted | None = None,
@@ -58,7 +58,7 @@ def evaluate_recording(
         recording: frames with poses.
         truth_file: a label file in the poses' world.
         load_detector: called once, when the first frame has been read.
-        shard: this process among those that share the frames.
+        distributed: this process among those that share the frames.
         show: called on the first process with the scores, as from `score_room`.
         accept: other names that count as right.
         min_score: from 0 to 1. By default the model's.
@@ -80,7 +80,7 @@ def evaluate_recording(
         recording,
         load_detector,
         exporter,
-        shard,
+        distributed,
         show_frame=lambda _: None,
         show_room=score,
         min_score=min_score,

@@ -74,13 +74,14 @@ def _project_files(frame: Frame, boxes: Boxes) -> dict[str, bytes | None]:
 
     camera, tilt = frame.camera, frame.upright_from_camera
     if frame.color is not None and frame.projection is not None:
-        # The frame's photo has been turned and undistorted. The turn is undone, and its lens left out.
-        turns = report["up"]["photo_turned"] // 90
-        photo, camera = np.ascontiguousarray(np.rot90(frame.color, turns)), _without_photo_lens(camera)
+        # The frame's photo has been rotated and undistorted. Undo the rotation, and leave the lens out.
+        quarters = report["up"]["photo_turned"] // 90
+        photo = np.ascontiguousarray(np.rot90(frame.color, quarters))
+        camera = _without_photo_lens(camera)
         files[f"color/{name}.jpg"] = cv2.imencode(".jpg", cv2.cvtColor(photo, cv2.COLOR_RGB2BGR))[1].tobytes()
         if frame.depth is None:
             # A cloud's own axes need not be its camera's.
-            tilt = np.linalg.solve(frame.projection[:, :3], upright_photo(photo, camera, turns)[1][:, :3])
+            tilt = np.linalg.solve(frame.projection[:, :3], upright_photo(photo, camera, quarters)[1][:, :3])
     if frame.depth is None:
         files[f"depth/{name}.ply"] = encode_ply(points @ np.linalg.inv(tilt).T, colors)
     else:

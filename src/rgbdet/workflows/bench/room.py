@@ -43,13 +43,13 @@ def render() -> tuple[np.ndarray, np.ndarray, Camera]:
 
 
 def labelled_batch(frame: Frame, inputs: InputSettings, size: int, *, with_photo: bool) -> Batch:
-    """So many draws of the room's points, each with its five boxes."""
+    """`size` samples of the room's points, each with its five boxes."""
     count = len(_FURNITURE)
-    drawn = (
+    samples = (
         Sample.draw(frame, inputs.points, rng, with_photo=with_photo, with_colors=inputs.colors)
         for rng in map(np.random.default_rng, range(size))
     )
     boxes, labels = np.c_[_FURNITURE, np.zeros(count)], np.arange(count)
     boxes_2d = np.array([20.0, 150, 200, 400]) + 120 * labels[:, None] * [1, 0, 1, 0]
-    labelled = (replace(sample, boxes=boxes, labels=labels, boxes_2d=boxes_2d) for sample in drawn)
+    labelled = (replace(sample, boxes=boxes, labels=labels, boxes_2d=boxes_2d) for sample in samples)
     return collate([fit_to_model(sample, inputs) for sample in labelled], inputs.pad_to)

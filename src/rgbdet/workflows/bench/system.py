@@ -135,8 +135,8 @@ class SystemBench:
         is_kept = isinstance(settings, GuidedSettings) or not settings.stores_backbone
         if self.model.image and not self.model.is_2d and is_kept:
             stepper.cache = FeatureCache(self.model.image, settings.inputs.pad_to)
-        batch, drawn = self._batch(size), [SampleKey(frame, 0) for frame in range(size)]
-        passes, numbers = repeat((batch, drawn)), count()
+        batch, keys = self._batch(size), [SampleKey(frame, 0) for frame in range(size)]
+        passes, numbers = repeat((batch, keys)), count()
 
         def step() -> None:
             stepper.step(next(numbers), passes)
@@ -147,7 +147,7 @@ class SystemBench:
         stepper.check_last_step()
         peak, dtype = clocks.peak_mib(self.device), stepper.dtype
         with stepper.autocast():
-            batch = stepper.cache.attach(batch, drawn) if stepper.cache else batch
+            batch = stepper.cache.attach(batch, keys) if stepper.cache else batch
         work = partial(_train_in_stages, stepper, with_folded_image(self.model, dtype), batch)
         stages = clocks.stage_shares(work, self.device)
         return replace(
