@@ -169,7 +169,8 @@ class TrainingFrames:
             return augment.rescale_as_detr(sample, long_side, short_side, rng)
         if drawn.variant == 0:
             return fit_to_model(sample, self.inputs)
-        rng = np.random.default_rng([self.seed, 2, *drawn])
+        # A variant does not depend on the seed, so that all runs can share its stored features.
+        rng = np.random.default_rng([0, 2, *drawn])
         shrink = rng.uniform(self.settings.smallest_photo, 1)
         sample = augment.recolour(sample.fitted(shrink * long_side, shrink * short_side), rng)
         return augment.mirror_image(sample) if self.settings.mirror and drawn.variant % 2 else sample

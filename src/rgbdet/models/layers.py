@@ -3,10 +3,10 @@
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from math import log
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rgbdet import ops
 
@@ -65,12 +65,18 @@ class NormedLinear(nn.Module):
         return ops.linear(rows, weight, bias, True)
 
     def activate(self, rows: Tensor) -> Tensor:
-        """Applies only the norm and the ReLU, to (..., width) rows."""
-        return functional.relu(self.norm(rows.flatten(0, -2)), inplace=True).view_as(rows)
+        """Applies only the norm and the ReLU, in training, to (..., width) rows."""
+        return self._norm_relu_max(rows.reshape(-1, 1, rows.shape[-1])).view_as(rows)
 
     def pooled(self, pairs: Tensor) -> Tensor:
-        """The layer and max pooling over K, for training: (B, M, width) from (B, M, K, width_in)."""
-        return ops.group_max(self.norm(self.linear(pairs.flatten(0, 2))).unflatten(0, pairs.shape[:3])).relu()
+        """The layer and max pooling over K, in training: (B, M, width) from (B, M, K, width_in)."""
+        return self._norm_relu_max(self.linear(pairs.flatten(0, 1))).unflatten(0, pairs.shape[:2])
+
+    def _norm_relu_max(self, groups: Tensor) -> Tensor:
+        norm: Any = self.norm
+        statistics = (norm.running_mean, norm.running_var, norm.momentum, norm.eps)
+        norm.num_batches_tracked += 1
+        return ops.batch_norm_relu_max(groups, norm.weight, norm.bias, *statistics)
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weight and bias of one linear layer that includes the norm's running statistics."""

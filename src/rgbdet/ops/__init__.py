@@ -1,6 +1,7 @@
 """Operations on points, boxes and feature maps: each a plain PyTorch definition with kernels beside it."""
 
 from rgbdet.ops import sparse
+from rgbdet.ops.batch_norm import batch_norm_relu_max
 from rgbdet.ops.containment import count_points_in_boxes, points_in_boxes
 from rgbdet.ops.deformable import attend_around, deformable_attention
 from rgbdet.ops.dense import linear, position_terms, relu_convolution, residual_norm, zero_rows_
@@ -16,6 +17,7 @@ __all__ = [
     "aligned_iou",
     "attend_around",
     "ball_query",
+    "batch_norm_relu_max",
     "count_points_in_boxes",
     "deformable_attention",
     "furthest_points",

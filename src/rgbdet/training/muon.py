@@ -15,7 +15,12 @@ _MIN_SIDE = 48
 
 def suits_muon(parameter: Tensor) -> bool:
     """Whether it is a hidden layer's weights."""
-    return parameter.ndim in (2, 4) and min(parameter.flatten(1).shape) >= _MIN_SIDE
+    return parameter.ndim >= 2 and min(_as_matrix(parameter).shape) >= _MIN_SIDE
+
+
+def _as_matrix(weights: Tensor) -> Tensor:
+    """A sparse convolution's kernel is (offsets, in, out). Other layers have their outputs first."""
+    return weights.flatten(0, 1) if weights.ndim == 3 else weights.flatten(1)
 
 
 class MuonAdamW(torch.optim.AdamW):
@@ -47,7 +52,7 @@ class MuonAdamW(torch.optim.AdamW):
                 # AdamW expects a step count in every state that it loads.
                 state |= {"momentum": torch.zeros_like(parameter), "step": parameter.new_zeros(())}
             gradient = parameter.grad.where(is_finite, state["momentum"])
-            nesterov = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM).flatten(1)
+            nesterov = _as_matrix(gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM))
             by_shape[nesterov.shape].append((parameter, nesterov))
         rate = group["lr"] * is_finite
         for shape, pairs in by_shape.items():

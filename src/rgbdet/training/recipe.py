@@ -134,7 +134,7 @@ def load_recipe(
     if any(override.startswith("epochs=") for override in overrides):
         overrides = ["min_steps=0", *overrides]
     try:
-        merged: Any = _with_defaults(yaml.safe_load(path.read_bytes()) or {}, model)
+        merged: Any = _with_defaults(_read_keys(path), model)
         merged.merge_with_dotlist(list(overrides))
         # YAML reads a folder's name like 2024 as a number.
         for key in ("mix.dataset", "resources.feature_folder"):
@@ -150,6 +150,16 @@ def load_recipe(
         raise InputError(
             f"Recipe {name} or an override is not valid YAML: {' '.join(str(error).split())}"
         ) from None
+
+
+def _read_keys(path: Path) -> Any:
+    """The keys that a recipe's file states, merged over those of the built-in recipe that it `extends`."""
+    stated = yaml.safe_load(path.read_bytes()) or {}
+    if (base := stated.pop("extends", None)) is None:
+        return stated
+    if base not in RECIPES:
+        raise InputError(f"extends must be one of {', '.join(RECIPES)}")
+    return OmegaConf.to_container(OmegaConf.merge(_read_keys(RECIPES[base]), stated))
 
 
 def _with_defaults(stated: dict[str, Any], model: ModelSettings | None) -> Any:
