@@ -10,6 +10,7 @@ from rgbdet.data.datasets import open_dataset
 from rgbdet.data.training_frames import NO_PHOTO, AugmentSettings, TrainingFrames
 from rgbdet.geometry.batch import InputSettings
 from rgbdet.models.build import build_model
+from rgbdet.models.image.backbone import Backbone
 from rgbdet.models.image.stream import FrozenBackbone
 from rgbdet.training.feature_cache import FeatureCache
 from rgbdet.training.recipe import load_recipe
@@ -79,8 +80,8 @@ def test_a_run_does_not_resume_with_other_mixed_frames(rooms, others, tmp_path):
 def test_features_on_disk_are_computed_once_and_again_if_damaged(
     rooms, tmp_path, random_backbones, monkeypatch
 ):
-    runs, frozen = [], FrozenBackbone.frozen
-    monkeypatch.setattr(FrozenBackbone, "frozen", lambda *arguments: runs.append(1) or frozen(*arguments))
+    runs, forward = [], Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda *arguments: runs.append(1) or forward(*arguments))
     overrides = [
         *DENSE,
         "epochs=4",
@@ -89,10 +90,11 @@ def test_features_on_disk_are_computed_once_and_again_if_damaged(
     ]
     first = train("bundled", rooms, tmp_path / "first", overrides=overrides)
     files = list((tmp_path / "maps").iterdir())
-    assert len(runs) == len(files) == 4
+    # Four photos to train on and two to score. Each run also tries the backbone once, on a blank.
+    assert len(runs) - 1 == len(files) == 6
     files[0].write_bytes(b"cut")
     second = train("bundled", rooms, tmp_path / "second", overrides=overrides)
-    assert len(runs) == 5
+    assert len(runs) == 9
     assert first.weights.read_bytes() == second.weights.read_bytes()
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 import yaml
@@ -78,9 +80,21 @@ def test_processes_take_each_position_once(batch_size, device_batch, processes, 
     assert size <= device_batch and step >= min(batch_size, frames) and plans[0].steps * step >= 3 * frames
 
 
-# Version 1 had no dense-votenet, so a recipe for it must name its architecture.
+def test_a_recipe_extends_a_built_in_one(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text(
+        "extends: demf-small\nmodel: {fusion: {layers: 2}}\nepochs: 3"
+    )
+    assert load_recipe(path) == load_recipe("demf-small", ["model.fusion.layers=2", "epochs=3"])
+    assert load_recipe(path).model.points == load_recipe("votenet-small").model.points
+    for base in ("mine.yaml", "[tsff]"):
+        path.write_text(f"extends: {base}")
+        with pytest.raises(InputError, match="extends must be one of"):
+            load_recipe(path)
+
+
+# Version 1 had neither dense-votenet nor extends, so a recipe with those must name its architecture.
 @pytest.mark.parametrize(
-    "name", [name for name in RECIPES if "dense-votenet" not in RECIPES[name].read_text()]
+    "name", [name for name in RECIPES if not re.search("dense-votenet|extends:", RECIPES[name].read_text())]
 )
 def test_a_recipe_that_names_no_architecture_means_the_same(name, tmp_path):
     stated = yaml.safe_load(RECIPES[name].read_text())

@@ -18,11 +18,11 @@ from rgbdet.data.datasets import open_dataset
 from rgbdet.data.training_frames import SampleKey, TrainingFrames
 from rgbdet.io.class_names import plain_name
 from rgbdet.models.dense.naming import SHAPE_CUES
+from rgbdet.models.image.stream import keep_features
 from rgbdet.models.settings.architectures import DenseVoteNetSettings
 from rgbdet.models.settings.parts import NamingSettings
 from rgbdet.models.text import name_vectors
 from rgbdet.training.feature_cache import FeatureCache
-from rgbdet.training.feature_store import FeatureStore
 from rgbdet.training.recipe import load_recipe
 from tools.masks.vocabulary import OBJECT, held_out_names
 from tools.naming.fitting import fit_naming
@@ -52,8 +52,8 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"{options.model} is not a dense-votenet with an image backbone and no taught classes.")
     labels, rooms = (open_dataset(root, "train") for root in (options.labels, options.rooms))
     frames = TrainingFrames(labels, settings.inputs, recipe.augment, "required", recipe.seed, rooms)
-    store = options.features and FeatureStore(options.features, settings.image)
-    cache = FeatureCache(model.image, settings.inputs.pad_to, 0, store)
+    keep_features(model, options.features)
+    cache = FeatureCache(model.image, settings.inputs.pad_to, 0)
     real_keys = [SampleKey(index, variant) for index in range(len(labels)) for variant in range(_VARIANTS)]
     room_keys = [SampleKey(len(labels) + index, 1) for index in range(min(len(rooms), options.room_count))]
     left_out = [OBJECT, *map(plain_name, held_out_names(options.names))]

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from rgbdet.errors import InputError
 from rgbdet.models.build import build_model
-from rgbdet.models.image.backbone import BackboneUnavailableError
+from rgbdet.models.image.backbone import BackboneUnavailableError, is_public
 from rgbdet.models.settings.architectures import ModelSettings
 from rgbdet.models.system import System
 
@@ -35,13 +35,7 @@ class StoredModel:
 
     def build(self, system: type[System] | None = None) -> System:
         """The model with its weights, in evaluation mode. `system` is its class, if a user defined that."""
-        # A damaged file must not allocate without bound. It does not hold a public backbone, whose size is
-        # therefore unknown, so the limit is then checked on the model without its image stream.
-        is_whole = self.settings.image is None or self.settings.stores_backbone
-        if not (is_whole or system):
-            self._construct(is_bounded=True, with_image=False)
-        model = self._construct(is_bounded=is_whole and not system, system=system)
-        return self._load_weights(model, self.tensors)
+        return self._load_weights(self._construct(is_bounded=not system, system=system), self.tensors)
 
     def build_without_image(self) -> System:
         """The model without its image stream, for detection from points alone."""
@@ -90,13 +84,16 @@ def _listed(fault: str, keys: list[str]) -> str:
 
 
 class _AllocationLimit(TorchFunctionMode):
-    """Raises once this thread has asked for tensors of more than `numbers` elements in all."""
+    """Raises once this thread has asked for tensors of more than `numbers` elements in all.
+
+    A damaged file must not allocate without bound. A public backbone is not in the file, and does not count.
+    """
 
     def __init__(self, numbers: int) -> None:
         self._left = numbers
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in (torch.empty, torch.zeros, torch.ones, torch.randn) and args:
+        if function in (torch.empty, torch.zeros, torch.ones, torch.randn) and args and not is_public.get():
             self._left -= torch.empty(*args, device="meta").numel()
             if self._left < 0:
                 raise ValueError("they need far more weights than it holds")

@@ -76,9 +76,12 @@ class DetectorStream(ImageStream):
 
     @override
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
-        return self.detector.image.features(maps, photo_shares)
+        stream = super() if self.settings.rcnn else self.detector.image
+        return stream.features(maps, photo_shares)
 
     def _output_maps(self, maps: list[Tensor]) -> list[Tensor]:
         if not self.gives_maps:
             return []
-        return [layer_norm_2d(maps[self.settings.pyramid_level])] if self.settings.rcnn else maps
+        if self.settings.rcnn:
+            return [layer_norm_2d(self.detector.image.levels(maps)[self.settings.pyramid_level])]
+        return maps

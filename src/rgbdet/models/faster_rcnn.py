@@ -10,6 +10,7 @@ from typing_extensions import override
 from rgbdet import ops
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.pyramid import PyramidStream
+from rgbdet.models.image.stream import FrozenBackbone
 from rgbdet.models.rcnn.boxes import apply_deltas, batched_nms, pixel_scale
 from rgbdet.models.rcnn.proposals import ProposalNetwork, RpnOutput, proposal_losses, propose
 from rgbdet.models.rcnn.regions import RegionHead
@@ -40,21 +41,22 @@ class RcnnOutputs(NamedTuple):
 class FasterRcnn(System):
     """Faster R-CNN (Ren et al., 2015) on a feature pyramid. `pretrained` starts from timm's backbone."""
 
-    image: PyramidStream
+    image: PyramidStream | FrozenBackbone
     can_capture_inference = True
 
     def __init__(
         self, settings: FasterRcnnSettings, classes: Sequence[str], *, pretrained: bool = False
     ) -> None:
         super().__init__(settings, classes)
-        self.rcnn, self.image = settings.rcnn, PyramidStream(settings.image, pretrained=pretrained)
-        width, strides = settings.image.width, self.image.backbone.strides
+        self.rcnn, image = settings.rcnn, settings.image
+        self.image = FrozenBackbone(image) if image.pyramid else PyramidStream(image, pretrained=pretrained)
+        width, strides = image.width, self.image.strides
         self.proposals = ProposalNetwork(width, strides, self.rcnn.anchor_size)
         self.regions = RegionHead(self.rcnn, width, strides, len(classes))
 
     def forward(self, batch: Batch) -> RcnnOutputs:
         """Proposes regions, samples among them and the true boxes in training, and runs the RoI head."""
-        pyramid, count = self.image.maps(batch), self.rcnn.proposals
+        pyramid, count = self.image.levels(self.image.maps(batch)), self.rcnn.proposals
         rpn = self.proposals(pyramid)
         regions, exists = propose(rpn, batch, 2 * count if self.training else count, count)
         samples = None

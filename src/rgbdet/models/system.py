@@ -105,6 +105,5 @@ class System(nn.Module, ABC):
     def own_state(self) -> dict[str, Tensor]:
         """The tensors to store: all but those of a public backbone, which is loaded by name."""
         by_name = self.settings.image is not None and not self.settings.stores_backbone
-        return {
-            k: v for k, v in self.state_dict().items() if not (by_name and k.startswith("image.backbone."))
-        }
+        public = ("image.backbone.", "image.detector.image.backbone.") if by_name else ()
+        return {key: tensor for key, tensor in self.state_dict().items() if not key.startswith(public)}

@@ -2,7 +2,6 @@
 
 import logging
 from math import inf
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -10,9 +9,8 @@ from torch import Tensor
 from rgbdet.data.sample import padded_size
 from rgbdet.data.training_frames import NO_PHOTO, SampleKey, TrainingFrames
 from rgbdet.geometry.batch import Batch
-from rgbdet.models.image.stream import ImageStream
+from rgbdet.models.image.stream import FrozenBackbone, ImageStream
 from rgbdet.models.system import System
-from rgbdet.training.feature_store import FeatureStore, read_maps, write_maps
 
 logger = logging.getLogger(__name__)
 
@@ -23,35 +21,32 @@ _MAX_SHARE_OF_FREE_MEMORY = 0.5
 class FeatureCache:
     """Holds half-precision maps on the model's device. Each photo is run alone, as it is in detection."""
 
-    def __init__(
-        self, stream: ImageStream, pad_to: int, gib: float = inf, store: FeatureStore | None = None
-    ) -> None:
+    def __init__(self, stream: ImageStream, pad_to: int, gib: float = inf) -> None:
         """`pad_to` is the multiple of pixels that photos are padded to, and `gib` the most to keep."""
-        self._store = store
         self._stream, self._pad_to, self._bytes_left = stream, pad_to, gib * 2**30
         self._keeps_maps = True
         self._known: dict[SampleKey, tuple[list[Tensor], Tensor | None]] = {}
 
     @classmethod
     def if_it_fits(
-        cls, model: System, frames: TrainingFrames, first: Batch, gib: float, folder: str | None = None
+        cls, model: System, frames: TrainingFrames, first: Batch, gib: float
     ) -> "FeatureCache | None":
         """A cache, if the photos repeat and all their maps would fit; otherwise None.
 
-        A 2D detector's boxes always fit, and are kept even where its maps are not. With a `folder`, a public
-        backbone's maps are kept there instead, whatever their size.
+        A 2D detector's boxes always fit, and are kept even where its maps are not. Maps that a public
+        backbone keeps on disk are read from there, whatever their size.
 
         Args:
             model: its image stream is the one to cache.
             frames: gives the number of distinct photos.
             first: a typical batch on the device, by which the maps' size is estimated.
             gib: the most to keep. On a GPU, the free memory limits it too.
-            folder: the recipe's `resources.feature_folder`.
         """
-        if model.image is None or model.is_2d or frames.settings.rescale_photo:
+        trains_backbone = model.is_2d and model.settings.stores_backbone
+        if model.image is None or trains_backbone or frames.settings.rescale_photo:
             return None
-        if folder and model.settings.image and not model.settings.stores_backbone:
-            return cls(model.image, frames.inputs.pad_to, 0, FeatureStore(Path(folder), model.settings.image))
+        if isinstance(model.image, FrozenBackbone) and model.image.store:
+            return cls(model.image, frames.inputs.pad_to, 0)
         free = _free_gib(first.images.device)
         limit = min(gib, _MAX_SHARE_OF_FREE_MEMORY * free)
         cache = cls(model.image, frames.inputs.pad_to, limit)
@@ -91,14 +86,8 @@ class FeatureCache:
         size = batch.image_sizes[index]
         width, height = padded_size(size.tolist(), self._pad_to)
         image = batch.images[index, None, :, :height, :width]
-        path = self._store and self._store.path_of(image, size)
-        if path and (kept := read_maps(path, image.device)):
-            return kept, None
         maps, found = self._stream.frozen(image, size[None])
-        maps = [level[0].permute(1, 2, 0).half().contiguous() for level in maps if self._keeps_maps]
-        if path:
-            write_maps(path, maps)
-        return maps, found
+        return [level[0].permute(1, 2, 0).half().contiguous() for level in maps if self._keeps_maps], found
 
 
 def _free_gib(device: torch.device) -> float:

@@ -18,6 +18,7 @@ from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.training_frames import TrainingFrames
 from rgbdet.errors import InputError
 from rgbdet.models.build import build_model
+from rgbdet.models.image.stream import keep_features
 from rgbdet.models.system import System
 from rgbdet.training.batching import AccumulationSchedule, load_micro_batches
 from rgbdet.training.feature_cache import FeatureCache
@@ -77,9 +78,8 @@ def fit(
     if model.needs_photo:
         require_photos(validation)
     first = frames.typical_batch().to(context.device)
-    stepper.cache = FeatureCache.if_it_fits(
-        trained, frames, first, recipe.resources.feature_cache_gib, recipe.resources.feature_folder
-    )
+    keep_features(model, recipe.resources.feature_folder)
+    stepper.cache = FeatureCache.if_it_fits(trained, frames, first, recipe.resources.feature_cache_gib)
 
     start = source.path if source else None
     datasets = {"training": training, "validation": validation, "mixed": mixed_in}

@@ -76,6 +76,8 @@ class Recipe(Settings):
     """The result has the starting model's classes as well as the dataset's."""
     whole_model: bool = False
     """With `keep_classes`, train the network even of a model that can be taught while that stays frozen."""
+    parts_from: dict[str, str] = field(default_factory=dict)
+    """For parts of the model, such as `backbone`, a model or run whose weights that part starts from."""
     freeze: list[str] = field(default_factory=list)
     """The names of parts of the model that are not trained, such as `backbone`."""
     augment: AugmentSettings = field(default_factory=AugmentSettings)
@@ -157,7 +159,7 @@ def _read_keys(path: Path) -> Any:
     stated = yaml.safe_load(path.read_bytes()) or {}
     if (base := stated.pop("extends", None)) is None:
         return stated
-    if base not in RECIPES:
+    if str(base) not in RECIPES:
         raise InputError(f"extends must be one of {', '.join(RECIPES)}")
     return OmegaConf.to_container(OmegaConf.merge(_read_keys(RECIPES[base]), stated))
 

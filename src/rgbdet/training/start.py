@@ -76,7 +76,7 @@ def _last_stage(model: ModelSettings) -> tuple[str, int] | None:
 def _with_image_of(source: StoredModel, model: ModelSettings) -> ModelSettings:
     """The model's settings, changed to fit an image stream that the source has trained."""
     theirs = source.settings
-    if not (model.image and theirs.image and model.stores_backbone and theirs.stores_backbone):
+    if not (model.image and theirs.image and model.has_2d_stage and theirs.has_2d_stage):
         return model
     rcnn, detr = (getattr(theirs, kind, None) for kind in ("rcnn", "detr"))
     if isinstance(model, GuidedSettings) and (rcnn or detr):
@@ -106,15 +106,18 @@ def starting_model(
         recipe, dataset.classes, system, pretrained=source is None or not source.settings.stores_backbone
     )
     copied = _copy_weights(source.build(system), model, source.path) if source else set()
+    for part, donor in recipe.parts_from.items():
+        copied |= _copy_part(part, read_model(donor), model)
     if (
-        recipe.model.stores_backbone
+        recipe.model.has_2d_stage
         and not model.is_2d
         and any(key.startswith("image.") for key in model.own_state().keys() - copied)
     ):
         if isinstance(recipe.model, GuidedSettings):
+            rcnn = "faster-rcnn-small" if recipe.model.image.pyramid else "faster-rcnn"
             raise InputError(
                 "This recipe freezes a 2D detector that has to be trained first. Train "
-                f"{'faster-rcnn' if recipe.model.rcnn else 'deformable-detr'} and pass its run with --from."
+                f"{rcnn if recipe.model.rcnn else 'deformable-detr'} and pass its run with --from."
             )
         raise InputError(
             "This recipe freezes an image stream that has to be trained first. Train deformable-detr and "
@@ -208,6 +211,20 @@ def _copy_weights(source: System, target: System, path: Path) -> set[str]:
     if (new := [name for name in target.classes if name not in source.classes]) and copied & our_rows.keys():
         logger.info("The layers that depend on the class start afresh for: %s.", ", ".join(new))
     return copied
+
+
+def _copy_part(part: str, source: StoredModel, target: System) -> set[str]:
+    """Copies all the tensors of one part, and gives their names."""
+    ours = {key: tensor for key, tensor in target.own_state().items() if key.startswith(f"{part}.")}
+    if not ours:
+        raise InputError(f"parts_from names {part}, which is no part of this model.")
+    for key, tensor in ours.items():
+        if key not in source.tensors or source.tensors[key].shape != tensor.shape:
+            raise InputError(
+                f"parts_from: {source.path} has no {key} of this model's size. Use another model."
+            )
+        tensor.copy_(source.tensors[key])
+    return set(ours)
 
 
 def _mean_sizes(dataset: Dataset) -> torch.Tensor:

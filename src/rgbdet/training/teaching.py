@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from math import log
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +21,12 @@ from rgbdet.models.dense.head import padded_sizes
 from rgbdet.models.dense.naming import SHARPNESS, Naming, pool_cues
 from rgbdet.models.dense.voting import Candidates
 from rgbdet.models.dense_votenet import DenseVoteNet
+from rgbdet.models.image.stream import keep_features
 from rgbdet.models.settings.architectures import DenseVoteNetSettings
 from rgbdet.models.settings.parts import TaughtClass, TaughtSettings
 from rgbdet.progress import track
 from rgbdet.training.completion import CLICKED
 from rgbdet.training.feature_cache import FeatureCache
-from rgbdet.training.feature_store import FeatureStore
 from rgbdet.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -123,11 +122,11 @@ def teach(
 def _collect_examples(
     model: DenseVoteNet, recipe: Recipe, dataset: Dataset, labels: Sequence[int]
 ) -> Examples:
-    assert model.image and model.settings.image and model.naming
-    inputs, folder = model.settings.inputs, recipe.resources.feature_folder
+    assert model.image and model.naming
+    inputs = model.settings.inputs
     frames = TrainingFrames(dataset, inputs, AugmentSettings(), "optional", recipe.seed)
-    store = FeatureStore(Path(folder), model.settings.image) if folder else None
-    cache, device = FeatureCache(model.image, inputs.pad_to, 0, store), next(model.parameters()).device
+    keep_features(model, recipe.resources.feature_folder)
+    cache, device = FeatureCache(model.image, inputs.pad_to, 0), next(model.parameters()).device
     variants, rng = 2 if len(dataset) <= _FEW_FRAMES else 1, np.random.default_rng(recipe.seed)
     keys = [SampleKey(index, variant) for index in range(len(dataset)) for variant in range(variants)]
     parts = []

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -37,16 +37,28 @@ class BackboneUnavailableError(InputError):
 
 
 _is_random = ContextVar("random weights", default=False)
+is_public = ContextVar("public backbone", default=False)
+"""Set while a backbone is built whose weights are loaded by name."""
 
 
 @contextmanager
-def random_weights() -> Iterator[None]:
-    """Backbones that are built in this block get random weights, so that timing needs no download."""
-    token = _is_random.set(True)
+def _setting(flag: ContextVar[bool]) -> Iterator[None]:
+    token = flag.set(True)
     try:
         yield
     finally:
-        _is_random.reset(token)
+        flag.reset(token)
+
+
+def random_weights() -> AbstractContextManager[None]:
+    """Backbones that are built in this block get random weights, so that timing needs no download."""
+    return _setting(_is_random)
+
+
+def public_backbone(settings: ImageSettings) -> "Backbone":
+    """A frozen backbone with its published weights, which model files name and do not hold."""
+    with _setting(is_public):
+        return Backbone(settings, pretrained=True, is_stored=False).requires_grad_(False)
 
 
 class Backbone(nn.Module):

@@ -15,7 +15,7 @@ class PyramidStream(ImageStream):
         super().__init__()
         self.backbone = Backbone(settings, pretrained=pretrained)
         self.backbone.freeze_first_stage()
-        width = settings.width
+        self.strides, width = self.backbone.strides, settings.width
         self.lateral = nn.ModuleList(nn.Conv2d(width_in, width, 1) for width_in in self.backbone.widths)
         self.smooth = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in self.lateral)
 

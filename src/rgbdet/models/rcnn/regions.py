@@ -24,7 +24,7 @@ class RegionHead(nn.Module):
 
     def __init__(self, settings: RcnnSettings, width: int, strides: Sequence[int], class_count: int) -> None:
         super().__init__()
-        self.strides, self.finest_size = strides, _SIDE * settings.anchor_size
+        self.strides, self.finest_size = strides, settings.finest_size or _SIDE * settings.anchor_size
         self.mlp = nn.ModuleList(
             Linear(size, settings.hidden) for size in (width * _SIDE**2, settings.hidden)
         )

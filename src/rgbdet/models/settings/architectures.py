@@ -51,9 +51,14 @@ class ModelSettings(Settings, tag_field="architecture"):
         return True
 
     @property
-    def stores_backbone(self) -> bool:
-        """Whether its image backbone was trained in a 2D stage. Otherwise it is loaded by name."""
+    def has_2d_stage(self) -> bool:
+        """Whether its image stream is trained as part of a 2D detector."""
         return self.image is not None
+
+    @property
+    def stores_backbone(self) -> bool:
+        """Whether its image backbone was trained in that stage. Otherwise it is loaded by name."""
+        return self.image is not None and self.has_2d_stage and not self.image.pyramid
 
 
 class DeformableDetrSettings(ModelSettings, tag="deformable-detr"):
@@ -99,7 +104,7 @@ class PointModelSettings(ModelSettings):
 
     @property
     @override
-    def stores_backbone(self) -> bool:
+    def has_2d_stage(self) -> bool:
         return self.image is not None and self.image.encoder_layers > 0
 
 
@@ -200,7 +205,7 @@ class GuidedSettings(VotingSettings):
         super().__post_init__()
         require(bool(self.rcnn) != bool(self.detr), "give either rcnn or detr")
         if isinstance(self.detector, FasterRcnnSettings):
-            last = len(self.image.stages) - 1
+            last = self.image.level_count - 1
             require(not self.fusion, "fusion reads the encoder of a detr, and not an rcnn")
             require(
                 self.pyramid_level <= last or not self.vote_mapping, f"pyramid_level must be from 0 to {last}"
@@ -220,7 +225,7 @@ class GuidedSettings(VotingSettings):
 
     @property
     @override
-    def stores_backbone(self) -> bool:
+    def has_2d_stage(self) -> bool:
         return True
 
 

@@ -127,7 +127,9 @@ class ImageSettings(Settings):
     width: Width = 256
     """The number of channels that every level is projected to."""
     encoder_layers: Index = 6
-    """With none, the pre-trained backbone is frozen and loaded by name, unless it is a Faster R-CNN's."""
+    """With none, the pre-trained backbone is frozen and loaded by name. Faster R-CNN needs `pyramid` too."""
+    pyramid: Annotated[int, Meta(ge=0, le=8)] = 0
+    """Merge a frozen backbone's stages into this many levels, each half the size of the one before."""
     heads: Few = 8
     """The encoder's attention heads."""
     samples: Few = 4
@@ -143,11 +145,12 @@ class ImageSettings(Settings):
         is_divisible = self.width % 32 == self.width % self.heads == 0
         require(is_divisible or not self.encoder_layers, "width must be a multiple of 32 and of heads")
         require(not (self.channel_dropout and self.encoder_layers), "channel_dropout needs encoder_layers=0")
+        require(not (self.pyramid and self.encoder_layers), "pyramid needs encoder_layers=0")
 
     @property
     def level_count(self) -> int:
         """The number of feature maps. The encoder's neck adds one to the backbone's."""
-        return len(self.stages) + (self.encoder_layers > 0)
+        return self.pyramid or len(self.stages) + (self.encoder_layers > 0)
 
 
 class FusionSettings(Settings):
@@ -199,6 +202,8 @@ class RcnnSettings(Settings):
 
     anchor_size: Length = 8.0
     """The side of a square anchor, in cells of each level."""
+    finest_size: Length | None = None
+    """Pixels. A box under twice this size is pooled from the finest level. None is 7 times `anchor_size`."""
     proposals: Count = 1000
     """How many of each photo's proposals go to the second stage in detection."""
     examples: Count = 512
