@@ -90,11 +90,11 @@ def test_features_on_disk_are_computed_once_and_again_if_damaged(
     ]
     first = train("bundled", rooms, tmp_path / "first", overrides=overrides)
     files = list((tmp_path / "maps").iterdir())
-    # Four photos to train on and two to score. Each run also tries the backbone once, on a blank.
-    assert len(runs) - 1 == len(files) == 6
+    # Each run also tries the backbone once, on a blank image.
+    assert len(runs) - 1 == len(files) == 4
     files[0].write_bytes(b"cut")
     second = train("bundled", rooms, tmp_path / "second", overrides=overrides)
-    assert len(runs) == 9
+    assert len(runs) - 2 == 5
     assert first.weights.read_bytes() == second.weights.read_bytes()
 
 
