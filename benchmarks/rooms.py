@@ -24,7 +24,7 @@ from scipy.spatial.transform import Rotation
 
 from rgbdet import Detector, Frame, Recording, Room, box_iou
 from rgbdet.evaluation.rooms import COUNTS, score_room
-from rgbdet.geometry.visibility import box_axes
+from rgbdet.geometry.boxes import box_axes
 from rgbdet.io.labels import boxes_from_json, read_labels
 from rgbdet.workflows.export import Exporter
 

@@ -1,4 +1,4 @@
-"""A ROS 2 node (Humble or later) that publishes a room's objects. Not run on hardware, or under ROS.
+"""A ROS 2 node (Humble or later) that publishes a room's objects. Tested only against a mock of ROS.
 
     python examples/ros2_node.py --ros-args -p world_frame:=map \\
         -r depth:=/camera/camera/aligned_depth_to_color/image_raw \\
@@ -8,6 +8,8 @@ Depth must be aligned to colour, and the world frame must have z up. Two topics 
 vision_msgs/Detection3DArray are published in that frame: `objects` is the room, and `detections` is each
 frame's boxes. An object has the same id in both.
 """
+
+from math import cos, sin
 
 import numpy as np
 import rclpy
@@ -66,10 +68,7 @@ class RoomNode(Node):
             detection = Detection3D(header=message.header, id=str(box.id), results=[result])
             center, size = detection.bbox.center, detection.bbox.size
             center.position.x, center.position.y, center.position.z = box.center
-            center.orientation.z, center.orientation.w = (
-                float(np.sin(box.yaw / 2)),
-                float(np.cos(box.yaw / 2)),
-            )
+            center.orientation.z, center.orientation.w = sin(box.yaw / 2), cos(box.yaw / 2)
             size.x, size.y, size.z = box.size
             result.pose.pose = center
             message.detections.append(detection)

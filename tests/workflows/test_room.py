@@ -126,6 +126,15 @@ def test_close_views_of_its_parts_add_up_to_a_whole_object(room):
     assert len(objects) == 1 and box_iou(objects.boxes.array, sofa.array) > 0.85
 
 
+@pytest.mark.parametrize("sofas", [1, 2])
+def test_wings_that_share_their_corner_are_one_sofa_and_sofas_that_only_touch_are_two(room, sofas):
+    start = 3.9 if sofas == 1 else 3.1
+    wings = things(("sofa", 0, 3.45, 0.4, 3, 0.9, 0.8, 0), ("sofa", 1.05, start - 1.4, 0.4, 0.9, 2.8, 0.8, 0))
+    for found in (wings, wings[:1], wings, wings[1:], wings):
+        objects = show(room, camera_pose(0, (0, -1.5, 1.4)), found, scene=wings)
+    assert len(objects) == sofas
+
+
 def test_a_long_look_at_one_end_does_not_wear_the_box_down(room):
     sofa, end = (things(("sofa", x, 2, 0.4, length, 0.8, 0.8, 0)) for x, length in ((0, 3), (0.85, 1.3)))
     show(room, camera_pose(0, (0, -1.5, 1.4)), sofa, 3, sofa)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rgbdet.evaluation.scores import score_boxes
-from rgbdet.geometry.boxes import Boxes, box_iou
+from rgbdet.geometry.boxes import Boxes, box_iou, shared_volume
 from rgbdet.io.labels import class_letters
 
 LEAST_SIDE = 0.2
@@ -46,7 +46,7 @@ def score_room(
     rows, columns = (each[iou[rows, columns] > LEAST_IOU] for each in (rows, columns))
 
     volumes = listed.sizes.prod(axis=1)[:, None]
-    inside = iou * (volumes + truth.sizes.prod(axis=1)) / (1 + iou) / volumes
+    inside = shared_volume(iou, volumes, truth.sizes.prod(axis=1)) / volumes
     outcomes = np.full(len(listed), "unmatched", object)
     if truth.ignored:
         outcomes[(box_iou(listed.array, truth.ignored.array) > LEAST_IOU).any(axis=1)] = "ignored"

@@ -7,7 +7,8 @@ would give its middle.
 
 import numpy as np
 
-from rgbdet.geometry.visibility import FACE_NORMALS, box_axes
+from rgbdet.geometry.boxes import box_axes
+from rgbdet.geometry.visibility import FACE_NORMALS
 
 SHAPE = np.dtype(
     [
@@ -74,9 +75,8 @@ def fuse(old: np.ndarray, new: np.ndarray) -> np.ndarray:
 
     fronts = old["fronts"] + np.take_along_axis(new["fronts"], faces[:, :4], 1)
     total = fronts.sum(axis=1)
-    fused["box"][:, 6] += (
-        (new["box"][:, 6] - turns * np.pi / 2 - box[:, 6]) * new["fronts"].sum(axis=1) / total
-    )
+    yaw_step = new["box"][:, 6] - turns * np.pi / 2 - box[:, 6]
+    fused["box"][:, 6] += yaw_step * new["fronts"].sum(axis=1) / total
     fused["fronts"] = fronts * np.minimum(1, _MAX_WEIGHT / total)[:, None]
     return fused
 

@@ -184,9 +184,7 @@ class Boxes:
         `target_from_camera` is a 3 x 3 rotation or a 4 x 4 transform, such as the camera's pose on a robot.
         """
         poses = np.tile(np.eye(4), (len(self), 1, 1))
-        poses[:, 0, 0] = poses[:, 1, 1] = np.cos(self.yaws)
-        poses[:, 1, 0], poses[:, 0, 1] = np.sin(self.yaws), -np.sin(self.yaws)
-        poses[:, :3, 3] = self.centers
+        poses[:, :3, :3], poses[:, :3, 3] = box_axes(self.array).swapaxes(1, 2), self.centers
         poses = _as_transform(np.linalg.inv(self.upright_from_camera)) @ poses
         return poses if target_from_camera is None else _as_transform(target_from_camera) @ poses
 
@@ -225,6 +223,18 @@ def box_iou(a: ArrayLike, b: ArrayLike) -> np.ndarray:
     return paired_iou(first[:, None], second[None]).numpy()
 
 
+def box_axes(boxes: np.ndarray) -> np.ndarray:
+    """(N, 3, 3): the rows are each of (N, 7) boxes' own x, y and z."""
+    axes, cos, sin = np.zeros((len(boxes), 3, 3)), np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
+    axes[:, 0, 0], axes[:, 0, 1], axes[:, 1, 0], axes[:, 1, 1], axes[:, 2, 2] = cos, sin, -sin, cos, 1
+    return axes
+
+
+def shared_volume(iou: Any, volume: Any, other_volume: Any) -> Any:
+    """The volume of two boxes' intersection, from their IoU. Takes arrays or tensors that broadcast."""
+    return iou * (volume + other_volume) / (1 + iou)
+
+
 def association_iou(first: Boxes, second: Boxes, across_classes: float = _SAME_IOU) -> np.ndarray:
     """(N, M) IoU of the pairs of boxes that are one object, and 0 for the others.
 
@@ -241,7 +251,7 @@ def is_same_object(
     iou: Any, volume: Any, other_volume: Any, is_same_class: Any, across_classes: float = _SAME_IOU
 ) -> Any:
     """The rule of `association_iou`, on arrays or tensors that broadcast. Volumes are in cubic metres."""
-    shared = iou * (volume + other_volume) / (1 + iou)
+    shared = shared_volume(iou, volume, other_volume)
     fills_one = (shared > _SAME_CLASS_OVERLAP * volume) | (shared > _SAME_CLASS_OVERLAP * other_volume)
     return (is_same_class & fills_one) | (~is_same_class & (iou > across_classes))
 

@@ -222,9 +222,8 @@ def _dominant_normal(
     weights = _tukey_weight(1 - cosines**2, 10)
     support = weights.sum(axis=1)
     if first is not None:
-        support += _tukey_weight(1 - serial_product(np.cross(candidates, first), normals.T) ** 2, 10).sum(
-            axis=1
-        )
+        cosines_to_third = serial_product(np.cross(candidates, first), normals.T)
+        support += _tukey_weight(1 - cosines_to_third**2, 10).sum(axis=1)
     # A bundle that is neither level nor upright by the expected `up` is more often a sloping ceiling.
     squares = (candidates @ up) ** 2
     best = (support * (1 - 2.4 * squares * (1 - squares))).argmax()

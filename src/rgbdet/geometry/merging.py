@@ -11,11 +11,10 @@ from rgbdet.geometry.tracks import (
     TRACK,
     affinities,
     are_expected,
+    are_one_solid,
     joined,
     labels_of,
     new_tracks,
-    overlaps,
-    share_a_class,
 )
 from rgbdet.geometry.visibility import Keyframe, contradicts, seen_through
 
@@ -41,12 +40,12 @@ _ABSENCES = 3
 """It is dropped after this many such frames. One or two may have bad poses."""
 
 _RECENT_FRAMES = 8
+"""A frame's depth is checked against this many before it."""
 _DOUBTFUL_TRUST = 0.2
 """The weight of a frame that disagrees with most of the recent ones."""
 _MAX_KEYFRAMES = 24
+"""Earlier views that are kept, which bounds the memory."""
 
-_NESTED = 0.6
-"""Two solids of one class cannot share this much of the smaller's box, so they are one object."""
 _APART_SHARE = 0.2
 """Overlapping objects stay apart if this share of the rarer one's frames had a box for each."""
 
@@ -164,7 +163,8 @@ class Merger:
             both = tracks[[kept, lost]]
             key = both["id"].min().item(), both["id"].max().item()
             self._together[key] += int(is_current[kept] and is_current[lost])
-            if key[0] in renamed or key[1] in renamed or not _is_one(both, self._together[key]):
+            are_seen_apart = self._together[key] >= _APART_SHARE * both["seen"].min()
+            if key[0] in renamed or key[1] in renamed or (are_seen_apart and not are_one_solid(both)):
                 continue
             renamed[int(both["id"][1])] = int(both["id"][0])
             # A second box on an object in one frame is a part of it, which says nothing of where it ends.
@@ -196,9 +196,9 @@ class Merger:
 
 def in_world(boxes: Boxes, pose: np.ndarray, upright_from_world: np.ndarray) -> Boxes:
     """One frame's boxes in its pose's world, stood upright."""
-    turned = boxes.relevelled(upright_from_world @ pose[:3, :3])
-    array = turned.array + np.r_[upright_from_world @ pose[:3, 3], 0, 0, 0, 0]
-    return replace(turned, array=array, upright_from_camera=upright_from_world, boxes_2d=None, data={})
+    rotated = boxes.relevelled(upright_from_world @ pose[:3, :3])
+    array = rotated.array + np.r_[upright_from_world @ pose[:3, 3], 0, 0, 0, 0]
+    return replace(rotated, array=array, upright_from_camera=upright_from_world, boxes_2d=None, data={})
 
 
 def _group(boxes: Boxes) -> tuple[np.ndarray, list[dict[str, float]], np.ndarray]:
@@ -276,14 +276,6 @@ def _united(kept: np.ndarray, lost: np.ndarray) -> np.ndarray:
     expected = np.maximum(kept["seen"] + kept["missed"], lost["seen"] + lost["missed"])
     track["missed"] = np.maximum(expected - track["seen"], 0)
     return track
-
-
-def _is_one(both: np.ndarray, together: int) -> bool:
-    """Whether two overlapping tracks are one object, given how many frames had a box for each."""
-    if together < _APART_SHARE * both["seen"].min():
-        return True
-    boxes = both["shape"]["box"]
-    return share_a_class(*both["votes"]) and overlaps(boxes[:1], boxes[1:])[1].item() > _NESTED
 
 
 def _faded(tracks: np.ndarray) -> np.ndarray:

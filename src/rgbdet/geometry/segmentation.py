@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rgbdet.geometry.visibility import FACE_NORMALS, box_axes
+from rgbdet.geometry.boxes import box_axes
+from rgbdet.geometry.visibility import FACE_NORMALS
 
 _NOISE = (0.003, 0.0015)
 """A depth's standard deviation is the first in metres, plus the second times the square of the distance."""
@@ -24,7 +25,9 @@ _RING = (0.3, 0.05, 0.2)
 _PLANE_POINTS, _PLANE_SHARE = 12, 0.55
 """A plane must hold this many of the points that are near it outside the box, and this share."""
 _MAX_FITTED = 400
+"""More points would not place a plane better."""
 _MAX_SLOPE = 0.2
+"""A plane that leans more against a box's face is not what the object rests on."""
 _PLANE_DEPTH = 0.2
 """The share of a box that such a plane may cut off. One deeper inside is more likely the object's own."""
 _NOISE_REACH, _CUT = 2.0, 1.5
@@ -135,9 +138,7 @@ def _fit_plane(places: np.ndarray, heights: np.ndarray, noise: float) -> tuple[n
         inliers = rows[is_inlier]
         plane = np.linalg.solve(inliers.T @ inliers + len(inliers) * penalty, inliers.T @ heights[is_inlier])
         residuals = heights - rows @ plane
-    if (
-        is_inlier.sum() < max(_PLANE_POINTS, _PLANE_SHARE * len(heights))
-        or np.abs(plane[:2]).max() > _MAX_SLOPE
-    ):
+    is_supported = is_inlier.sum() >= max(_PLANE_POINTS, _PLANE_SHARE * len(heights))
+    if not is_supported or np.abs(plane[:2]).max() > _MAX_SLOPE:
         return None
     return plane, float(residuals[is_inlier].std())

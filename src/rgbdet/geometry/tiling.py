@@ -145,10 +145,8 @@ def _thin_crowded(cells: np.ndarray) -> np.ndarray:
     """A mask that thins crowded cells. One point a cell would make stray points as dense as surfaces."""
     _, cell, counts = np.unique(cells, return_inverse=True, return_counts=True)
     cap = max(16, np.quantile(counts, _CAP_QUANTILE))
-    return (
-        np.random.default_rng(0).random(len(cells), dtype=np.float32)
-        < (cap / counts).astype(np.float32)[cell]
-    )
+    chances = (cap / counts).astype(np.float32)[cell]
+    return np.random.default_rng(0).random(len(cells), dtype=np.float32) < chances
 
 
 def _spans(low: float, high: float) -> list[tuple[float, tuple[float, float]]]:
@@ -193,10 +191,5 @@ def merge_tiles(tiles: Sequence[Tile], found: Sequence[Boxes]) -> Boxes:
 
 def _duplicates(a: Boxes, b: Boxes, origin: np.ndarray) -> np.ndarray:
     """(N, M) whether two tiles' boxes are the same object: by their association IoU."""
-    shift = np.r_[origin, np.zeros(4)]
-    return (
-        association_iou(
-            replace(a, array=a.array - shift), replace(b, array=b.array - shift), _SAME_OBJECT_IOU
-        )
-        > 0
-    )
+    a, b = (replace(each, array=each.array - np.r_[origin, np.zeros(4)]) for each in (a, b))
+    return association_iou(a, b, _SAME_OBJECT_IOU) > 0

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from rgbdet.geometry.box_fusion import SHAPE, fuse, shapes_of
-from rgbdet.geometry.boxes import Boxes, box_iou
+from rgbdet.geometry.boxes import Boxes, box_axes, box_iou, shared_volume
 from rgbdet.geometry.visibility import (
     SURFACE_POINTS,
     Keyframe,
-    box_axes,
     face_visibility,
     surface_points,
     visible_shares,
@@ -49,7 +48,14 @@ _POSE_ERROR = 0.06
 """Metres added to every side before boxes are matched, so that two views of a cup still overlap."""
 _THINNEST = (0.25, 0.25)
 """A side counts as at least this share of the longest, up to these metres. Views of a door then overlap."""
+_NESTED = 0.6
+"""Two solids cannot share this much of the smaller's box."""
+_SHARED_CORNER = 0.5
+"""Nor this much of the corner where they meet at right angles, as the two wings of one sofa do."""
+_ACROSS = 0.5
+"""The cosine, of 60 degrees, beyond which two long sides count as at right angles."""
 _LEAST_OWN_POINTS = 8
+"""With fewer surface points than this to itself, an object keeps those that it shares too."""
 _IN_VIEW = 0.5
 """A frame should show an object if this share of its box is visible."""
 _RANGE_PER_SIZE, _RANGE_MARGIN = 20, 1.1
@@ -65,11 +71,10 @@ def new_tracks(boxes: Boxes, votes: list[dict[str, float]], keyframe: Keyframe, 
         keyframe: the frame's depth.
         trust: the frame's weight, up to 1.
     """
-    tracks, (clear, behind) = np.zeros(len(boxes), TRACK), face_visibility(boxes.array, keyframe)
-    tracks["shape"], tracks["latest"] = (
-        shapes_of(boxes.array, trust * boxes.scores, clear, behind),
-        boxes.array,
-    )
+    tracks = np.zeros(len(boxes), TRACK)
+    clear, behind = face_visibility(boxes.array, keyframe)
+    tracks["shape"] = shapes_of(boxes.array, trust * boxes.scores, clear, behind)
+    tracks["latest"] = boxes.array
     tracks["points"] = _without_shared(surface_points(boxes.array, keyframe), boxes.array)
     distances = np.linalg.norm(boxes.centers - keyframe.position, axis=1)
     tracks["range"] = np.maximum(_RANGE_PER_SIZE * boxes.sizes.max(axis=1), _RANGE_MARGIN * distances)
@@ -116,27 +121,40 @@ def labels_of(tracks: np.ndarray) -> list[str]:
 
 def affinities(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(N, M) for two arrays of `TRACK`: from 0 for different objects to 1 for one box of one class."""
-    iou, inside = overlaps(first["shape"]["box"], second["shape"]["box"], _POSE_ERROR)
+    iou, inside = _overlaps(first["shape"]["box"], second["shape"]["box"], _POSE_ERROR)
     if (moving := np.flatnonzero(second["absences"])).size:
-        recent = overlaps(first["shape"]["box"], second["latest"][moving], _POSE_ERROR)
+        recent = _overlaps(first["shape"]["box"], second["latest"][moving], _POSE_ERROR)
         iou[:, moving], inside[:, moving] = np.maximum((iou[:, moving], inside[:, moving]), recent)
     rows, columns = np.nonzero(inside > _SAME_CLASS_OVERLAP)
     is_alike = np.zeros(iou.shape, bool)
-    is_alike[rows, columns] = list(map(share_a_class, first["votes"][rows], second["votes"][columns]))
+    is_alike[rows, columns] = list(map(_share_a_class, first["votes"][rows], second["votes"][columns]))
     return np.where(is_alike, iou, iou / 2 * (iou > _OTHER_CLASS_IOU))
 
 
-def overlaps(first: np.ndarray, second: np.ndarray, margin: float = 0) -> tuple[np.ndarray, np.ndarray]:
+def are_one_solid(pair: np.ndarray) -> bool:
+    """Whether (2,) of `TRACK` are of one class, and overlap more than two objects could."""
+    if not _share_a_class(*pair["votes"]):
+        return False
+    boxes = pair["shape"]["box"]
+    shared = shared_volume(box_iou(*boxes).item(), *boxes[:, 3:6].prod(axis=1))
+    corner = boxes[:, 3:5].min(axis=1).prod() * boxes[:, 5].min()
+    long_axes = box_axes(boxes)[[0, 1], boxes[:, 3:5].argmax(axis=1)]
+    is_across = abs(long_axes[0] @ long_axes[1]) < _ACROSS
+    _, inside = _overlaps(boxes[:1], boxes[1:])
+    return inside.item() > _NESTED or (is_across and shared > _SHARED_CORNER * corner)
+
+
+def _overlaps(first: np.ndarray, second: np.ndarray, margin: float = 0) -> tuple[np.ndarray, np.ndarray]:
     """For (N, 7) and (M, 7) boxes: their (N, M) IoU, and the share of the smaller that is in the other."""
     first, second = first.copy(), second.copy()
     for sizes in (first[:, 3:6], second[:, 3:6]):
         least = np.minimum(_THINNEST[0] * sizes.max(axis=1, keepdims=True), _THINNEST[1])
         sizes[:] = np.maximum(sizes + margin, least)
     iou, volumes = box_iou(first, second), (first[:, 3:6].prod(axis=1)[:, None], second[:, 3:6].prod(axis=1))
-    return iou, iou * np.add(*volumes) / (1 + iou) / np.minimum(*volumes)
+    return iou, shared_volume(iou, *volumes) / np.minimum(*volumes)
 
 
-def share_a_class(first: Counter, second: Counter) -> bool:
+def _share_a_class(first: Counter, second: Counter) -> bool:
     """Whether two objects' votes give both a fair chance of being of one class."""
     least = _ALIKE_VOTES * max(first.values()), _ALIKE_VOTES * max(second.values())
     return any(first[label] >= least[0] and second[label] >= least[1] for label in first)

@@ -8,6 +8,7 @@ SAME_MOMENT = 0.02
 """Seconds within which two samples are of one view."""
 
 _LONGEST_GAP = 0.25
+"""Seconds. Over a longer time, a hand-held camera's path is far from a straight line."""
 
 
 def nearest_in_time(times: np.ndarray, wanted: np.ndarray, within: float = SAME_MOMENT) -> np.ndarray:
@@ -26,10 +27,8 @@ def poses_from_rows(rows: np.ndarray) -> np.ndarray:
     poses, good = np.full((len(rows), 4, 4), np.nan), _are_poses(rows)
     if good.any():
         poses[good] = np.eye(4)
-        poses[good, :3, :3], poses[good, :3, 3] = (
-            Rotation.from_quat(rows[good, 3:]).as_matrix(),
-            rows[good, :3],
-        )
+        poses[good, :3, :3] = Rotation.from_quat(rows[good, 3:]).as_matrix()
+        poses[good, :3, 3] = rows[good, :3]
     return poses
 
 

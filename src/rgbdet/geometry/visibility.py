@@ -7,6 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from rgbdet.geometry.boxes import box_axes
 from rgbdet.geometry.camera import Camera
 
 _SIDE = 112
@@ -67,9 +68,8 @@ class Keyframe(NamedTuple):
         projection = np.diag([0.5, 0.5, 1]) @ fine.matrix @ np.linalg.inv(pose)[:3]
         depth, nearest, position = depth[::2, ::2].copy(), nearest[::2, ::2].copy(), pose[:3, 3]
         sampled = depth[_GRID[:, 1], _GRID[:, 0], None]
-        sample = (
-            np.where(sampled > 0, sampled, np.nan) * _GRID @ np.linalg.inv(projection[:, :3]).T + position
-        )
+        scaled = np.where(sampled > 0, sampled, np.nan) * _GRID
+        sample = scaled @ np.linalg.inv(projection[:, :3]).T + position
         return cls(depth, nearest, projection, position, sample)
 
     def may_show(self, boxes: np.ndarray) -> np.ndarray:
@@ -164,13 +164,6 @@ def contradicted_share(points: np.ndarray, keyframes: Sequence[Keyframe]) -> flo
     beyond = (measured - distances)[measured > 0]
     clear = beyond[beyond > -_CONTRADICTION]
     return float(np.mean(clear > _CONTRADICTION)) if len(clear) > points.shape[1] / 2 else 0
-
-
-def box_axes(boxes: np.ndarray) -> np.ndarray:
-    """(N, 3, 3): the rows are each of (N, 7) boxes' own x, y and z."""
-    axes, cos, sin = np.zeros((len(boxes), 3, 3)), np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
-    axes[:, 0, 0], axes[:, 0, 1], axes[:, 1, 0], axes[:, 1, 1], axes[:, 2, 2] = cos, sin, -sin, cos, 1
-    return axes
 
 
 def _depth_tolerance(distances: np.ndarray) -> np.ndarray:

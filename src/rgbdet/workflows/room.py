@@ -1,6 +1,7 @@
 """A room's objects, merged from the boxes of frames with poses, or of a fixed camera."""
 
 import logging
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -53,15 +54,15 @@ class Room:
         self.world = up
         self._merger, self._cloud = Merger(up.upright_from_world), VoxelCloud(MAX_POINTS)
         self._path: list[np.ndarray] = []
-        self._tilted = self._without_pose = 0
-        self._is_fixed, self._needs = False, "pose"
+        self._left_out: Counter[str] = Counter()
+        self._is_fixed = False
         self._fixed_pose: np.ndarray | None = None
 
     @classmethod
     def of_fixed_camera(cls) -> "Room":
         """A room for a camera that does not move. Its world is the first frame's upright frame."""
         room = cls(World(np.array([0.0, 0, 1]), source="first frame"))
-        room._is_fixed, room._needs = True, "depth image"
+        room._is_fixed = True
         return room
 
     @property
@@ -83,34 +84,18 @@ class Room:
         if self._is_fixed and self._fixed_pose is None and frame.point_count:
             self._fixed_pose = np.eye(4)
             self._fixed_pose[:3, :3] = frame.upright_from_camera
-        pose, left_out = self.pose_of(frame), replace(boxes, ids=np.zeros(len(boxes), np.int64))
+        pose = self.pose_of(frame)
         if pose is None or frame.depth is None or frame.camera is None:
-            if not self._without_pose:
-                log.warning(
-                    "%s has no %s, so it and others like it are left out of the room.",
-                    frame.name,
-                    self._needs,
-                )
-            self._without_pose += 1
-            return left_out
-        tilt = degrees_between(pose[:3, :3] @ boxes.upright_from_camera[2], self.world.up)
-        if tilt > _MAX_TILT:
-            if not self._tilted:
-                log.warning(
-                    "Frames whose up is not the room's are left out; the first is %.0f degrees off. %s",
-                    tilt,
-                    "Give --up x,y,z."
-                    if self._is_fixed
-                    else "Check the poses, and make frames with Frame(..., pose=pose, world=room.world).",
-                )
-            self._tilted += 1
-            return left_out
+            missing = "depth image" if self._is_fixed else "pose"
+            return self._leave_out(frame, boxes, f"they have no {missing}")
+        if degrees_between(pose[:3, :3] @ boxes.upright_from_camera[2], self.world.up) > _MAX_TILT:
+            cure = "Give --up x,y,z" if self._is_fixed else "Check the poses, and give Frame world=room.world"
+            return self._leave_out(frame, boxes, f"their up is not the room's. {cure}")
 
         rotation = self._merger.upright_from_world
         upright = np.r_[rotation @ pose[:3], pose[3:]]
-        ids = self._merger.add(
-            in_world(boxes, pose, rotation), Keyframe.of(frame.depth, frame.camera, upright)
-        )
+        keyframe = Keyframe.of(frame.depth, frame.camera, upright)
+        ids = self._merger.add(in_world(boxes, pose, rotation), keyframe)
         points, colors = sparse_cloud(frame, _FRAME_POINTS)
         self._cloud.add(points @ upright[:3, :3].T + upright[:3, 3], colors)
         self._path.append(upright[:3, 3])
@@ -118,15 +103,18 @@ class Room:
             del self._path[1:-1:2]
         return replace(boxes, ids=ids)
 
+    def _leave_out(self, frame: Frame, boxes: Boxes, reason: str) -> Boxes:
+        if reason not in self._left_out:
+            log.warning("%s and others like it are left out of the room, as %s.", frame.name, reason)
+        self._left_out[reason] += 1
+        return replace(boxes, ids=np.zeros(len(boxes), np.int64))
+
     def objects(self) -> Objects:
         """Returns the objects so far, in the upright world. Each keeps its id as frames are added."""
         objects, notes = self._merger.objects(), []
         if self.world.doubt:
             notes.append(f"The estimate of up is doubtful: {self.world.doubt}. Give --up x,y,z.")
-        if self._tilted:
-            notes.append(f"{self._tilted} frames are left out, as their up is not the room's.")
-        if self._without_pose:
-            notes.append(f"{self._without_pose} frames are left out, as they have no {self._needs}.")
+        notes += [f"{count} frames are left out, as {reason}." for reason, count in self._left_out.items()]
         if (doubtful := self._merger.doubtful_frames) > _MANY_DOUBTFUL * self.frames:
             cure = "Check that the camera stands still" if self._is_fixed else "Check the poses"
             notes.append(f"The depth of {doubtful} frames contradicts that of the frames before. {cure}.")
