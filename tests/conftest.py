@@ -78,3 +78,13 @@ def random_backbones(monkeypatch, tmp_path):
         return str(path)
 
     monkeypatch.setattr("rgbdet.models.image.backbone.fetch_weights", make)
+
+
+@pytest.fixture
+def two_threads():
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)

@@ -43,3 +43,23 @@ def test_an_endless_source_is_drawn_only_so_far_ahead():
     source = count()
     assert list(islice(map_ahead(abs, source, threads=2, ahead=5), 10)) == list(range(10))
     assert next(source) <= 15
+
+
+def test_an_eager_map_hands_over_its_finished_results_before_it_takes_more():
+    backlog_is_drawn, done, drawn = Event(), [Event() for _ in range(9)], []
+
+    def items():
+        for index in range(9):
+            drawn.append(index)
+            if index == 3:
+                backlog_is_drawn.set()
+            yield index
+
+    def work(index):
+        backlog_is_drawn.wait(60)
+        done[index].set()
+        return index
+
+    results = map_ahead(work, items(), threads=1, ahead=3, is_eager=True)
+    assert next(results) == 0 and done[3].wait(10)
+    assert [next(results), next(results)] == [1, 2] and drawn == [0, 1, 2, 3]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
-from typing import overload
+from typing import NamedTuple, overload
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from rgbdet.data.sample import Sample, collate, fit_to_model, padded_size
 from rgbdet.errors import InputError
 from rgbdet.fast.inference import Inference, Precision, detect
 from rgbdet.frame import Frame
+from rgbdet.geometry.batch import Batch
 from rgbdet.geometry.boxes import Boxes, Yaw, nms_groups
 from rgbdet.geometry.tiling import Tile, merge_tiles
 from rgbdet.io.class_names import find_class, find_spelling, parse_names
@@ -29,12 +30,25 @@ from rgbdet.threads import map_ahead
 logger = logging.getLogger(__name__)
 
 GPU_BATCH = 16
-# Batches gain nothing on a CPU, where one frame's layers stay in the cache.
 CPU_BATCH = 1
+"""So that each frame's boxes come at once."""
+# Half of the time after the image stream is the overhead of small operations, which a batch's frames share.
+_OVERLAPPED_BATCH = 3
+# On half of the cores each, two keep them all busy where the image stream is most of the work.
+_WORKERS = 2
 _KEPT_CHOICES = 8
 """How many lists of classes a detector stays ready for. One with typed names holds a copy of the model."""
 
 Classes = str | Sequence[str] | None
+
+
+class _Work(NamedTuple):
+    """Some frames on their way through the model."""
+
+    frames: list[Frame]
+    tiled: list[list[Tile[Frame]]]
+    batches: Iterable[tuple[list[Frame], Batch]]
+    """Of the tiles' frames, in order."""
 
 
 class Detector:
@@ -211,20 +225,57 @@ class Detector:
         min_score: float | None = None,
         seed: int = 0,
         classes: Classes = None,
+        overlap: bool = False,
     ) -> Iterator[Boxes]:
-        """As a call does, but taking frames only as they are needed: on a GPU, a batch at a time."""
-        if classes is not None:
-            yield from self.with_classes(classes).stream(frames, min_score=min_score, seed=seed)
-            return
+        """As a call does, but taking frames only as they are needed: on a GPU, a batch at a time.
+
+        With `overlap`, a CPU with several cores runs the image stream of later frames beside the rest of
+        earlier ones, and beside your own code. That gives more frames a second, but a frame's boxes come
+        only after up to eight more have been taken. PyTorch's thread count is halved until the stream
+        ends. It changes nothing on a GPU, or for a model without DINOv2.
+        """
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score is from 0 to 1, not {min_score}.")
-        remaining, batch_size = iter(frames), self.batch_size
-        while group := list(islice(remaining, batch_size)):
-            tiled = [self._tiles(frame) for frame in group]
-            found = self._detect([tile.frame for tiles in tiled for tile in tiles], seed, batch_size)
-            for frame, tiles in zip(group, tiled, strict=True):
-                boxes = merge_tiles(tiles, list(islice(found, len(tiles))))
-                yield replace(self.shown(boxes, min_score), notes=self._notes(frame))
+        chosen, remaining, threads = self.with_classes(classes), iter(frames), torch.get_num_threads()
+        overlap = overlap and threads > 1 and isinstance(self.infer, Inference) and self.infer.can_overlap
+        size = _OVERLAPPED_BATCH if overlap else self.batch_size
+        groups = iter(lambda: list(islice(remaining, size)), [])
+        prepare = partial(chosen._prepare, min_score=min_score, seed=seed, batch_size=size)
+        if not overlap:
+            for group in groups:
+                yield from chosen._finish(prepare(group), min_score)
+            return
+        # The workers take this count when they start.
+        torch.set_num_threads(threads // 2)
+        started = map_ahead(lambda group: chosen._start(prepare(group)), groups, _WORKERS, is_eager=True)
+        try:
+            for work in started:
+                yield from chosen._finish(work, min_score)
+        finally:
+            started.close()
+            torch.set_num_threads(threads)
+
+    def _prepare(self, frames: list[Frame], min_score: float | None, seed: int, batch_size: int) -> _Work:
+        tiled = [self._tiles(frame) for frame in frames]
+        if min_score is None:
+            min_score = self.model.settings.selection.default_min_score
+        batches = self._batches([tile.frame for tiles in tiled for tile in tiles], seed, batch_size)
+        # A CUDA graph needs fixed shapes, so only a CPU skips the boxes that will not be shown.
+        if self.device.type == "cpu":
+            batches = ((views, batch._replace(min_score=min_score)) for views, batch in batches)
+        return _Work(frames, tiled, batches)
+
+    def _start(self, work: _Work) -> _Work:
+        """Does the part that seldom holds the GIL: drawing the samples, and the frozen image layers."""
+        assert isinstance(self.infer, Inference)
+        return work._replace(batches=[(views, self.infer.with_frozen(each)) for views, each in work.batches])
+
+    def _finish(self, work: _Work, min_score: float | None) -> Iterator[Boxes]:
+        inferred = ((views, self.infer(batch)) for views, batch in work.batches)
+        found = (self._as_boxes(view, each, i) for views, each in inferred for i, view in enumerate(views))
+        for frame, tiles in zip(work.frames, work.tiled, strict=True):
+            boxes = merge_tiles(tiles, list(islice(found, len(tiles))))
+            yield replace(self.shown(boxes, min_score), notes=self._notes(frame))
 
     def shown(self, boxes: Boxes, min_score: float | None = None) -> Boxes:
         """Drops boxes below `min_score`, then runs class-agnostic NMS. `boxes` come best first."""
@@ -236,18 +287,16 @@ class Detector:
             return boxes
         return boxes[nms_groups(boxes, settings.same_object_iou) == np.arange(len(boxes))]
 
-    def _detect(self, frames: Sequence[Frame], seed: int, batch_size: int) -> Iterator[Boxes]:
+    def _batches(self, views: list[Frame], seed: int, batch_size: int) -> Iterator[tuple[list[Frame], Batch]]:
         pad_to = self.model.settings.inputs.pad_to
         # Drawing points and resizing a photo take longer than a GPU's whole network.
-        each = map_ahead if batch_size > 1 and len(frames) > 1 else map
-        drawn = zip(frames, each(partial(self._draw, seed=seed), frames), strict=True)
+        each = map_ahead if self.device.type == "cuda" and len(views) > 1 else map
+        drawn = zip(views, each(partial(self._draw, seed=seed), views), strict=True)
         # Padding changes what an image stream sees, so only images of one padded size share a batch.
         for _, alike in groupby(drawn, lambda pair: padded_size(pair[1].image_size, pad_to)):
-            while group := list(islice(alike, batch_size)):
-                batch = collate([sample for _, sample in group], pad_to)._replace(truth=None)
-                detections = self.infer(batch)
-                for index, (frame, _) in enumerate(group):
-                    yield self._as_boxes(frame, detections, index)
+            while pairs := list(islice(alike, batch_size)):
+                batch = collate([sample for _, sample in pairs], pad_to)
+                yield [view for view, _ in pairs], batch._replace(truth=None)
 
     def _tiles(self, frame: Frame) -> list[Tile[Frame]]:
         """What to run the model on. Refuses a frame that lacks what the model needs."""

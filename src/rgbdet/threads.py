@@ -20,7 +20,12 @@ def usable_cores() -> int:
 
 
 def map_ahead(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None, ahead: int = 0
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int | None = None,
+    ahead: int = 0,
+    *,
+    is_eager: bool = False,
 ) -> Generator[Result, None, None]:
     """A `map` that runs ahead of its consumer in a thread pool, in order and in bounded memory.
 
@@ -32,6 +37,8 @@ def map_ahead(
         items: iterated on the caller's thread.
         threads: by default one for each core.
         ahead: how many items may be in progress, if that is more than `threads`.
+        is_eager: yield every finished result but the newest before taking another item. That shortens the
+            delay where the consumer is the slower side.
     """
     threads = threads or usable_cores()
     pool, remaining = ThreadPoolExecutor(threads, thread_name_prefix="rgbdet"), iter(items)
@@ -47,8 +54,10 @@ def map_ahead(
                     return
                 raise
             started.append(pool.submit(work, item))
-            # Yield at most one result per item submitted. Yielding all that are done would idle the threads.
+            # One result for each item submitted. Yielding all that are done would idle the threads.
             if started[0].done() or len(started) > max(ahead, threads):
+                yield started.popleft().result()
+            while is_eager and len(started) > 1 and started[0].done():
                 yield started.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)

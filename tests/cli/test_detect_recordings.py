@@ -19,7 +19,7 @@ class Scripted:
     def with_classes(self, names):
         return self
 
-    def stream(self, frames, min_score):
+    def stream(self, frames, min_score, overlap):
         for frame in frames:
             if (index := round(frame.color[9, 9, 0] / 20)) > self.last:
                 raise KeyboardInterrupt

@@ -15,7 +15,7 @@ from rgbdet.fast.backbones import ReluConvolution
 from rgbdet.fast.inference import Inference
 from rgbdet.fast.int8 import products
 from rgbdet.fast.int8.layers import Int8Convolution, Int8Linear
-from rgbdet.fast.int8.transformer import Int8Block
+from rgbdet.fast.int8.transformer import Int8Blocks
 from rgbdet.models.image.backbone import Backbone
 from rgbdet.models.image.dinov2 import Block
 from rgbdet.models.layers import Linear
@@ -58,6 +58,8 @@ def test_a_product_of_numbers_that_fit_in_8_bits_is_exact(count):
     rows, weights = (rows - 100).astype(np.float32), weights.astype(np.float32)
     found = products.multiply(products.quantize(rows), products.pack(weights))
     np.testing.assert_allclose(found, rows @ weights.T, atol=0.5)
+    transposed = products.pack_columns(np.ascontiguousarray(weights.T))
+    np.testing.assert_allclose(products.multiply(products.quantize(rows), transposed), found, atol=0.5)
 
 
 @needs_x86
@@ -70,10 +72,12 @@ def test_each_half_of_a_block_stays_close_on_any_number_of_threads(count, silenc
     for parameter in block.parameters():
         parameter += torch.randn_like(parameter) * (0.3 if parameter.ndim == 1 else 0.1)
     block.get_submodule(silenced)["gamma"].zero_()
-    found = Int8Block(block)(tokens)
+    found = Int8Blocks([block])(tokens)
     assert relative_error(found - tokens, block(tokens) - tokens) < 0.05
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    assert torch.equal(Int8Block(block)(tokens), found)
+    twice = Int8Blocks([block])(found)
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        assert torch.equal(Int8Blocks([block, block])(tokens), twice)
 
 
 @needs_x86
@@ -95,7 +99,7 @@ def test_it_is_the_default_on_a_cpu_and_leaves_the_model_alone(random_backbones,
     save_model(narrow("bundled", *READS_DINOV2), path := tmp_path / "model.safetensors")
     quick, exact = (Detector.load(path, device="cpu", precision=each) for each in ("auto", "float32"))
     assert (quick.infer.precision, exact.infer.precision) == ("int8", "float32")
-    assert isinstance(quick.infer.copy.image.backbone.network.blocks[0], Int8Block)
+    assert isinstance(quick.infer.copy.image.backbone.network.blocks[0], Int8Blocks)
     assert_close(quick.model.state_dict(), exact.model.state_dict(), rtol=0, atol=0)
     frame = render_room().frame()
     found = quick(frame, min_score=0)

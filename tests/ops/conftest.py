@@ -83,11 +83,3 @@ def reference(shared):
                 tensor[:, 6] *= -1
             arrays[name.removesuffix("_cw")] = tensor.long() if tensor.dtype == torch.int32 else tensor
     return arrays
-
-
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)

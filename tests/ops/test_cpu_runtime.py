@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -93,3 +95,12 @@ def test_a_damaged_cache_is_rebuilt(suffix, tmp_path, monkeypatch):
     for hits in (0, 1):
         triple = cpu_runtime.compiled(_triple)
         assert triple(2) == 6 and sum(triple.stats.cache_hits.values()) == hits
+
+
+def test_a_kernel_is_compiled_again_when_one_that_it_calls_has_changed(tmp_path):
+    start = "from rgbdet.ops.cpu_runtime import compiled\n"
+    (tmp_path / "outer.py").write_text(f"{start}from inner import g\nf = compiled(lambda: g())")
+    (tmp_path / "main.py").write_text("import outer; print(outer.f())")
+    for answer in ("1", "22"):
+        (tmp_path / "inner.py").write_text(f"{start}g = compiled(lambda: {answer})")
+        assert subprocess.check_output([sys.executable, tmp_path / "main.py"], text=True).strip() == answer

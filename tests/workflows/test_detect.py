@@ -19,7 +19,7 @@ class Batching:
 
     is_2d = False
 
-    def stream(self, frames, min_score):
+    def stream(self, frames, min_score, overlap):
         while batch := list(islice(frames, 4)):
             yield from [self(frame, min_score) for frame in batch]
 

@@ -119,6 +119,18 @@ class Inference:
         """Detections on the host, from a batch on any device. A batch too large for memory is split."""
         return _within_memory(self._run, self._model, batch)
 
+    @property
+    def can_overlap(self) -> bool:
+        """Whether it pays to call `with_frozen` on another thread. Larger models keep every core busy."""
+        has_dinov2 = self._model.image is not None and find_dinov2(self._model.image) is not None
+        return has_dinov2 and self._device.type == "cpu" and self.dtype == torch.float32
+
+    @torch.inference_mode()
+    def with_frozen(self, batch: Batch) -> Batch:
+        """The batch with the frozen image layers' results, which a call then need not compute."""
+        assert self.can_overlap and self.copy.image
+        return self.copy.image.with_frozen(batch)
+
     def _run(self, batch: Batch) -> Detections:
         with self._lock:
             if self.dtype == torch.float16 and (found := self._in_half(batch)):

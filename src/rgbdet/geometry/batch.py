@@ -109,6 +109,8 @@ class Batch(NamedTuple):
 
     Each is its corners as in `GroundTruth`, its score, which is 0 for padding, and its class.
     """
+    min_score: float | None = None
+    """Boxes that cannot reach this score need not be refined. The work then depends on the scene."""
 
     def to(self, device: torch.device) -> "Batch":
         """The batch on `device`."""

@@ -8,8 +8,8 @@ from torch import Tensor
 
 def rotate_z(vectors: Tensor, yaw: Tensor) -> Tensor:
     """Rotates (..., 3) vectors counter-clockwise about z, by (..., 1) radians."""
-    x, y, z = vectors.chunk(3, dim=-1)
-    return torch.cat([x * yaw.cos() - y * yaw.sin(), x * yaw.sin() + y * yaw.cos(), z], dim=-1)
+    (x, y, z), cos, sin = vectors.chunk(3, dim=-1), yaw.cos(), yaw.sin()
+    return torch.cat([x * cos - y * sin, x * sin + y * cos, z], dim=-1)
 
 
 def wrap_angle(angles: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Which way is up: from the user, from a file, or from the normals of a room's surfaces."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -233,7 +234,7 @@ def _dominant_normal(
 
 def _refine(normals: np.ndarray, up: np.ndarray) -> np.ndarray:
     """The nearby direction that level surfaces face and that walls contain, whatever their heading."""
-    normals = normals.astype(np.float64)
+    normals = normals.astype(np.float64, order="F")  # Each axis in one run, which NumPy vectorises.
     for degrees in (15, 15, 12, 12, 10, 10):
         squares = (normals @ up) ** 2
         # Level surfaces count double: what looks like a wall is often a sofa's back or a curtain.
@@ -247,7 +248,9 @@ def _refine(normals: np.ndarray, up: np.ndarray) -> np.ndarray:
 
 def _tukey_weight(squared_sines: np.ndarray, degrees: float) -> np.ndarray:
     """Tukey's weight: 1 at no angle, falling smoothly to 0 at `degrees`."""
-    return np.maximum(1 - squared_sines / float(np.sin(np.radians(degrees)) ** 2), 0) ** 2
+    weights = squared_sines / -(math.sin(math.radians(degrees)) ** 2)
+    weights += 1
+    return np.square(weights.clip(0, 1, out=weights), out=weights)
 
 
 def _is_world_z_up(normals: np.ndarray, pose: np.ndarray, estimate: np.ndarray) -> bool:

@@ -192,7 +192,7 @@ def _within(places: np.ndarray, boxes: np.ndarray, margins: np.ndarray) -> np.nd
 
 
 def _look_at(points: np.ndarray, keyframes: Sequence[Keyframe]) -> _Readings:
-    depths, nearest, projections, *_ = map(np.array, zip(*keyframes, strict=True))
+    depths, nearest, projections = map(np.array, zip(*(each[:3] for each in keyframes), strict=True))
     scaled = projections[:, :, :3] @ points.reshape(-1, 3).T + projections[:, :, 3:]
     distances = scaled[:, 2].clip(1e-3)
     columns, rows = np.rint(scaled[:, 0] / distances), np.rint(scaled[:, 1] / distances)

@@ -21,7 +21,8 @@ def at_least_float32(tensor: Tensor) -> Tensor:
 
 def no_autocast(device: torch.device) -> AbstractContextManager:
     """Keeps matrix products of metres out of mixed precision."""
-    return torch.autocast(device.type, enabled=False) if device.type != "meta" else nullcontext()
+    is_on = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
 class Linear(nn.Linear):

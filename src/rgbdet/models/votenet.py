@@ -14,7 +14,7 @@ from rgbdet.models.fusion.demf import Demf
 from rgbdet.models.fusion.vote_mapping import VoteMapping
 from rgbdet.models.heads.box_head import BoxHead, Prediction, box_heads
 from rgbdet.models.heads.refiner import Refined, Refiner, RefinerAlone
-from rgbdet.models.heads.selection import rescore, select, top_k
+from rgbdet.models.heads.selection import may_reach, rescore, select, top_k
 from rgbdet.models.heads.targets import assign, masked_mean, vote_targets
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.image.stream import ImageStream, frozen_stream
@@ -123,7 +123,8 @@ class VotingSystem(System):
         with torch.no_grad():
             found = top_k(self.select(outputs, batch), self.refiner.settings.count)
         truth = batch.truth if self.training else None
-        refined = self.refiner.refine(found.boxes, found.scores.argmax(-1), batch.points, truth)
+        wanted = may_reach(found, batch.min_score)
+        refined = self.refiner.refine(found.boxes, found.scores.argmax(-1), batch.points, truth, wanted)
         return outputs._replace(second_stage=(found, refined))
 
     @override

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, lru_cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -54,7 +56,15 @@ def _compile(function: Callable[..., Any], fastmath: Any) -> Callable[..., Any]:
 
 
 class _MendingCache(caching.FunctionCache):
-    """Numba's cache, except that a damaged entry is compiled again and replaced."""
+    """Numba's cache, except that a damaged entry is compiled again and replaced.
+
+    Numba sees only changes to a kernel's own file, though the kernels that it calls are compiled into it.
+    """
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        called = (x for x in self._py_func.__globals__.values() if type(x).__module__.startswith("numba."))
+        others = {x.__module__ for x in called} - {self._py_func.__module__}
+        return *super()._index_key(signature, codegen), *map(_source_digest, sorted(others))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -71,9 +81,14 @@ class _MendingCache(caching.FunctionCache):
             super().save_overload(signature, compiled)
 
 
+@cache
+def _source_digest(module: str) -> str:
+    return sha256(Path(sys.modules[module].__file__ or "").read_bytes()).hexdigest()
+
+
 def array(tensor: Tensor) -> Array:
     """A contiguous array, which shares the tensor's memory if that is contiguous."""
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
 def parallel_for(kernel: Callable[..., None], count: int, steps_each: int, *arguments: Any) -> None:

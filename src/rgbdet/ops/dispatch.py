@@ -7,7 +7,7 @@ import sysconfig
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, update_wrapper
+from functools import cache, lru_cache, update_wrapper
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import signature
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Described = tuple[torch.Size, torch.dtype, bool]
+"""A tensor's shape and type, and whether it needs a gradient."""
 
 HALF = (torch.float16, torch.bfloat16)
 SINGLE_AND_HALF = (torch.float32, *HALF)
@@ -34,7 +36,7 @@ _checked: set[Hashable] = set()
 _failed: defaultdict[torch.device, set[str]] = defaultdict(set)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """A tuned form of an op, and the calls that it can serve."""
 
@@ -42,13 +44,18 @@ class Kernel:
     dtypes: tuple[torch.dtype, ...]
     inference_only: bool
 
-    def serves(self, tensors: list[Tensor]) -> bool:
-        """Whether it takes a call with these tensors, going by their types, sizes and need for gradients."""
-        floats = [tensor for tensor in tensors if tensor.is_floating_point()]
-        if self.inference_only and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in floats):
+    def serves(self, tensors: tuple[Described, ...], shapes: tuple[str, ...]) -> bool:
+        """Whether it takes a call with such tensors. `shapes` are as given to `op`."""
+        floats = [(dtype, needs_grad) for _, dtype, needs_grad in tensors if dtype.is_floating_point]
+        if self.inference_only and any(needs_grad for _, needs_grad in floats):
             return False
-        has_dtypes = bool(floats) == bool(self.dtypes) and all(each.dtype in self.dtypes for each in floats)
-        return has_dtypes and all(tensor.numel() for tensor in tensors)
+        has_dtypes = bool(floats) == bool(self.dtypes) and all(dtype in self.dtypes for dtype, _ in floats)
+        sizes = [size for size, _, _ in tensors]
+        return has_dtypes and all(map(all, sizes)) and _have_shapes(sizes, shapes)
+
+
+# A model makes the same calls for each frame, and deciding takes longer than many of them do.
+_serves = lru_cache(maxsize=1024)(Kernel.serves)
 
 
 def kernel(*dtypes: torch.dtype, inference_only: bool = False) -> Callable[[Callable[..., Any]], Kernel]:
@@ -91,8 +98,9 @@ class Op(Generic[Arguments, Result]):
         return self._run_kernel(found, args, kwargs)
 
     def _kernel_for(self, backend: str, tensors: list[Tensor]) -> Kernel | None:
-        found = _find_kernel(self._family, backend, self._name)
-        return found if found and found.serves(tensors) and _have_shapes(tensors, self._shapes) else None
+        found, has_grad = _find_kernel(self._family, backend, self._name), torch.is_grad_enabled()
+        described = tuple((each.shape, each.dtype, has_grad and each.requires_grad) for each in tensors)
+        return found if found and _serves(found, described, self._shapes) else None
 
     def _run_kernel(self, found: Kernel | None, args: Any, kwargs: Any) -> Result:
         result = found.run(*args, **kwargs) if found else NotImplemented
@@ -182,9 +190,9 @@ def _tensors(arguments: Iterable[object]) -> Iterator[Tensor]:
             yield from _tensors(argument)
 
 
-def _have_shapes(tensors: list[Tensor], shapes: tuple[str, ...]) -> bool:
-    sizes = {str(digit): digit for digit in range(10)}
+def _have_shapes(sizes: list[torch.Size], shapes: tuple[str, ...]) -> bool:
+    by_letter = {str(digit): digit for digit in range(10)}
     return all(
-        tensor.ndim == len(shape) and tensor.shape == tuple(map(sizes.setdefault, shape, tensor.shape))
-        for tensor, shape in zip(tensors, shapes, strict=False)
+        len(size) == len(shape) and size == tuple(map(by_letter.setdefault, shape, size))
+        for size, shape in zip(sizes, shapes, strict=False)
     )

@@ -30,6 +30,8 @@ _FRAMES_BETWEEN_GATHERS = 16
 """Each gather makes the processes wait for each other, so they do several frames between two."""
 # A GPU takes frames a batch at a time, so a batch must be under way while it works.
 _GPU_PREFETCH_FRAMES = 16
+# With fewer, filling and emptying `Detector.stream`'s pipeline costs more than it saves.
+_MIN_OVERLAPPED_FRAMES = 12
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ def detect_recording(
     room = Room.of_fixed_camera() if fixed_camera else room
     exporter.check(recording, with_room=room is not None)
     on_gpu, sources = distributed.device.type != "cpu", recording.sources(distributed.share(range(total)))
-    detections = detect_frames(sources, load_detector, min_score=min_score, on_gpu=on_gpu)
+    overlap = total >= _MIN_OVERLAPPED_FRAMES * distributed.world_size
+    detections = detect_frames(sources, load_detector, min_score=min_score, on_gpu=on_gpu, overlap=overlap)
     # A frame's files need its ids, which only the process with the room can give. Without a room or a
     # viewer, each process saves its own frames.
     is_followed = room is not None or rerun is not None
@@ -124,6 +127,7 @@ def detect_frames(
     *,
     min_score: float | None = None,
     on_gpu: bool = False,
+    overlap: bool = False,
 ) -> Generator[Detection, None, None]:
     """Reads each frame and detects in it, and yields the results in order.
 
@@ -132,11 +136,12 @@ def detect_frames(
         load_detector: called once, when the first frame has been read.
         min_score: from 0 to 1. By default the model's.
         on_gpu: whether to use every core for reading, and to read a batch ahead.
+        overlap: as for `Detector.stream`.
     """
     frames = map_ahead(_read, sources, *_threads_and_lead(on_gpu))
     for first in frames:
         if isinstance(first, Frame):
-            yield from _detect(load_detector(), chain([first], frames), min_score)
+            yield from _detect(load_detector(), chain([first], frames), min_score, overlap)
         else:
             yield first
 
@@ -164,7 +169,7 @@ def _read(source: FrameSource) -> Frame | FrameResult:
 
 
 def _detect(
-    detector: "Detector", items: Iterator[Frame | FrameResult], min_score: float | None
+    detector: "Detector", items: Iterator[Frame | FrameResult], min_score: float | None, overlap: bool
 ) -> Iterator[Detection]:
     if detector.is_2d:
         raise InputError(f"{detector.name} finds only 2D boxes. Choose a 3D model from `rgbdet models`.")
@@ -178,7 +183,7 @@ def _detect(
 
     while True:
         try:
-            for boxes in detector.stream(feed(), min_score=min_score):
+            for boxes in detector.stream(feed(), min_score=min_score, overlap=overlap):
                 while isinstance(item := waiting.popleft(), FrameResult):
                     yield item
                 yield item, boxes

@@ -1,5 +1,8 @@
 """Image streams with 8-bit matrix products, for x86 processors."""
 
+from itertools import pairwise
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -25,10 +28,13 @@ def find_dinov2(model: nn.Module) -> DinoV2 | None:
 def quantize_image_stream(copy: System) -> None:
     """Replaces the wide layers of the image stream, in a folded copy of a model."""
     from rgbdet.fast.int8.layers import quantize_layers
-    from rgbdet.fast.int8.transformer import Int8Block
+    from rgbdet.fast.int8.transformer import Int8Blocks
 
     assert copy.image is not None
     if network := find_dinov2(copy):
-        network.blocks = nn.ModuleList(map(Int8Block, network.blocks))  # type: ignore[arg-type]
+        # Each run of blocks up to a stage that is read becomes one.
+        ends = sorted({stage + 1 for stage in network.stages})
+        runs: list[Any] = [network.blocks[start:end] for start, end in pairwise([0, *ends])]
+        network.blocks, network.stages = nn.ModuleList(map(Int8Blocks, runs)), list(range(len(runs)))
     else:
         quantize_layers(copy.image)

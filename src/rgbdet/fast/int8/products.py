@@ -21,8 +21,10 @@ from rgbdet.fast.int8.vectors import (
     maximum,
     minimum,
     multiply_tile,
+    prefetch,
     rounded,
     store,
+    store_words,
 )
 from rgbdet.ops.cpu_runtime import Array, array, compiled
 
@@ -98,6 +100,29 @@ def pack(matrix: Array) -> Weights:
 
 
 @compiled
+def pack_columns(matrix: Array) -> Weights:
+    """`pack` of the transpose of a (depth, outputs) matrix."""
+    depth, outputs = matrix.shape
+    panels, terms = empty(outputs // LANES, depth // 4 * LANES).view(np.int32), empty(np.intp(3), outputs)
+    for left in range(0, outputs, LANES):
+        peaks, sums = filled(_MIN_RANGE), filled(0)
+        for row in range(depth):
+            values = load(matrix, row, left)
+            peaks = maximum(peaks, maximum(values, 0 - values))
+        for row in range(0, depth, 4):
+            a = rounded(load(matrix, row, left) * (MAX_WEIGHT / peaks))
+            b = rounded(load(matrix, row + 1, left) * (MAX_WEIGHT / peaks))
+            c = rounded(load(matrix, row + 2, left) * (MAX_WEIGHT / peaks))
+            d = rounded(load(matrix, row + 3, left) * (MAX_WEIGHT / peaks))
+            store_words(panels, left // LANES, row // 4 * LANES, (a, b, c, d))
+            sums = sums + a + b + c + d
+        store(terms, 0, left, peaks / MAX_WEIGHT)
+        store(terms, 1, left, peaks / MAX_WEIGHT * sums)
+        store(terms, 2, left, filled(0))
+    return Weights(panels, terms)
+
+
+@compiled
 def quantize(matrix: Array) -> Rows:
     """Spreads each row of a float32 matrix over the 256 codes."""
     count, depth = matrix.shape
@@ -118,18 +143,25 @@ def quantize(matrix: Array) -> Rows:
 @compiled
 def multiply(rows: Rows, weights: Weights) -> Array:
     """The float32 (rows, outputs) result of a linear layer."""
-    (codes, of_rows), (panels, of_outputs) = rows, weights
-    count, outputs = len(of_rows), of_outputs.shape[1]
-    result, tile = empty(count, outputs), empty(np.intp(ROWS), np.intp(LANES))
-    for left in range(0, outputs, LANES):
-        for top in range(0, count, ROWS):
-            multiply_tile(codes, top, panels, left // LANES, tile)
-            scale, total, bias = (
-                load(of_outputs, 0, left),
-                load(of_outputs, 1, left),
-                load(of_outputs, 2, left),
-            )
-            for row in range(top, min(top + ROWS, count)):
-                offset = total * of_rows[row, 1] + bias
-                store(result, row, left, load(tile, row - top, 0) * scale * of_rows[row, 0] + offset)
+    result = empty(len(rows.terms), weights.terms.shape[1])
+    multiply_into(result, rows, np.intp(0), weights, empty(np.intp(ROWS), np.intp(LANES)))
     return result
+
+
+@compiled
+def multiply_into(result: Array, rows: Rows, first: int, weights: Weights, tile: Array) -> None:
+    """As `multiply`, for as many rows from `first` as fit in `result`. `tile` is (ROWS, LANES) to work in."""
+    (codes, of_rows), (panels, of_outputs) = rows, weights
+    count = min(len(result), len(of_rows) - first)
+    # A layer's weights come from main memory, so each tile asks for its share of the next strip.
+    ahead = panels.shape[1] // (count + ROWS) if count > ROWS else 0
+    for left in range(0, of_outputs.shape[1], LANES):
+        for top in range(0, count, ROWS):
+            for word in range(top * ahead, (top + ROWS) * ahead, _CACHE_LINE // 4):
+                prefetch(panels, left // LANES + 1, word)
+            multiply_tile(codes, first + top, panels, left // LANES, tile)
+            scale, total = load(of_outputs, 0, left), load(of_outputs, 1, left)
+            bias = load(of_outputs, 2, left)
+            for row in range(top, min(top + ROWS, count)):
+                step, low = of_rows[first + row, 0], of_rows[first + row, 1]
+                store(result, row, left, load(tile, row - top, 0) * scale * step + (total * low + bias))

@@ -139,6 +139,29 @@ def _store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     return types.void(matrix, types.intp, types.intp, vector), generate
 
 
+def _store_words(_: Any, matrix: Any, row: Any, column: Any, vectors: Any) -> Any:
+    """Sets `LANES` words of an int32 matrix. Each takes its four bytes from a tuple of rounded vectors."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        words = _INTS(0)
+        for index, vector in enumerate(cgutils.unpack_tuple(builder, values[3])):
+            octets = builder.and_(builder.fptosi(vector, _INTS), _INTS(255))
+            words = builder.or_(words, builder.shl(octets, _INTS(8 * index)))
+        builder.store(words, _address(context, builder, matrix, values[:3], _INTS), align=4)
+
+    return types.void(matrix, types.intp, types.intp, vectors), generate
+
+
+def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Starts to fetch `matrix[row, column]` into the second-level cache. It need not exist."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        address, word = _address(context, builder, matrix, values, ir.IntType(8)), ir.IntType(32)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, word(0), word(2), word(1))
+
+    return types.void(matrix, types.intp, types.intp), generate
+
+
 def _add_byte_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Adds to each 32-bit lane of a register the dot product of that lane's four bytes in two others."""
     if HAS_VNNI:
@@ -186,4 +209,6 @@ def _multiply_tile(_: Any, codes: Any, top: Any, panels: Any, strip: Any, tile: 
 
 load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
+store_words: Any = intrinsic(_store_words)
+prefetch: Any = intrinsic(_prefetch)
 multiply_tile: Any = intrinsic(_multiply_tile)

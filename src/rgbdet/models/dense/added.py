@@ -13,7 +13,7 @@ from rgbdet.models.dense.selection import distinct_objects
 from rgbdet.models.dense.voting import Candidates
 from rgbdet.models.heads.box_head import Prediction
 from rgbdet.models.heads.refiner import Refined, Refiner
-from rgbdet.models.heads.selection import rescore, top_k
+from rgbdet.models.heads.selection import may_reach, rescore, top_k
 from rgbdet.models.settings.parts import SelectionSettings, TaughtClass
 from rgbdet.models.system import Detections
 
@@ -98,9 +98,9 @@ class AddedClasses(nn.Module):
             nearest = prediction.class_logits.argmax(-1).gather(1, found.candidates)
             labels = nearest if refiner_id is None else self.labels[found.scores.argmax(-1)]
             labels = labels.clamp(max=refiner.of_class.num_embeddings - 1) if refiner else labels
-            stages.append(
-                (found, refiner.refine(found.boxes, labels, batch.points, None) if refiner else None)
-            )
+            wanted = may_reach(found, batch.min_score)
+            refined = refiner.refine(found.boxes, labels, batch.points, None, wanted) if refiner else None
+            stages.append((found, refined))
         return stages
 
     def join(

@@ -21,6 +21,8 @@ from rgbdet.models.system import Detections, System
 
 _GRID_SIDE, _GRID_LAYERS = 16, 12
 _WIDTH = 256
+_SIZE_STEP = 4
+"""A CPU compiles its convolutions for each number of boxes, so that number is a multiple of this."""
 _MIN_IOU = 0.15
 """A box that overlaps its object less is taught only that it fits badly."""
 _SHIFT_UNIT, _GROWTH_UNIT, _TURN_UNIT = 1 / 7.5, 0.3, 0.3
@@ -66,8 +68,11 @@ class Refiner(nn.Module):
         nn.init.normal_(self.of_class.weight, std=0.3)
         nn.init.normal_(self.correction.weight, std=0.003)
 
-    def forward(self, boxes: Tensor, labels: Tensor, cloud: Tensor) -> Refined:
-        """One correction of (B, K, 7) boxes of (B, K) classes, from a `Batch`'s (B, N, 4) points."""
+    def forward(self, boxes: Tensor, labels: Tensor, cloud: Tensor, wanted: Tensor | None = None) -> Refined:
+        """One correction of (B, K, 7) boxes of (B, K) classes, from a `Batch`'s (B, N, 4) points.
+
+        With a (B, K) mask of the `wanted` boxes, it saves time, and the others' results mean nothing.
+        """
         center, size, yaw = boxes.split(3, dim=-1)
         # The direct coding's sizes may be negative.
         size = size.clamp(min=0.01)
@@ -77,9 +82,8 @@ class Refiner(nn.Module):
             [center, 1.3 * size[..., :2] + margin, 1.2 * size[..., 2:] + margin * 2 / 3, yaw], -1
         )
         counts = ops.occupancy(cloud[..., :3], grids, _GRID_SIDE, _GRID_LAYERS)
-        counts = counts.flatten(0, 1).permute(0, 3, 1, 2)
-        maps = self.convolutions(counts / (counts + 1)).permute(0, 2, 3, 1)
-        seen = self.of_grid(maps.reshape(*labels.shape, -1)) + self.of_place(_place(boxes, cloud))
+        maps = self._convolve(counts.flatten(0, 1), wanted).unflatten(0, labels.shape)
+        seen = self.of_grid(maps) + self.of_place(_place(boxes, cloud))
         hidden = self.hidden(self.norm(seen + self.of_class(labels)).relu(), relu=True)
         shift, growth, turn, iou = self.correction(hidden).split((3, 3, 1, 1), dim=-1)
         corrected = [
@@ -91,11 +95,28 @@ class Refiner(nn.Module):
         class_logits = self.classifier(self.norm(seen).relu())
         return Refined(boxes, labels, torch.cat(corrected, dim=-1), iou[..., 0], class_logits)
 
-    def refine(self, boxes: Tensor, labels: Tensor, cloud: Tensor, truth: GroundTruth | None) -> Refined:
+    def _convolve(self, counts: Tensor, wanted: Tensor | None = None) -> Tensor:
+        """(B K, C) features from (B K, side, side, layers) counts."""
+        if wanted is not None:
+            size = min(len(counts), (int(wanted.sum()) // _SIZE_STEP + 1) * _SIZE_STEP)
+            rows = wanted.flatten().float().topk(size).indices
+            some = self._convolve(counts.index_select(0, rows))
+            return some.new_zeros(len(counts), some.shape[1]).index_copy_(0, rows, some)
+        counts = counts.permute(0, 3, 1, 2)
+        return self.convolutions(counts / (counts + 1)).permute(0, 2, 3, 1).flatten(1)
+
+    def refine(
+        self,
+        boxes: Tensor,
+        labels: Tensor,
+        cloud: Tensor,
+        truth: GroundTruth | None,
+        wanted: Tensor | None = None,
+    ) -> Refined:
         """Corrects the boxes twice; or, given `truth`, corrects a sample of boxes to train on."""
         if truth is None:
             # The second look starts from a grid that is nearly square to the object.
-            return self(self(boxes, labels, cloud).boxes, labels, cloud)
+            return self(self(boxes, labels, cloud, wanted).boxes, labels, cloud, wanted)
         count = self.settings.training_boxes
         return self(*sample_rois(boxes[:, :count], labels[:, :count], truth, self.settings), cloud)
 

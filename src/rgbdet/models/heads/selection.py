@@ -46,6 +46,14 @@ def top_k(found: Detections, count: int) -> Detections:
     return Detections._make(None if part is None else part[frames, index] for part in found)
 
 
+def may_reach(found: Detections, min_score: float | None) -> Tensor | None:
+    """(B, K): the boxes that can score `min_score` after `rescore`. None stands for all.
+
+    Rescoring only lowers a box's total, and a box suppresses only worse ones, so the rest need no refining.
+    """
+    return found.kept[..., 0] & (found.scores.sum(-1) >= min_score) if min_score else None
+
+
 def rescore(found: Detections, refined: Refined, settings: SelectionSettings) -> Detections:
     """The refined boxes, scored by both stages. NMS runs again, since some have come to overlap."""
     # The classes' shares are a weighted geometric mean of the two stages'.

@@ -13,7 +13,7 @@ from rgbdet.ops.dispatch import op
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """`functional.linear` of (..., I) `x`, an (O, I) weight and an (O,) bias, then a ReLU if asked."""
     y = functional.linear(x, weight, bias)
-    return y.relu() if relu else y
+    return y.relu_() if relu else y
 
 
 @op("BIHW", "OIYX", "O", "BOUV")

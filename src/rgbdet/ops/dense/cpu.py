@@ -7,20 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rgbdet.ops.cpu_runtime import Array, compiled_with_reordering, parallel_for
+from rgbdet.ops.cpu_runtime import Array, compiled_with_reordering, has_feature, parallel_for
 from rgbdet.ops.dispatch import kernel
 
 _HAS_ONEDNN = platform.machine() in ("x86_64", "AMD64") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
-# Below this, oneDNN's set-up costs more than it saves.
-_MIN_PRODUCTS = 2**21
+# Below this, oneDNN's set-up costs more than it saves. Only AMD's processors have SSE4a.
+_MIN_PRODUCTS = 2**21 if has_feature("sse4a") else 2**25
 # Below this, the sum stays in the cache anyway.
 _MIN_SUMS = 2**18
 
 
 @kernel(torch.float32, inference_only=True)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    if not _may_use_onednn() or x.numel() * len(weight) < _MIN_PRODUCTS:
+    if x.numel() * len(weight) < _MIN_PRODUCTS or not _may_use_onednn():
         return NotImplemented
     bias = None if bias is None else bias.contiguous()
     return torch.ops.mkldnn._linear_pointwise(
