@@ -3,7 +3,7 @@ BIN := .venv/bin
 INPUT ?= examples/room
 MODEL ?= bundled
 
-.PHONY: demo lint test gpu
+.PHONY: demo lint docs test gpu
 
 demo: .venv/installed
 	rm -rf out/demo
@@ -16,7 +16,10 @@ lint: .venv/dev-installed
 	$(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 11))' || $(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+docs: .venv/dev-installed
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+test: lint docs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 gpu: .venv/dev-installed

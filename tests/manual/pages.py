@@ -1,6 +1,5 @@
 """The manual's pages, parsed."""
 
-import re
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -8,9 +7,10 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parents[2]
 PAGES = [
     path.relative_to(ROOT).as_posix()
-    for pattern in ("*.md", "docs/*.md", "examples/*/*.md")
+    for pattern in ("*.md", "docs/**/*.md", "examples/*/*.md")
     for path in sorted(ROOT.glob(pattern))
 ]
+TUTORIALS = [page for page in PAGES if page.startswith("docs/tutorials/")]
 
 
 def tokens(page):
@@ -24,10 +24,3 @@ def blocks(page):
 
 def spans(page, *kinds):
     return [span for token in tokens(page) for span in token.children or () if span.type in kinds]
-
-
-def anchors(page):
-    """The headings, as GitHub names them."""
-    every = tokens(page)
-    titles = [every[index + 1].content for index, token in enumerate(every) if token.type == "heading_open"]
-    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}

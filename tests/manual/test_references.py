@@ -1,30 +1,11 @@
-"""Whatever the manual points to exists."""
+"""The pages and Python names that are mentioned exist. `make docs` checks the links."""
 
 import pkgutil
 import re
 
 import pytest
 
-from tests.manual.pages import PAGES, ROOT, anchors, spans
-
-
-def links(page):
-    """Each link within the project, as a path and an anchor."""
-    for span in spans(page, "link_open", "image"):
-        path, _, anchor = (span.attrGet("href") or span.attrGet("src")).partition("#")
-        if "://" not in path:
-            yield ((ROOT / page).parent / path).resolve() if path else ROOT / page, anchor
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    for path, anchor in links(page):
-        assert path.exists()
-        assert not anchor or anchor in anchors(path), f"{path.name} has no heading {anchor}"
-
-
-def test_the_readme_leads_to_every_page():
-    assert set(ROOT.glob("docs/*.md")) - {path for path, _ in links("README.md")} == set()
+from tests.manual.pages import PAGES, ROOT, spans
 
 
 def test_pages_that_the_code_names_exist():

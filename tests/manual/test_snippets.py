@@ -1,6 +1,7 @@
 """Each page's examples run in order in an empty folder, on made-up files and narrow models.
 
 A command that needs hardware, a launcher, the network or a minute has only its options checked.
+The tutorials run on the real models, in test_tutorials.py.
 """
 
 import ast
@@ -20,7 +21,7 @@ from rgbdet import Detector, read_camera
 from rgbdet.cli.app import app
 from rgbdet.io.labels import boxes_from_json
 from rgbdet.workflows import train as training
-from tests.manual.pages import PAGES, ROOT, blocks, spans
+from tests.manual.pages import PAGES, ROOT, TUTORIALS, blocks, spans
 from tests.manual.props import NARROWED, make_props, write_bundled
 from tests.named_models import made_up_encoder
 from tests.scenes import render_room
@@ -142,7 +143,7 @@ def readers_own_names(page):
     return names
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page not in TUTORIALS])
 def test_the_examples_run(page, run_command):
     # Intrinsics are refused unless their principal point is near the image's middle.
     stated = re.search(r"--camera \d+,\d+,([\d.]+),([\d.]+)", str(blocks(page)))

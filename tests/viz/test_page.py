@@ -33,6 +33,9 @@ function look(name) {
   seen.views[name] = { blue: middle(columns(0xffff0000)), first_box: middle(columns(0xff5c5cff)) };
 }
 look("start");
+seen.cut_off = scene.boxes
+  .flatMap((box) => drawLines(box.corners, scene.edges, "black", 1, camera()))
+  .filter(([x, y]) => x < 0 || y < 0 || x > surface.width || y > surface.height).length;
 surface.dispatchEvent(new PointerEvent("pointerdown", { clientX: 0 }));
 window.dispatchEvent(new PointerEvent("pointermove", { clientX: 628, buttons: 1 }));
 look("turned");
@@ -80,6 +83,12 @@ def test_the_page_draws_turns_and_keeps_names_as_text(browse):
     assert start["blue"] < 0.5 < start["first_box"]
     assert turned["first_box"] < 0.5 < turned["blue"]
     assert unticked["first_box"] is None
+
+
+def test_a_room_opens_with_every_box_in_view(browse):
+    points = np.random.default_rng(0).uniform((-1, -2, 0), (1, 2, 0.1), (500, 3))
+    boxes = Boxes.from_labels([[0, y, 0.7, 1, 0.4, 1.4, 0] for y in (-2, 2)], ["cabinet"] * 2)
+    assert browse(render_page("room", points, np.zeros((500, 3)), boxes, path=points[:2]))["cut_off"] == 0
 
 
 def test_an_empty_page(browse):

@@ -12,6 +12,7 @@ from .changes import write_changes
 from .dataset import SceneSource, write_dataset
 from .example import write_example
 from .layouts import KINDS
+from .patterns import Patterns
 from .textures import Textures
 from .walk import write_walk
 
@@ -25,10 +26,8 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, size: tuple[int, int]) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=summary)
         each.add_argument("out", type=Path)
-        each.add_argument(
-            "--models", type=Path, required=True, help="a folder with .sh3f files somewhere under it"
-        )
-        each.add_argument("--textures", type=Path, required=True, help="a folder of images with an index.csv")
+        each.add_argument("--models", type=Path, help="a folder with .sh3f files; default: procedural ones")
+        each.add_argument("--textures", type=Path, help="images with an index.csv; default: procedural ones")
         each.add_argument("--table", type=Path, default=TABLE, help="the models' classes and roles")
         each.add_argument("--seed", type=int, default=0)
         each.add_argument("--size", type=int, nargs=2, default=size, metavar=("WIDTH", "HEIGHT"))
@@ -50,9 +49,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser = build_parser()
     options = parser.parse_args(arguments)
     out, size = options.out, tuple(options.size)
-    if not any(options.models.rglob("*.sh3f")):
+    if options.models and not any(options.models.rglob("*.sh3f")):
         parser.error(f"{options.models} has no .sh3f file. Unpack Debian's sweethome3d-furniture there.")
-    if not (options.textures / "index.csv").is_file():
+    if options.textures and not (options.textures / "index.csv").is_file():
         parser.error(
             f"{options.textures} has no index.csv. Write one with the columns file, kind and width_m."
         )
@@ -66,13 +65,14 @@ def main(arguments: list[str] | None = None) -> None:
         key: value
         for key, value in vars(options).items()
         if key in ("command", "seed", "size", "room", "frames", "close")
-    }
+    } | {key: "procedural" for key in ("models", "textures") if getattr(options, key) is None}
     record, text = out / ".settings.json", json.dumps(settings, sort_keys=True)
     if any(out.glob("*")) and not (record.exists() and record.read_text() == text):
         parser.error(f"{out} holds other files, or frames made with other settings. Choose a new folder.")
     files.write(record, text)
 
-    source = SceneSource(Catalogue(options.models, options.table), Textures(options.textures), options.seed)
+    textures = Textures(options.textures) if options.textures else Patterns()
+    source = SceneSource(Catalogue(options.models, options.table), textures, options.seed)
     if options.command == "dataset":
         write_dataset(source, out, {"train": options.train, "val": options.val}, size)
     elif options.command == "walk":

@@ -38,10 +38,10 @@ def held_out(models: Iterable[Model]) -> set[str]:
 
 
 class Catalogue:
-    """The rows of `table` that are procedural or in a library under `folder`."""
+    """The rows of `table` that are procedural or in a library under `folder`, if there is one."""
 
-    def __init__(self, folder: Path, table: Path = TABLE):
-        self.library = read_libraries(folder)
+    def __init__(self, folder: Path | None, table: Path = TABLE):
+        self.library = read_libraries(folder) if folder else {}
         listed = read_table(table)
         self.held_out = held_out(listed)
         self.models = [each for each in listed if each.is_procedural or each.id in self.library]

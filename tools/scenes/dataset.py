@@ -13,6 +13,7 @@ from .catalogue import CLASSES, Catalogue
 from .finishes import Style
 from .frames import Frame, render
 from .layouts import kind_in_turn, random_room
+from .patterns import Patterns
 from .scene import Scene
 from .textures import Textures
 
@@ -25,7 +26,7 @@ class SceneSource:
     """Numbered rooms. Each depends only on the seed, its split and its number."""
 
     catalogue: Catalogue
-    textures: Textures
+    textures: Textures | Patterns
     seed: int
 
     def scene(self, split: str, number: int, kind: str | None = None) -> Scene:

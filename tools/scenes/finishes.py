@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from . import prints
 from .mesh import Material, Mesh
+from .patterns import Patterns
 from .textures import SIDE, Textures, mipmap
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ class Style:
     """The source of every random choice in one room."""
 
     rng: Generator
-    textures: Textures
+    textures: Textures | Patterns
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability

@@ -2,6 +2,7 @@
 "use strict";
 
 const NEAREST = 0.05;
+const FOCAL = 1.15; // as a share of the canvas's shorter side
 const BACKGROUND = 0xff1e1a18;
 const CAPTION_HEIGHT = 20;
 
@@ -33,6 +34,12 @@ function findBounds() {
 
 function lookDown(pitch) {
   view = { target: bounds.middle, distance: 1.8 * bounds.radius, heading: 0, pitch };
+  // Backs away until every box is in view, with a margin.
+  const { right, down, forward } = camera();
+  for (const corner of scene.boxes.flatMap((box) => box.corners)) {
+    const [x, y, z] = [right, down, forward].map((axis) => dot(along(corner, view.target, -1), axis));
+    view.distance = Math.max(view.distance, 2.1 * FOCAL * Math.max(Math.abs(x), Math.abs(y)) - z);
+  }
   redraw();
 }
 
@@ -41,7 +48,7 @@ function camera() {
   const [x, y] = [Math.sin(heading), Math.cos(heading)];
   const forward = [x * Math.cos(pitch), y * Math.cos(pitch), -Math.sin(pitch)];
   const down = [-x * Math.sin(pitch), -y * Math.sin(pitch), -Math.cos(pitch)];
-  const focal = 1.15 * Math.min(canvas.width, canvas.height);
+  const focal = FOCAL * Math.min(canvas.width, canvas.height);
   return { right: [y, -x, 0], down, forward, eye: along(view.target, forward, -view.distance), focal };
 }
 

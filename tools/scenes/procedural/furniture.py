@@ -143,6 +143,17 @@ def desk(style: Style) -> Mesh:
     return Mesh.join([_table(style, size, wood), panel, drawers.moved(y=style.choice(around(width - 0.4)))])
 
 
+def chair(style: Style) -> Mesh:
+    (depth, width, height), wood = style.rng.uniform((0.42, 0.4, 0.8), (0.5, 0.48, 1.0)), style.wood()
+    seat, back = 0.44, around(0.035, (0.035 - depth) / 2)
+    parts = [legs(depth, width, seat, 0.035, wood), block(around(depth), around(width), (0.4, seat), wood)]
+    parts += [block(back, around(0.035, y), (seat, height), wood) for y in around(width - 0.035)]
+    rails = style.choice([[(0.55, height)], [(z - 0.06, z) for z in np.linspace(0.6, height, 3)]])
+    parts += [block(around(BOARD, sum(back) / 2), around(width - 0.07), z, wood) for z in rails]
+    cushion = pad((depth - 0.04, width - 0.02, 0.05), style.fabric(), 0.2, 0.4).moved(0.02, 0, seat)
+    return Mesh.join(parts + [cushion] * style.chance(0.5))
+
+
 def sofa(style: Style) -> Mesh:
     depth, width, height, arm = style.rng.uniform((0.85, 1.5, 0.78, 0.14), (1.0, 2.3, 0.95, 0.28))
     fabric, seats, puff = style.fabric(), 2 + (width > 1.9), style.rng.uniform(0.25, 0.55)
