@@ -135,6 +135,13 @@ def test_wings_that_share_their_corner_are_one_sofa_and_sofas_that_only_touch_ar
     assert len(objects) == sofas
 
 
+def test_two_pictures_that_cross_in_a_corner_stay_apart(room):
+    pictures = things(
+        ("picture", 0, 2, 1, 0.6, 0.03, 0.5, 0), ("picture", 0.27, 1.87, 1, 0.03, 0.34, 0.34, 0)
+    )
+    assert len(show(room, AHEAD, pictures, 4, pictures)) == 2
+
+
 def test_a_long_look_at_one_end_does_not_wear_the_box_down(room):
     sofa, end = (things(("sofa", x, 2, 0.4, length, 0.8, 0.8, 0)) for x, length in ((0, 3), (0.85, 1.3)))
     show(room, camera_pose(0, (0, -1.5, 1.4)), sofa, 3, sofa)

@@ -136,12 +136,15 @@ def are_one_solid(pair: np.ndarray) -> bool:
     if not _share_a_class(*pair["votes"]):
         return False
     boxes = pair["shape"]["box"]
-    shared = shared_volume(box_iou(*boxes).item(), *boxes[:, 3:6].prod(axis=1))
+    volumes = boxes[:, 3:6].prod(axis=1)
+    shared = shared_volume(box_iou(*boxes).item(), *volumes)
     corner = boxes[:, 3:5].min(axis=1).prod() * boxes[:, 5].min()
+    # Two pictures in a room's corner may cross too, but that is next to nothing of either.
+    shares_corner = shared > max(_SHARED_CORNER * corner, _SAME_CLASS_OVERLAP * volumes.min())
     long_axes = box_axes(boxes)[[0, 1], boxes[:, 3:5].argmax(axis=1)]
     is_across = abs(long_axes[0] @ long_axes[1]) < _ACROSS
     _, inside = _overlaps(boxes[:1], boxes[1:])
-    return inside.item() > _NESTED or (is_across and shared > _SHARED_CORNER * corner)
+    return inside.item() > _NESTED or (is_across and shares_corner)
 
 
 def _overlaps(first: np.ndarray, second: np.ndarray, margin: float = 0) -> tuple[np.ndarray, np.ndarray]:
