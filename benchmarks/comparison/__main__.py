@@ -37,7 +37,7 @@ FINAL_WEIGHTS = ["validations=1", "validation_frames=2"]
 ONE_HEAD = ["model.head.coding=face_distances", "model.points.sample_in_training=seeds"]
 FULL_VOTING = ["model.points.candidates.widths=[256,256,256]", "batch_size=16", "learning_rate=0.004"]
 FULL_SCHEDULE = ["schedule={warm_up: 0.03, drops: [], decay_from: 0.4}", "resources.feature_cache_gib=10"]
-SMALL_EPOCHS, FULL_EPOCHS = 8, 100
+SMALL_EPOCHS, FULL_EPOCHS = 6, 100
 BACKBONE_EPOCHS = {"votenet": 50, "fcaf3d": 16}
 
 
@@ -86,6 +86,8 @@ class Comparison:
         recipe, is_voting = row.recipes[self.is_full], row.recipes not in (FCAF3D, DEMF_FCAF3D)
         epochs = self.options.epochs or (FULL_EPOCHS if self.is_full else SMALL_EPOCHS)
         overrides = [*FINAL_WEIGHTS, *ONE_HEAD * is_voting, *row.changes, f"epochs={epochs}", f"seed={seed}"]
+        # As in the papers, only the points are augmented.
+        overrides.append("augment.photo_variants=1")
         if self.is_full:
             overrides += FULL_SCHEDULE + FULL_VOTING * is_voting
         else:
