@@ -67,9 +67,13 @@ class System(nn.Module, ABC):
         """A model that shares this one's weights, with `names` as further classes, found by their text."""
         raise NotImplementedError
 
+    def names_of(self, part: str) -> list[str]:
+        """The dotted names of the modules that `part` names, such as `backbone` or `down.0`."""
+        return [name for name, _ in self.named_modules() if f".{name}".endswith(f".{part}")]
+
     def freeze(self, parts: Collection[str]) -> None:
         """Stops training every module that has one of these names, and keeps it in evaluation mode."""
-        self._frozen = [name for name, _ in self.named_modules() if name.rpartition(".")[2] in parts]
+        self._frozen = [name for part in parts for name in self.names_of(part)]
         for name in self._frozen:
             self.get_submodule(name).requires_grad_(False).eval()
 

@@ -79,7 +79,7 @@ class Recipe(Settings):
     parts_from: dict[str, str] = field(default_factory=dict)
     """For parts of the model, such as `backbone`, a model or run whose weights that part starts from."""
     freeze: list[str] = field(default_factory=list)
-    """The names of parts of the model that are not trained, such as `backbone`."""
+    """The names of parts of the model that are not trained, such as `backbone` or `down.0`."""
     augment: AugmentSettings = field(default_factory=AugmentSettings)
     """Random changes to the training frames."""
     mix: Mix = field(default_factory=Mix)

@@ -151,8 +151,7 @@ def starting_model(
 def _check_frozen(model: System, frozen: list[str]) -> None:
     """Refuses a `freeze` that names no part of the model, or that leaves nothing to train."""
     parts = f"Its parts are: {', '.join(name for name, _ in model.named_children())}."
-    known = {name.rpartition(".")[2] for name, _ in model.named_modules()} | _OPTIONAL_PARTS
-    if unknown := [name for name in frozen if name not in known]:
+    if unknown := [name for name in frozen if name not in _OPTIONAL_PARTS and not model.names_of(name)]:
         raise InputError(f"freeze names {unknown[0]}, which is no part of this model. {parts}")
     model.freeze(frozen)
     if not any(parameter.requires_grad for parameter in model.parameters()):
