@@ -76,8 +76,9 @@ class DetectorStream(ImageStream):
 
     @override
     def features(self, maps: list[Tensor], photo_shares: Tensor) -> ImageFeatures:
-        stream = super() if self.settings.rcnn else self.detector.image
-        return stream.features(maps, photo_shares)
+        if self.settings.rcnn:
+            return super().features(maps, photo_shares)
+        return self.detector.image.features(maps, photo_shares)
 
     def _output_maps(self, maps: list[Tensor]) -> list[Tensor]:
         if not self.gives_maps:
