@@ -36,6 +36,9 @@ plugins:
             show_bases: false
             show_overloads: false
             separate_signature: true
+            show_signature_annotations: true
+            show_attribute_values: false
+            group_by_category: false
             members_order: source
             merge_init_into_class: true
             filters: ["!^_", "^__call__$", "^__getitem__$", "^__iter__$"]

@@ -84,12 +84,18 @@ class Detector:
         precision: Precision = "auto",
         system: type[System] | None = None,
     ) -> "Detector":
-        """The bundled model, a name from `rgbdet models`, a model file or run, or a published `.pth`.
+        """Loads a model onto a device.
 
-        If a public image backbone cannot be fetched, a model that can do without photos is loaded without it,
-        unless `points_only_fallback` is off. The learnt layers' `precision` is float16 on a GPU that has
-        matrix units, int8 for DINOv2 on an x86 CPU, and otherwise float32. `system` is the class of a model
-        that you defined yourself.
+        Args:
+            model: a name from `rgbdet models`, a model file, a run's folder or a published `.pth`. By default
+                the bundled model.
+            device: such as `cpu` or `cuda:1`. By default the GPU if there is one.
+            yaw: `cw` or `ccw`, the direction of a `.pth`'s angles where the file does not tell.
+            points_only_fallback: if the image backbone cannot be fetched, load a model that can do without
+                photos anyway, with a warning.
+            precision: of the learnt layers. `auto` is float16 on a GPU that has matrix units, int8 for DINOv2
+                on an x86 CPU, and otherwise float32.
+            system: the class of a model that you defined yourself.
         """
         chosen, stored = choose_device(device), read_model(model, yaw=yaw)
         name = str(model or "bundled")
@@ -207,12 +213,17 @@ class Detector:
         seed: int = 0,
         classes: Classes = None,
     ) -> Boxes | list[Boxes]:
-        """Boxes in each frame's upright frame, best first.
+        """Finds the objects in a frame, or in each of several.
 
-        Each object gets one box, with its most probable class, if that scores at least `min_score`; the
-        default is the model's own. With `min_score=0` every box that a benchmark scores is given, once for
-        each class. `seed` decides which points are drawn, and each frame is seeded by itself. `classes`
-        keeps only those names, as `with_classes` does.
+        Args:
+            frames: a `Frame`, or any number of them.
+            min_score: each object gets one box, with its most probable class, if that scores at least this.
+                The default is the model's own. 0 gives every box that a benchmark scores, once a class.
+            seed: decides which points are sampled. Each frame is seeded by itself.
+            classes: keeps only these names, as `with_classes` does.
+
+        Returns:
+            Each frame's boxes in its upright frame, best first: one `Boxes`, or a list of them.
         """
         if isinstance(frames, Frame):
             return next(self.stream([frames], min_score=min_score, seed=seed, classes=classes))

@@ -130,7 +130,7 @@ def settings() -> str:
                 only = f" Only for {_for(own)}." if own.keys() != owners.keys() else ""
                 rows.append([_code(name.rpartition(".")[2]), _defaults(own), first.meaning + only])
         notes = [next(iter(owners.values())).meaning]
-        if group.startswith("model") and group.count(".") < 2:
+        if group == "model" or (group.startswith("model.") and len(owners) < len(ARCHITECTURES)):
             notes.append(f"For {_for(owners)}.")
         if absent := [owner for owner, key in owners.items() if key.default == "absent"]:
             where = "" if len(absent) == len(owners) else f" in {_for(absent)}"

@@ -197,7 +197,7 @@ class GuidedSettings(VotingSettings):
     detr: DetrSettings | None = None
     """A Deformable DETR as the 2D detector. Give this or `rcnn`."""
     detector_classes: list[str] | None = None
-    """The 2D detector's own, percent-encoded since recipes expand `${...}`. None for the model's."""
+    """The 2D detector's classes, or null for the model's. Percent-encoded, as recipes expand `${...}`."""
     pyramid_level: Index = 2
     """The level of an `rcnn`'s pyramid that vote mapping reads."""
 

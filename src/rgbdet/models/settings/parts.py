@@ -163,7 +163,7 @@ class FusionSettings(Settings):
     samples: Few = 2
     """The places that each head reads on each level of the image."""
     levels: Annotated[list[Index], Meta(max_length=32)] | None = None
-    """The image levels that it reads, finest first; None for all."""
+    """The image levels that it reads, finest first, or null for all."""
     hidden: Width = 1024
     """The width of the feed-forward layers."""
     dropout: Share = 0.4
