@@ -204,7 +204,7 @@ class Frame:
                     points, point_colors=point_colors, color=photo, camera=camera, **options
                 )
             elif image is None or camera is None:
-                raise InputError(NO_CAMERA)
+                raise InputError(f"{NO_CAMERA} If its camera file is beside it, give `detect` the folder.")
             else:
                 frame = cls(image, photo, camera, **options)
         frame.origin = path

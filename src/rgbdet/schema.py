@@ -1,6 +1,7 @@
 """The base class of all settings, and the ranges that their numbers may have."""
 
 import re
+from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -39,8 +40,17 @@ def parse(stated: Any, kind: type[Kind]) -> Kind:
         cause, _, path = str(error).partition(" - at `$")
         key = path.strip(".`")
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
-            raise InputError(f"there is no key {f'{key}.{unknown[1]}'.lstrip('.')}") from None
+            name = f"{key}.{unknown[1]}".lstrip(".")
+            raise InputError(f"there is no key {name}{_suggestion(stated, key, unknown[1])}") from None
         raise InputError(f"{key}: {cause}" if key else cause) from None
+
+
+def _suggestion(stated: Any, group: str, unknown: str) -> str:
+    """Names a key that is spelt almost as `unknown` is, if the same dotted `group` has one."""
+    for part in filter(None, group.split(".")):
+        stated = stated.get(part) if isinstance(stated, dict) else None
+    others = [str(key) for key in stated if key != unknown] if isinstance(stated, dict) else []
+    return "".join(f" (did you mean {key}?)" for key in get_close_matches(unknown, others, 1, cutoff=0.8))
 
 
 def require(condition: object, message: str) -> None:

@@ -94,7 +94,9 @@ def test_sun_rgbd_depth_is_rotated_and_held_at_eight_metres(tmp_path):
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     path = save(tmp_path / "z.exr", FILES["z.exr"])
     monkeypatch.setitem(sys.modules, "OpenEXR", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[exr\]"'):
+    with pytest.raises(
+        InputError, match=r'pip install "openexr>=[\d.]+", or in a clone pip install "\.\[exr\]"'
+    ):
         read_depth(path)
 
 

@@ -104,3 +104,20 @@ def test_a_kernel_is_compiled_again_when_one_that_it_calls_has_changed(tmp_path)
     for answer in ("1", "22"):
         (tmp_path / "inner.py").write_text(f"{start}g = compiled(lambda: {answer})")
         assert subprocess.check_output([sys.executable, tmp_path / "main.py"], text=True).strip() == answer
+
+
+def test_a_terminal_is_told_once_why_compiling_takes_time(monkeypatch, caplog, tmp_path):
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cpu_runtime.console, "_force_terminal", True)
+    monkeypatch.setattr(cpu_runtime.logger, "handlers", [caplog.handler])
+    monkeypatch.setattr(cpu_runtime.logger, "propagate", False)
+
+    def double(value):
+        return 2 * value
+
+    with caplog.at_level("INFO", cpu_runtime.logger.name):
+        for _ in range(2):  # the second time, both kernels come from the cache
+            cpu_runtime._explain_the_wait.cache_clear()
+            kernel = cpu_runtime.compiled(double)
+            assert (kernel(1), kernel(1.5)) == (2, 3)
+    assert caplog.text.count("Compiling kernels") == 1

@@ -54,6 +54,8 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("votenet", "epochs", "not an override"),
         ("votenet", "learning_rate=.nan", "learning_rate"),
         ("fcaf3d", "model.head.coding=solid", "no key model.head.coding"),
+        ("votenet", "epoch=3", r"no key epoch \(did you mean epochs\?"),
+        ("votenet", "model.head.codng=solid", r"no key model.head.codng \(did you mean coding\?"),
         ("fcaf3d", "model.vote_mapping=true", "no key model.vote_mapping"),
         ("votenet", "model.constraint={}", "no key model.constraint"),
         ("imvotenet", "model.refiner={}", "no key model.refiner"),

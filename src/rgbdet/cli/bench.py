@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def bench(
     overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", help="Changes to each system's recipe.")
+        list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Changes to each system's recipe.")
     ] = None,
     systems: Annotated[
         list[str] | None,

@@ -73,7 +73,9 @@ def evaluate(
     min_score: MinScoreOption = None,
     no_photo: NoPhotoOption = False,
 ) -> None:
-    """Score models, or saved predictions, on labelled frames, or a recording's room on its true objects.
+    """Score models or saved predictions against true boxes.
+
+    With --room, score a recording's merged room instead of its frames.
 
     Several models may follow one --model, such as: --model runs/*
     """

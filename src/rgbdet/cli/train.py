@@ -12,20 +12,23 @@ def train(
     recipe: Annotated[
         str,
         typer.Argument(
-            help="A YAML file, or the name of a recipe, such as finetune, votenet or demf-votenet."
+            metavar="RECIPE", help="A YAML file, or a recipe's name, such as finetune, demf-small or votenet."
         ),
     ],
     dataset: Annotated[
-        Path, typer.Argument(help="A folder of labelled frames, in any layout that rgbdet reads.")
+        Path,
+        typer.Argument(
+            metavar="DATASET", help="A folder of labelled frames, in any layout that rgbdet reads."
+        ),
     ],
     out: Annotated[
         Path, typer.Option(metavar="RUN", help="The run's folder. The same command again resumes it.")
     ],
     overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")
+        list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Changes to the recipe, such as seed=1.")
     ] = None,
     start: Annotated[
-        str | None, typer.Option("--from", metavar="MODEL", help="The model to start from.")
+        str | None, typer.Option("--from", metavar="MODEL", help="The name, file or run to start from.")
     ] = None,
     epochs: Annotated[
         float | None, typer.Option(metavar="N", help="Passes over the training frames.")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import requires
 from pathlib import Path
 from typing import Any
 
@@ -76,4 +77,11 @@ def check_version(stated: object, newest: int, source: str | Path) -> None:
 
 def missing_extra(need: str, extra: str) -> InputError:
     """Returns the error that says that `need`, such as "Reading bags", requires this pip extra."""
-    return InputError(f'{need} needs an extra. In rgbdet\'s folder: pip install ".[{extra}]"')
+    # rgbdet is not on PyPI, so someone who has no clone needs the packages' own names.
+    stated = (each.partition(";") for each in requires("rgbdet") or ())
+    packages = " ".join(
+        f'"{package}"' for package, _, marker in stated if marker.strip("'\"").endswith(extra)
+    )
+    return InputError(
+        f'{need} needs an extra. Run pip install {packages}, or in a clone pip install ".[{extra}]".'
+    )

@@ -5,6 +5,7 @@ are serial, release the GIL, and work on a range of their problem.
 """
 
 import ctypes
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -21,6 +22,10 @@ from numba.core import caching, codegen, config
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 from torch import Tensor
+
+from rgbdet.progress import console
+
+logger = logging.getLogger(__name__)
 
 Array = NDArray[Any]
 
@@ -70,15 +75,24 @@ class _MendingCache(caching.FunctionCache):
         try:
             # The public method first imports all of Numba's compiler, which takes a third of a second.
             rtsys.initialize(context)
-            return self._load_overload(signature, context)
+            found = self._load_overload(signature, context)
         except Exception:  # Unpickling a damaged file can raise anything.
             with suppress(OSError):
                 self.flush()
-            return None
+            found = None
+        if found is None:
+            _explain_the_wait()
+        return found
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # The disk is full.
             super().save_overload(signature, compiled)
+
+
+@cache
+def _explain_the_wait() -> None:
+    if console.is_terminal:
+        logger.info("Compiling kernels for this CPU. They are kept, so later runs start sooner.")
 
 
 @cache

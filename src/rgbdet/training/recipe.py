@@ -145,7 +145,7 @@ def load_recipe(
         return parse(OmegaConf.to_container(merged, resolve=True), Recipe)
     except (InputError, OmegaConfBaseException) as error:
         cause = f"{getattr(error, 'full_key', None) or ''} {error}".splitlines()[0].strip()
-        raise InputError(f"Recipe {name}: {cause}. docs/settings.md lists each architecture's keys.") from None
+        raise InputError(f"Recipe {name}: {cause}. docs/settings.md lists all the keys.") from None
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"Recipe {name} {' '.join(overrides)} is not keys with values: {error}.") from None
     except yaml.YAMLError as error:
