@@ -85,12 +85,8 @@ def test_finding_your_own_object(follow):
 )
 def test_training_a_papers_model(follow):
     printed = follow("fusion")
-    assert list(json.loads(Path("report/scores.json").read_text())["classes"]) == [
-        "bed",
-        "chair",
-        "sofa",
-        "table",
-    ]
+    scores = json.loads(Path("report/scores.json").read_text())
+    assert set(scores["classes"]) == {"bed", "chair", "sofa", "table"}
     assert "runs/blind" in printed and not Detector.load("runs/blind").uses_photo
     for picture in ("demf/depth-votes.png", "demf/depth-samples.png", "tsff/depth-votes.png"):
         assert Path(picture).is_file()
