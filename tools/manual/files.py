@@ -18,7 +18,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     linked = {
         (page.parent / link).resolve() for page in paths for link in LINK.findall(page.read_text("utf-8"))
     }
-    paths |= {path for path in linked if path.is_file()} | {ROOT / style for style in config.extra_css}
+    paths |= {path for path in linked if path.is_file()} | set(ROOT.glob("docs/*.css"))
     own = [
         File(os.path.relpath(path, ROOT), str(ROOT), config.site_dir, config.use_directory_urls)
         for path in sorted(paths)
