@@ -134,8 +134,6 @@ def parse_options() -> Namespace:
 
 def main() -> None:
     options = parse_options()
-    logging.getLogger("rgbdet").addHandler(logging.StreamHandler())
-    logging.getLogger("rgbdet").setLevel(logging.INFO)
     comparison, seeds = Comparison(options), range(options.trainings)
     for seed, row in product(seeds, (row for row in ROWS if not options.only or row.name in options.only)):
         with suppress(Timeout):
@@ -150,4 +148,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    logging.getLogger("rgbdet").addHandler(logging.StreamHandler())
+    logging.getLogger("rgbdet").setLevel(logging.INFO)
     main()
