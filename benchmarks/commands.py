@@ -1,324 +1,299 @@
-"""Whole commands and their Python calls, on a small and a large input, each beside a baseline.
+"""Each feature through the command and through Python, on a small and a large input.
 
-python benchmarks/commands.py DATASET [--model NAME|FILE] [--only PART ...] [--frames N]
+python benchmarks/commands.py DATASET RECORDING [--only FEATURE ...] [--no-command] [--profile]
 
-`--model` runs the long inputs, and the bundled model the single frames. The part `memory` is run only if
-named.
+DATASET has labelled frames in the project's layout, and RECORDING has frames with poses. A command's time is
+its whole process. In Python the model is loaded, and each call reads the same files and writes the same
+results. `memory` is run only if named. Run it once first, since the first run compiles kernels.
 """
 
 import argparse
+import cProfile
 import json
+import logging
+import os
+import pstats
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import count, cycle, islice, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter, process_time
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
-from timing import median_seconds, yardstick_seconds
+from timing import yardstick_seconds
 
-from rgbdet import Boxes, Detector, Frame, Recording
+from rgbdet import Detector, Frame, Recording, Room
 from rgbdet.data.datasets import open_dataset
-from rgbdet.evaluation.confusion import confusion_matrix
-from rgbdet.evaluation.scores import score_boxes
+from rgbdet.io.cameras import write_camera
 from rgbdet.io.folders import find_frames
-from rgbdet.io.labels import read_predictions
-from rgbdet.models.build import build_model
-from rgbdet.training.recipe import load_recipe
-from rgbdet.training.run_folder import RunFolder, TrainState
-from rgbdet.viz.page import frame_page
-from rgbdet.viz.pictures import draw_boxes
-from rgbdet.workflows.detect import detect_frames, export_frames
-from rgbdet.workflows.evaluate import evaluate_models
-from rgbdet.workflows.explain import explain
+from rgbdet.io.labels import boxes_to_json, write_labels
+from rgbdet.io.ply_writer import encode_ply
+from rgbdet.workflows.evaluate import evaluate_models, evaluate_predictions
 from rgbdet.workflows.export import Exporter
-
-sys.path.append(str(Path(__file__).parents[1]))
-from tests.scenes import NARROW, SIZES, write_dataset
-from tests.walks import CAMERA, Walk, box_walk, cast_depth, write_walk
+from rgbdet.workflows.train import train
 
 # The kernel's own count for this process: getrusage's peak includes the parent's.
-REPORT_AT_EXIT = """
+COMMAND = """
 import atexit, re, sys, time
 peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
 atexit.register(lambda: print(time.process_time(), peak(), file=sys.stderr))
+from rgbdet.cli.app import main
+main()
 """
-FEW = 20
+SIZES = {"640 x 480": (640, 480), "1920 x 1440": (1920, 1440)}
+BOXES = 40
+NAMES = [
+    ["piano"],
+    [*map(" ".join, product(["toy", "old", "big", "tin"], ["drum", "robot", "globe", "boat", "horn"]))],
+]
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cpu: float
-    megabytes: float | None = None
+class Case(NamedTuple):
+    """One input of one feature."""
+
+    size: str
+    call: Callable[[], object]
+    command: list
+    """The arguments of `rgbdet`."""
 
 
-def python(code, *arguments, output=subprocess.DEVNULL):
-    start, command = perf_counter(), [sys.executable, "-c", REPORT_AT_EXIT + code, *map(str, arguments)]
-    done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    cpu, kilobytes = map(float, done.stderr.split()[-2:])
-    return Cost(perf_counter() - start, cpu, kilobytes / 1024)
-
-
-def rgbdet(*arguments, **options):
-    return python("from rgbdet.cli.app import main; main()", *arguments, **options)
-
-
-def once(work):
-    start, cpu = perf_counter(), process_time()
-    work()
-    return Cost(perf_counter() - start, process_time() - cpu)
-
-
-def warm(work, repeats=5):
-    cpus = []
-    seconds = median_seconds(lambda: cpus.append(once(work).cpu), repeats)
-    return Cost(seconds, np.median(cpus[1:]))
-
-
-def show(work, cost, baseline, its):
-    peak = f"{cost.megabytes:.0f}" if cost.megabytes else ""
-    row = f"{work:<50}{cost.seconds:9.3f}{cost.cpu:9.3f}{peak:>6}{its.seconds:12.3f}{its.cpu:9.3f}"
-    print(f"{row}{cost.seconds / its.seconds:7.2f}  {baseline}", flush=True)
-
-
-class Bench:
-    """A method a part, and the inputs that they share."""
+class Features:
+    """Each feature's method yields its small case and then its large one."""
 
     def __init__(self, options, scratch):
-        self.options, self.scratch = options, scratch
-        self.files, self.model = find_frames(options.dataset)[::-1], ["--model", options.model]
-
-    def frames(self, count):
-        """A labelled folder of links to the dataset's frames."""
-        if not (root := self.scratch / f"{count} frames").exists():
-            link_frames(root, self.options.dataset, self.files, count)
-        return root
-
-    @cached_property
-    def singles(self):
-        """By their sizes: a frame's folder, and one of the same frame enlarged as a phone's photo is."""
-        files, large = self.files[0], self.scratch / "large"
-        frame, size = Frame.read(files.depth, files.color, files.camera), (1920, 1440)
-        large.mkdir()
-        depth = cv2.resize(frame.depth, size, interpolation=cv2.INTER_NEAREST)
-        cv2.imwrite(str(large / "depth.png"), np.rint(1000 * depth).astype(np.uint16))
-        cv2.imwrite(str(large / "color.jpg"), cv2.resize(frame.color[..., ::-1], size))
-        camera = frame.camera.resized(*size)
-        stated = {key: getattr(camera, key) for key in ("width", "height", "fx", "fy", "cx", "cy")}
-        (large / "camera.json").write_text(json.dumps(stated))
-        return {"{} x {}".format(*frame.camera.size): self.frames(1), "1920 x 1440": large}
-
-    @cached_property
-    def bundled(self):
-        return Detector.load()
-
-    @cached_property
-    def detector(self):
-        return Detector.load(self.options.model)
-
-    @cached_property
-    def import_torch(self):
-        return min(python("import torch") for _ in range(2))
-
-    @cached_property
-    def model_a_frame(self):
-        frames = list(Recording(self.frames(FEW)))
-        return np.array(warm(lambda: self.detector(frames), 1)[:2]) / FEW
-
-    def model_alone(self, count):
-        return "the model alone", Cost(*count * self.model_a_frame)
-
-    def start(self):
-        show("rgbdet --help", rgbdet("--help"), "python", python(""))
-        cost = python("import rgbdet; rgbdet.Detector.load()")
-        show("Detector.load() in a new process", cost, "import torch", self.import_torch)
+        self.options, self.scratch, self._numbers = options, scratch, count()
+        self.files = find_frames(options.dataset)[::-7]
+        self.bundled, self.fast = Detector.load(), Detector.load("bundled-fast")
 
     def frame(self):
         for size, folder in self.singles.items():
-            ready = read(folder)
-            alone, whole = warm(lambda f=ready: self.bundled(f)), warm(lambda f=folder: self.bundled(read(f)))
-            show(f"reading and detecting, {size}", whole, "the model alone", alone)
-            for name, more in (("", []), (" --out", ["--out", self.scratch / size])):
-                cost = min(rgbdet("detect", folder, *more) for _ in range(2))
-                show(f"rgbdet detect{name}, {size}", cost, "import torch", self.import_torch)
+            yield Case(size, lambda f=folder: self.bundled(read(f)), ["detect", folder])
 
-    def folder(self):
-        for count in (FEW, self.options.frames):
-            folder, alone = self.frames(count), self.model_alone(count)
-            show(
-                f"rgbdet detect --json, {count} frames",
-                rgbdet("detect", folder, *self.model, "--json"),
-                *alone,
-            )
-            cost = rgbdet("detect", folder, *self.model, "--out", self.scratch / f"out {count}")
-            show(f"rgbdet detect --out, {count} frames", cost, *alone)
-        for count in (FEW, self.options.frames // 5):
-            recording, alone = Recording(self.frames(count)), self.model_alone(count)
-            cost = once(lambda each=recording: deque(self.detector.stream(each), 0))
-            show(f"detector.stream(Recording), {count} frames", cost, *alone)
+    def new_names(self):
+        """They are not in the cache, so the text model is loaded and run."""
+        for names in NAMES:
+            yield self._typed(names, f"{len(names)} names", "a {} of wood", "a {} of steel")
 
-    def files_only(self):
-        """With a stand-in that takes no time, this is what a GPU would wait for."""
-        count, boxes = self.options.frames // 10, self.bundled(read(self.frames(1)), min_score=0.1)
-        instant = SimpleNamespace(is_2d=False, stream=lambda frames, **_: (boxes for _ in frames))
-        for formats in (["json"], ["json", "png"]):
-            recording = Recording(self.frames(count))
-            serial, threaded = (Exporter(self.scratch / f"{way} {len(formats)}", formats) for way in "ab")
-            loop = once(lambda r=recording, e=serial: [e.save(frame, boxes) for frame in r])
-            found = detect_frames(recording.sources(), lambda: instant, on_gpu=True)
-            outcomes = export_frames(found, threaded, on_gpu=True)
-            cost = once(lambda each=outcomes: deque(each, 0))
-            show(f"no model: {count} frames to {', '.join(formats)}", cost, "a plain loop", loop)
+    def typed_names(self):
+        for names in NAMES:
+            self.bundled.with_classes([f"a {name} of wood" for name in names])
+            yield self._typed(names, f"{len(names)} names", "a {} of wood", "a {} of wood")
 
-    def bag(self):
-        camera, poses = CAMERA.resized(640, 480), box_walk(FEW).poses
-        depths = [cast_depth(pose, camera=camera) for pose in poses]
-        photo = cv2.resize(read(self.frames(1)).color, camera.size)
-        for count in (FEW, self.options.frames // 5):
-            order = np.arange(count) % FEW
-            walk = Walk([depths[index] for index in order], [photo] * count, poses[order], camera)
-            path = write_walk("ROS 2 MCAP", self.scratch / f"bag {count}", walk)
-            cost = rgbdet("detect", path, *self.model, "--room", "--json")
-            show(f"rgbdet detect --room, a bag of {count} frames", cost, *self.model_alone(count))
+    def _typed(self, names, size, in_python, in_command):
+        folder = self.singles["640 x 480"]
+        return Case(
+            size,
+            lambda: self.bundled(read(folder), classes=list(map(in_python.format, names))),
+            ["detect", folder, "--classes", ",".join(map(in_command.format, names))],
+        )
 
     def pictures(self):
+        return self._saving("png")
+
+    def pages(self):
+        return self._saving("html")
+
+    def points(self):
+        """Each box's own points, and the mask."""
+        return self._saving("mask", "points")
+
+    def _saving(self, *formats):
         for size, folder in self.singles.items():
-            boxes, path = self.bundled(read(folder), min_score=0.1), self.scratch / "picture.png"
+            scores = self.bundled(read(folder), min_score=1e-9).scores[:BOXES]
 
-            def timed(work, folder=folder):
-                # A frame keeps its points, so each call gets a new one.
-                frames = [read(folder) for _ in range(6)]
-                return warm(lambda: work(frames.pop()))
+            def call(folder=folder, least=scores[-1]):
+                frame = read(folder)
+                Exporter(self.new_path(), formats).save(frame, self.bundled(frame, min_score=least))
 
-            photo = "the photo as a PNG", timed(lambda frame, path=path: cv2.imwrite(str(path), frame.color))
-            show(f"a picture, {size}", timed(lambda f, b=boxes, p=path: draw_boxes(f, {"": b}, p)), *photo)
-            show(f"an HTML page, {size}", timed(lambda f, b=boxes: frame_page(f, b)), *photo)
+            options = [
+                "--min-score",
+                0.999 * scores[-1],
+                "--format",
+                ",".join(formats),
+                "--out",
+                self.new_path(),
+            ]
+            yield Case(f"{len(scores)} boxes, {size}", call, ["detect", folder, *options])
+
+    def rooms(self):
+        """With `bundled-fast`."""
+        for every in (10, 1):
+            recording = Recording(self.options.recording, every=every)
+
+            def call(recording=recording):
+                room, frames = Room(recording.world), deque()
+                taken = (frames.append(frame) or frame for frame in recording)
+                for boxes in self.fast.stream(taken, overlap=True):
+                    room.add(frames.popleft(), boxes)
+                return room.objects()
+
+            options = ["--every", every, "--model", "bundled-fast", "--room"]
+            yield Case(f"{len(recording)} frames", call, ["detect", recording.path, *options])
+
+    def scans(self):
+        """The recording as one cloud, and nine copies of that side by side."""
+        recording, rng = Recording(self.options.recording, every=3), np.random.default_rng(0)
+        upright = recording.world.upright_from_world
+        parts = [(f.draw_points(20_000, rng) @ f.upright_from_camera, f.pose) for f in recording]
+        room = np.concatenate([(x @ pose[:3, :3].T + pose[:3, 3]) @ upright.T for x, pose in parts])
+        for side in (1, 3):
+            shifts = np.array([*product(range(side), range(side), [0])]) * np.ptp(room, axis=0)
+            points, path = (room + shifts[:, None]).reshape(-1, 3), self.new_path().with_suffix(".ply")
+            path.write_bytes(encode_ply(points.astype(np.float32), None))
+            size = "{:.1f} million points, {:.0f} x {:.0f} m".format(
+                len(points) / 1e6, *np.ptp(points, axis=0)
+            )
+            yield Case(size, lambda p=path: self.bundled(Frame.read(p)), ["detect", path])
+
+    def clicks(self):
+        """One new class, clicked once in each frame, on the model's best box."""
+        for frames in (2, 16):
+            folder = self.linked(frames, ("depth", "color", "camera"))
+            (folder / "labels").mkdir()
+            for frame in Recording(folder):
+                u, v, w = frame.projection @ np.r_[self.fast(frame, min_score=1e-9).centers[0], 1]
+                point = np.clip([u / w, v / w], 5, np.array(frame.color.shape[1::-1]) - 5).tolist()
+                clicked = {"boxes": [{"label": "gadget", "point_2d": point}]}
+                (folder / "labels" / f"{frame.name}.json").write_text(json.dumps(clicked))
+            command = ["train", "finetune", folder, "--out", self.new_path()]
+            yield Case(f"{frames} frames", lambda f=folder: train("finetune", f, self.new_path()), command)
 
     def evaluate(self):
-        lines = self.scratch / "found.jsonl"
-        for count in (FEW, self.options.frames // 5):
-            command, alone = ["evaluate", self.frames(count), "--split", "all"], self.model_alone(count)
-            show(f"rgbdet evaluate, {count} frames", rgbdet(*command, *self.model), *alone)
-        dataset, alone = open_dataset(self.frames(FEW), "all"), self.model_alone(FEW)
-        show(
-            f"evaluate_models, {FEW} frames", once(lambda: evaluate_models(dataset, [self.detector])), *alone
-        )
-        with lines.open("w") as file:
-            rgbdet("detect", dataset.root, *self.model, "--json", "--min-score", 0, output=file)
-        for name, more in (("", []), (" --out", ["--out", self.scratch / "report"])):
-            cost = rgbdet("evaluate", dataset.root, "--split", "all", "--predictions", lines, *more)
-            show(
-                f"rgbdet evaluate --predictions{name}, {FEW} frames", cost, "import torch", self.import_torch
+        """With `bundled-fast`, against true boxes of all its classes."""
+        for frames in (10, 100):
+            dataset = self.relabelled(frames)
+            command = ["evaluate", dataset.root, "--split", "all", "--model", "bundled-fast"]
+            yield Case(f"{frames} frames", lambda d=dataset: evaluate_models(d, [self.fast]), command)
+
+    def predictions(self):
+        """Scoring a file that has every box of each frame, once for each class."""
+        for frames in (10, 400):
+            dataset, path = self.relabelled(frames), self.new_path()
+            lines = cycle([json.dumps(boxes_to_json(boxes, "@")) for boxes in self.found])
+            path.write_text("\n".join(next(lines).replace("@", name, 1) for name in dataset.names))
+            command = ["evaluate", dataset.root, "--split", "all", "--predictions", path]
+            size = f"{frames} frames, {path.stat().st_size / 1e6:.0f} MB"
+            yield Case(size, lambda d=dataset, p=path: evaluate_predictions(d, p), command)
+
+    def training(self):
+        """`votenet-small` in steps of 8 frames, with loading, one validation of 2 frames, and saving."""
+        folder = self.linked(16)
+        for split in ("train", "val"):
+            (folder / f"{split}.txt").write_text("\n".join(f"{index:05}" for index in range(16)))
+        for epochs in (1, 10):
+            changes = [f"epochs={epochs}", "validations=1", "validation_frames=2"]
+            yield Case(
+                f"{2 * epochs} steps",
+                lambda c=changes: train("votenet-small", folder, self.new_path(), overrides=c),
+                ["train", "votenet-small", folder, "--out", self.new_path(), *changes],
             )
-        plain = warm(lambda: list(map(json.loads, lines.read_text().splitlines())))
-        show(f"read_predictions, {FEW} frames", warm(lambda: read_predictions(lines)), "json.loads", plain)
-
-    def scoring(self):
-        rng, classes, seconds = np.random.default_rng(0), tuple("abcdefghij"), yardstick_seconds()
-        for true_count in (4, 20):
-            frames = tuple(zip(*(scored_frame(rng, true_count, classes) for _ in range(500)), strict=True))
-            for work in (score_boxes, confusion_matrix):
-                cost = warm(lambda work=work, frames=frames: work(*frames, classes), 3)
-                name = f"{work.__name__}, 500 x 1,000 boxes, {true_count} true"
-                show(name, cost, "a yardstick", Cost(seconds, np.nan))
-
-    def explain(self):
-        for size, folder in self.singles.items():
-            cost = rgbdet("explain", folder, "--min-score", 0.1, "--out", self.scratch / f"explained {size}")
-            show(f"rgbdet explain, {size}", cost, "import torch", self.import_torch)
-            frame = read(folder)
-            cost, alone = (
-                warm(lambda w=way, f=frame: w(self.bundled, f), 2) for way in (explain, Detector.__call__)
-            )
-            show(f"explain, {size}", cost, "the model alone", alone)
-
-    def saving(self):
-        path, run = self.scratch / "model", RunFolder(self.scratch / "state")
-        for recipe in ("votenet", "fcaf3d"):
-            model = build_model(load_recipe(recipe).model, list(SIZES))
-            optimizer = torch.optim.AdamW(model.parameters())
-            sum(weights.sum() for weights in model.parameters()).backward()
-            optimizer.step()
-            size, state = f"{sum(each.nbytes for each in model.parameters()) >> 20} MB", model.state_dict()
-            whole, pickled = [state, optimizer.state_dict()], self.scratch / "pickled"
-            rows = {
-                "Detector.save": (lambda m=model: Detector(m).save(path), state),
-                "saving a run": (lambda m=model, o=optimizer: run.save(m, o, TrainState()), whole),
-            }
-            for name, (work, content) in rows.items():
-                plain = warm(lambda c=content, p=pickled: torch.save(c, p), 1)
-                show(f"{name}, {size}", warm(work, 1), "torch.save, not synced", plain)
-            cost = warm(lambda m=model, o=optimizer: run.restore(m, o), 1)
-            show(f"restoring a run, {size}", cost, "torch.load", warm(lambda p=pickled: torch.load(p), 1))
-        command = [
-            "train",
-            "votenet",
-            write_dataset(self.scratch / "rooms", 2),
-            "--out",
-            self.scratch / "run",
-        ]
-        for name in ("one step, saved", "resumed at its end"):
-            show(f"rgbdet train, {name}", rgbdet(*command, "epochs=1"), "import torch", self.import_torch)
 
     def memory(self):
-        """A narrow model on small frames, so that a leak would show beside them."""
-        rooms, model = write_dataset(self.scratch / "small", 10), self.scratch / "narrow.safetensors"
-        settings = load_recipe("votenet", [*NARROW, "model.selection.default_min_score=0.1"]).model
-        Detector(build_model(settings, list(SIZES))).save(model)
-        for count in (self.options.frames, 10 * self.options.frames):
-            link_frames(folder := self.scratch / f"{count} small", rooms, find_frames(rooms), count)
-            cost = rgbdet("detect", folder, "--model", model, "--out", folder / "out", "--format", "json,csv")
-            show(f"rgbdet detect --out, {count} small frames", cost, "import torch", self.import_torch)
+        """Only the command's peak matters here."""
+        for frames in (500, 5000):
+            options = ["--model", "bundled-fast", "--format", "json,csv", "--out", self.new_path()]
+            yield Case(f"{frames} frames", lambda: None, ["detect", self.linked(frames), *options])
+
+    def new_path(self):
+        return self.scratch / str(next(self._numbers))
+
+    def linked(self, frames, parts=("depth", "color", "camera", "labels"), distinct=None):
+        """A folder of links to the dataset's frames."""
+        root = self.new_path()
+        for index, each in enumerate(islice(cycle(self.files[:distinct]), frames)):
+            paths = {"depth": each.depth, "color": each.color, "camera": each.camera}
+            for part in parts:
+                path = paths.get(part) or self.options.dataset / f"labels/{each.name}.json"
+                (root / part).mkdir(parents=True, exist_ok=True)
+                (root / part / f"{index:05}{path.suffix}").symlink_to(path.resolve())
+        return root
+
+    @cached_property
+    def found(self):
+        """Every box of the first ten frames."""
+        return self.bundled(Recording(self.linked(10)), min_score=0)
+
+    def relabelled(self, frames):
+        """A dataset whose true boxes are twenty of the model's own in each frame."""
+        root, rng = self.linked(frames, ("depth", "color", "camera"), 10), np.random.default_rng(0)
+        for index, boxes in zip(range(frames), cycle(self.found)):
+            true = boxes[: min(200, len(boxes)) : 10]
+            true = replace(true, class_ids=rng.integers(len(true.classes), size=len(true)))
+            write_labels(root / "labels" / f"{index:05}.json", true)
+        return open_dataset(root, "all")
+
+    @cached_property
+    def singles(self):
+        """By size, the folder of one frame: as a depth camera gives it, and as large as a phone's photo."""
+        frame, folders = next(iter(Recording(self.options.recording))), {}
+        for name, size in SIZES.items():
+            (folder := folders.setdefault(name, self.new_path())).mkdir()
+            depth = cv2.resize(frame.depth, size, interpolation=cv2.INTER_NEAREST)
+            cv2.imwrite(str(folder / "depth.png"), np.rint(1000 * depth).astype(np.uint16))
+            cv2.imwrite(str(folder / "color.jpg"), cv2.resize(frame.color[..., ::-1], size))
+            write_camera(folder / "camera.json", frame.camera.resized(*size))
+        self.bundled(read(folder))
+        return folders
 
 
 def read(folder):
     (frame,) = Recording(folder)
-    frame.notes  # noqa: B018
     return frame
 
 
-def link_frames(root, dataset, files, count):
-    for index, each in enumerate(islice(cycle(files), count)):
-        paths = each.depth, each.color, each.camera, dataset / f"labels/{each.name}.json"
-        for kind, path in zip(("depth", "color", "camera", "labels"), paths, strict=True):
-            (root / kind).mkdir(parents=True, exist_ok=True)
-            (root / kind / f"{index:05}{path.suffix}").symlink_to(path.resolve())
+def time_call(call):
+    """Wall and CPU seconds."""
+    start, cpu = perf_counter(), process_time()
+    call()
+    return perf_counter() - start, process_time() - cpu
 
 
-def scored_frame(rng, true_count, classes):
-    """Detections as VoteNet gives them, 100 boxes once a class with half near a true one, and the truth."""
-    true, far = np.split(
-        rng.uniform([-3, 1, -1, 0.4, 0.4, 0.4, -3], [3, 6, 0, 2, 2, 1.2, 3], (true_count + 50, 7)),
-        [true_count],
-    )
-    rows = np.tile(np.r_[rng.choice(true, 50) + rng.normal(0, 0.1, (50, 7)), far], (len(classes), 1))
-    found = Boxes(rows, np.repeat(np.arange(len(classes)), 100), rng.random(len(rows)) ** 8, classes)
-    return found, Boxes(true, rng.integers(len(classes), size=true_count), np.ones(true_count), classes)
+def time_command(arguments):
+    """Wall and CPU seconds, and the peak in MB."""
+    start, command = perf_counter(), [sys.executable, "-c", COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    cpu, kilobytes = map(float, done.stderr.split()[-2:])
+    return perf_counter() - start, cpu, kilobytes / 1024
 
 
 def main():
-    parts = "start frame folder files_only bag pictures evaluate scoring explain saving".split()  # noqa: SIM905
+    usual = (
+        "frame new_names typed_names pictures pages points rooms scans clicks evaluate predictions training"
+    )
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("dataset", type=Path, help="labelled frames in the project's layout")
-    parser.add_argument("--model", default="votenet")
-    parser.add_argument("--only", nargs="+", choices=[*parts, "memory"], default=parts)
-    parser.add_argument("--frames", type=int, default=1000, help="of the long folder; other inputs scale")
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("recording", type=Path)
+    parser.add_argument("--only", nargs="+", choices=[*usual.split(), "memory"], default=usual.split())
+    parser.add_argument("--no-command", action="store_true", help="time only the Python calls")
+    parser.add_argument(
+        "--profile", action="store_true", help="show where each call's own thread spends its time"
+    )
     options = parser.parse_args()
-    print(f"Yardstick: {yardstick_seconds():.3f} s. A command's time includes its start.")
-    print(f"{'work':<50}{'seconds':>9}{'CPU':>9}{'MB':>6}{'baseline, s':>12}{'CPU':>9}{'ratio':>7}  baseline")
+    logging.disable(logging.WARNING)
+    print(f"A yardstick is {1000 * yardstick_seconds():.0f} ms. Each figure is one run.")
+    print(f"{'':46}{'Python, s':>10}{'CPU':>7}{'command, s':>12}{'CPU':>7}{'MB':>6}")
     with TemporaryDirectory() as scratch:
-        bench = Bench(options, Path(scratch))
-        for part in options.only:
-            getattr(bench, part)()
+        features = Features(options, Path(scratch))
+        os.environ["RGBDET_CACHE"] = scratch
+        for name in options.only:
+            for size, call, command in getattr(features, name)():
+                profile = cProfile.Profile(process_time)
+                times = time_call(lambda p=profile, c=call: p.runcall(c) if options.profile else c())
+                row = "{:13}{:33}{:10.2f}{:7.2f}".format(name, size, *times)
+                if not options.no_command:
+                    row += "{:12.2f}{:7.2f}{:6.0f}".format(*time_command(command))
+                print(row, flush=True)
+                if options.profile:
+                    pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(30)
 
 
 if __name__ == "__main__":
