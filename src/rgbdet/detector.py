@@ -32,8 +32,8 @@ logger = logging.getLogger(__name__)
 GPU_BATCH = 16
 CPU_BATCH = 1
 """So that each frame's boxes come at once."""
-# Half of the time after the image stream is the overhead of small operations, which a batch's frames share.
-_OVERLAPPED_BATCH = 3
+_SMALL_BATCH = 3
+"""A CPU's, for tiles and overlapped frames. They share the overhead of small operations, half of the time."""
 # On half of the cores each, two keep them all busy where the image stream is most of the work.
 _WORKERS = 2
 _KEPT_CHOICES = 8
@@ -247,9 +247,11 @@ class Detector:
         """
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score is from 0 to 1, not {min_score}.")
+        if min_score is None:
+            min_score = self.model.settings.selection.default_min_score
         chosen, remaining, threads = self.with_classes(classes), iter(frames), torch.get_num_threads()
         overlap = overlap and threads > 1 and isinstance(self.infer, Inference) and self.infer.can_overlap
-        size = _OVERLAPPED_BATCH if overlap else self.batch_size
+        size = _SMALL_BATCH if overlap else self.batch_size
         groups = iter(lambda: list(islice(remaining, size)), [])
         prepare = partial(chosen._prepare, min_score=min_score, seed=seed, batch_size=size)
         if not overlap:
@@ -266,14 +268,13 @@ class Detector:
             started.close()
             torch.set_num_threads(threads)
 
-    def _prepare(self, frames: list[Frame], min_score: float | None, seed: int, batch_size: int) -> _Work:
+    def _prepare(self, frames: list[Frame], min_score: float, seed: int, batch_size: int) -> _Work:
         tiled = [self._tiles(frame) for frame in frames]
-        if min_score is None:
-            min_score = self.model.settings.selection.default_min_score
-        batches = self._batches([tile.frame for tiles in tiled for tile in tiles], seed, batch_size)
+        views = [tile.frame for tiles in tiled for tile in tiles]
+        batches = self._batches(views, seed, max(batch_size, _SMALL_BATCH if len(views) > len(frames) else 1))
         # A CUDA graph needs fixed shapes, so only a CPU skips the boxes that will not be shown.
         if self.device.type == "cpu":
-            batches = ((views, batch._replace(min_score=min_score)) for views, batch in batches)
+            batches = ((some, batch._replace(min_score=min_score)) for some, batch in batches)
         return _Work(frames, tiled, batches)
 
     def _start(self, work: _Work) -> _Work:
@@ -281,9 +282,13 @@ class Detector:
         assert isinstance(self.infer, Inference)
         return work._replace(batches=[(views, self.infer.with_frozen(each)) for views, each in work.batches])
 
-    def _finish(self, work: _Work, min_score: float | None) -> Iterator[Boxes]:
-        inferred = ((views, self.infer(batch)) for views, batch in work.batches)
-        found = (self._as_boxes(view, each, i) for views, each in inferred for i, view in enumerate(views))
+    def _finish(self, work: _Work, min_score: float) -> Iterator[Boxes]:
+        found = (
+            self._as_boxes(view, detections, index, min_score)
+            for views, batch in work.batches
+            for detections in [self.infer(batch)]
+            for index, view in enumerate(views)
+        )
         for frame, tiles in zip(work.frames, work.tiled, strict=True):
             boxes = merge_tiles(tiles, list(islice(found, len(tiles))))
             yield replace(self.shown(boxes, min_score), notes=self._notes(frame))
@@ -353,10 +358,12 @@ class Detector:
         )
         return fit_to_model(sample, inputs)
 
-    def _as_boxes(self, frame: Frame, detections: Detections, index: int) -> Boxes:
+    def _as_boxes(self, frame: Frame, detections: Detections, index: int, min_score: float) -> Boxes:
         boxes, scores, kept = (part[index].numpy() for part in detections[:3])
         scores, kept = scores[:, self.class_columns], kept[:, self.class_columns]
-        rows, class_ids = np.nonzero(kept & (self.is_2d or frame.point_count > 0))
+        # Faint boxes go before the tiles are merged, which takes the square of their number.
+        is_faint = scores.astype(np.float64) < min_score
+        rows, class_ids = np.nonzero(kept & ~is_faint & (self.is_2d or frame.point_count > 0))
         order = np.argsort(-scores[rows, class_ids], kind="stable")
         rows, class_ids = rows[order], class_ids[order]
         array, boxes_2d = boxes[rows].astype(np.float64), None

@@ -74,7 +74,7 @@ def assign_points(points: np.ndarray, boxes: np.ndarray, *, is_one_view: bool = 
     for index in np.argsort(-boxes[:, 3:6].prod(axis=1), kind="stable"):
         claimed, outside = _claim(columns, boxes[index], is_one_view)
         rivals = owners[claimed]
-        is_a_top = (np.abs(points[claimed, 2] - tops[rivals]) < _TOP_THICKNESS) & (excess[claimed] == 0)
+        is_a_top = (np.abs(columns[2].take(claimed) - tops[rivals]) < _TOP_THICKNESS) & (excess[claimed] == 0)
         is_a_top &= tops[rivals] - boxes[index, 2] + boxes[index, 5] / 2 > _LEG_ROOM
         wins = (outside <= excess[claimed]) & ~is_a_top
         owners[claimed[wins]], excess[claimed[wins]] = index, outside[wins]
@@ -83,19 +83,25 @@ def assign_points(points: np.ndarray, boxes: np.ndarray, *, is_one_view: bool = 
 
 def _claim(columns: np.ndarray, box: np.ndarray, is_one_view: bool) -> tuple[np.ndarray, np.ndarray]:
     """Of (3, N) points, the indices of those that may be a box's, and the metres that each is outside it."""
-    center, half, (axes,) = box[:3], box[3:6] / 2, box_axes(box[None])
-    distance = np.linalg.norm(center) if is_one_view else _SCAN_DISTANCE
-    noise, longest = _NOISE[0] + _NOISE[1] * distance**2, 2 * half.max()
+    # Python's own floats leave the arrays in single precision, where NumPy's would widen them.
+    center, half, (axes,) = box[:3], (box[3:6] / 2).tolist(), box_axes(box[None])
+    distance = float(np.linalg.norm(center)) if is_one_view else _SCAN_DISTANCE
+    noise, longest = _NOISE[0] + _NOISE[1] * distance**2, 2 * max(half)
     margin = _NOISE_REACH * noise + _MARGIN * min(longest, 1)
-    ring = margin + np.clip(_RING[0] * longest, *_RING[1:])
+    ring = margin + float(np.clip(_RING[0] * longest, *_RING[1:]))
 
-    reach = (half + ring) @ np.abs(axes)
-    near = np.flatnonzero(np.abs(columns[0] - center[0]) < reach[0])
-    for axis in (1, 2):
-        near = near[np.abs(columns[axis, near] - center[axis]) < reach[axis]]
-    local = axes @ (columns[:, near] - center[:, None])
-    beyond = np.abs(local) - half[:, None]
-    is_own = beyond.max(axis=0) < margin
+    reach = np.add(half, ring) @ np.abs(axes)
+    is_near = np.ones(columns.shape[1], dtype=bool)
+    for column, low, high in zip(columns, (center - reach).tolist(), (center + reach).tolist(), strict=True):
+        is_near &= (column > low) & (column < high)
+    near = np.flatnonzero(is_near)
+    # Relative to the box, single precision is enough even for map coordinates.
+    x, y, z = (columns.take(near, axis=1) - center[:, None].astype(columns.dtype)).astype(np.float32)
+    cos, sin = axes[0, :2].tolist()
+    local = x * cos + y * sin, y * cos - x * sin, z
+    beyond = [np.abs(along) - each for along, each in zip(local, half, strict=True)]
+    outside = np.maximum(np.maximum(*beyond[:2]), beyond[2])
+    is_own = outside < margin
 
     eye = axes @ -center
     for normal in FACE_NORMALS[FACE_NORMALS[:, 2] <= 0]:
@@ -103,19 +109,21 @@ def _claim(columns: np.ndarray, box: np.ndarray, is_one_view: bool) -> tuple[np.
         # A plane on the camera's side is the object's own front, which may be flush with its neighbours'.
         if is_one_view and axis < 2 and eye @ normal > 0:
             continue
-        others = [each for each in range(3) if each != axis]
-        heights, aside = normal @ local - half[axis], beyond[others].max(axis=0)
+        first, second = (each for each in range(3) if each != axis)
+        heights = float(normal[axis]) * local[axis] - half[axis]
+        aside = np.maximum(beyond[first], beyond[second])
         is_around = (aside > margin) & (aside < ring) & (np.abs(heights) < margin + min(half[axis], ring) / 2)
-        is_around &= heights > -_PLANE_DEPTH * 2 * half[axis] - noise
-        if (fit := _fit_plane(local[others][:, is_around], heights[is_around], noise)) is None:
+        around = np.flatnonzero(is_around & (heights > -_PLANE_DEPTH * 2 * half[axis] - noise))
+        places = np.array([local[first][around], local[second][around]])
+        if (fit := _fit_plane(places, heights[around].astype(np.float64), noise)) is None:
             continue
-        plane, spread = fit
-        clearance = plane[:2] @ local[others] + plane[2] - heights
+        (slope, other_slope, offset), spread = fit[0].tolist(), fit[1]
+        clearance = slope * local[first] + other_slope * local[second] + offset - heights
         is_own &= (aside < 0) | (clearance > _NOISE_REACH * spread + noise / 2)
         # A picture or a keyboard keeps all that is within its outline.
         if 2 * half[axis] > _THIN * (_NOISE_REACH * spread + noise):
             is_own &= clearance > _CUT * spread + _RESOLUTION
-    return near[is_own], (beyond[:, is_own].max(axis=0) - noise).clip(0).astype(np.float32)
+    return near[is_own], (outside[is_own] - noise).clip(0)
 
 
 def _fit_plane(places: np.ndarray, heights: np.ndarray, noise: float) -> tuple[np.ndarray, float] | None:

@@ -196,9 +196,10 @@ def _to_boxes(record: _Record, source: str | Path, upright_from_camera: ArrayLik
         raise InputError(f'{source}: "units" is {record.units}. Convert the boxes to {UNITS}.')
     entries = record.boxes
     has_2d = any(box.box_2d is not None for box in entries)
+    names = {label: class_name(label) for label in {box.label for box in entries}}
     boxes = Boxes.from_labels(
         [(*box.center, *box.size, box.yaw) for box in entries],
-        [class_name(box.label) for box in entries],
+        [names[box.label] for box in entries],
         [1.0 if box.score is None else box.score for box in entries],
         upright_from_camera=_rotation(record.upright_from_camera or upright_from_camera, source),
         boxes_2d=[box.box_2d or _NO_BOX_2D for box in entries] if has_2d else None,
