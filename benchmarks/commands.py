@@ -71,6 +71,8 @@ class Features:
         self.options, self.scratch, self._numbers = options, scratch, count()
         self.files = find_frames(options.dataset)[::-7]
         self.bundled, self.fast = Detector.load(), Detector.load("bundled-fast")
+        for detector in (self.bundled, self.fast):
+            list(detector.stream(Recording(self.linked(3)), overlap=True))
 
     def frame(self):
         for size, folder in self.singles.items():
@@ -154,7 +156,7 @@ class Features:
 
     def clicks(self):
         """One new class, clicked once in each frame, on the model's best box."""
-        for frames in (2, 16):
+        for frames in (2, 12):
             folder = self.linked(frames, ("depth", "color", "camera"))
             (folder / "labels").mkdir()
             for frame in Recording(folder):
@@ -187,7 +189,7 @@ class Features:
         folder = self.linked(16)
         for split in ("train", "val"):
             (folder / f"{split}.txt").write_text("\n".join(f"{index:05}" for index in range(16)))
-        for epochs in (1, 10):
+        for epochs in (1, 8):
             changes = [f"epochs={epochs}", "validations=1", "validation_frames=2"]
             yield Case(
                 f"{2 * epochs} steps",
@@ -231,8 +233,9 @@ class Features:
 
     @cached_property
     def singles(self):
-        """By size, the folder of one frame: as a depth camera gives it, and as large as a phone's photo."""
-        frame, folders = next(iter(Recording(self.options.recording))), {}
+        """By size, the folder of one busy frame: as a depth camera gives it, and as large as a phone's."""
+        busiest = np.argmax([len(self.bundled.shown(boxes, 1e-9)) for boxes in self.found])
+        frame, folders = list(Recording(self.linked(10)))[busiest], {}
         for name, size in SIZES.items():
             (folder := folders.setdefault(name, self.new_path())).mkdir()
             depth = cv2.resize(frame.depth, size, interpolation=cv2.INTER_NEAREST)
@@ -286,7 +289,7 @@ def main():
         os.environ["RGBDET_CACHE"] = scratch
         for name in options.only:
             for size, call, command in getattr(features, name)():
-                profile = cProfile.Profile(process_time)
+                profile = cProfile.Profile()
                 times = time_call(lambda p=profile, c=call: p.runcall(c) if options.profile else c())
                 row = "{:13}{:33}{:10.2f}{:7.2f}".format(name, size, *times)
                 if not options.no_command:

@@ -1,12 +1,17 @@
-"""Each op beside its definition, and beside fpsample and Open3D: python benchmarks/ops.py DATASET"""
+"""Each op beside its definition, and beside fpsample and Open3D.
+
+python benchmarks/ops.py DATASET [--only OP ...]
+"""
 
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, count, pairwise, repeat
 from pathlib import Path
 from statistics import median
+from time import perf_counter
+from unittest.mock import patch
 
 import numpy as np
 import peers
@@ -14,10 +19,15 @@ import torch
 from timing import median_seconds, plain_ops, yardstick_seconds
 from torch import Tensor
 
-from rgbdet import ops
-from rgbdet.cluster import choose_device
+from rgbdet import Frame, ops
+from rgbdet.cluster import DistributedContext, choose_device
 from rgbdet.data.datasets import open_dataset
+from rgbdet.data.training_frames import SampleKey
 from rgbdet.ops.dispatch import Op
+from rgbdet.training.batching import AccumulationSchedule
+from rgbdet.training.step import Stepper
+from rgbdet.workflows.bench.room import labelled_batch, render
+from rgbdet.workflows.bench.system import untrained
 
 POINTS, PICKS, FRAMES = 20_000, 2048, 8
 LEVELS = [(100, 140), (50, 70), (25, 35), (13, 18)]  # of an 800 x 1120 image
@@ -84,6 +94,9 @@ def cases(clouds: Tensor) -> Iterator[tuple[str, Op, tuple]]:
     terms = (randn(FRAMES, rows, 128).requires_grad_() for rows in (PICKS, 1024))
     yield "8 x 1,024 x 32 x 128, bfloat16", ops.pair_sums, (*terms, second, torch.bfloat16)
     yield "1,024 x 32 x 256, bfloat16", ops.group_max, (randn(1, 1024, 32, 256).bfloat16().requires_grad_(),)
+    norm = (randn(64).requires_grad_() for _ in range(2))
+    groups, statistics = randn(FRAMES * 1024, 16, 64).requires_grad_(), (randn(64), rand(64) + 1, 0.1, 1e-5)
+    yield "8 x 1,024 x 16 x 64", ops.batch_norm_relu_max, (groups, *norm, *statistics)
     maps, kernel = (randn(*shape, 256).to(half).movedim(-1, 1) for shape in ((1, 50, 70), (256, 3, 3)))
     layer = kernel / 48, randn(256).to(half), (1, 1), (1, 1)
     yield "50 x 70 x 256, 3 x 3, shortcut", ops.relu_convolution, (maps, *layer, maps.clone())
@@ -107,15 +120,35 @@ def milliseconds(function, arguments: tuple, repeats: int) -> float:
     return 1000 * median_seconds(work, repeats)
 
 
-def compare_with_definitions(clouds: Tensor, repeats: int) -> None:
+def compare_with_definitions(clouds: Tensor, repeats: int, only: list[str] | None) -> None:
     print(f"{'op':<23}{'work':<42}{'kernel, ms':>11}{'definition, ms':>16}{'ratio':>8}")
     for work, op, arguments in cases(clouds):
+        if only and op.__name__ not in only:
+            continue
         with torch.autocast("cuda", torch.float16, enabled=clouds.is_cuda and op is ops.pooled_mlp):
             tuned = milliseconds(op, arguments, repeats)
             with plain_ops():
                 plain = milliseconds(op, arguments, min(repeats, 3))
         work += ", backward" * any(getattr(argument, "requires_grad", False) for argument in arguments)
         print(f"{op.__name__:<23}{work:<42}{tuned:>11.2f}{plain:>16.2f}{plain / tuned:>8.1f}", flush=True)
+
+
+def compare_training_steps(repeats: int) -> None:
+    """A whole step of `votenet-small` on the CPU, with the fused batch norm and its definition in turn."""
+    recipe, model = untrained("votenet-small")
+    size, context = recipe.batch_size, DistributedContext(torch.device("cpu"))
+    stepper, numbers = Stepper(model, recipe, AccumulationSchedule.make(recipe, size, context)), count()
+    micro_size = stepper.schedule.micro_batch_size
+    batch = labelled_batch(Frame(*render()), recipe.model.inputs, micro_size, with_photo=False)
+    passes, times = repeat((batch, [SampleKey(n, 0) for n in range(micro_size)])), defaultdict(list)
+    for form in [ops.batch_norm_relu_max, ops.batch_norm_relu_max.definition] * (repeats + 1):
+        with patch.object(ops, "batch_norm_relu_max", form):
+            start = perf_counter()
+            stepper.step(next(numbers), passes)
+            times[form].append(1000 * (perf_counter() - start))
+    tuned, plain = (median(each[1:]) for each in times.values())
+    work = f"a step of votenet-small, {size} frames"
+    print(f"{'batch_norm_relu_max':<23}{work:<42}{tuned:>11.2f}{plain:>16.2f}{plain / tuned:>8.1f}")
 
 
 def own_methods(cloud: Tensor, centres: Tensor, boxes: Tensor) -> Iterator[peers.Method]:
@@ -152,12 +185,16 @@ def main() -> None:
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--device")
     parser.add_argument("--repeats", type=int, default=20)
+    parser.add_argument("--only", nargs="+", metavar="OP", help="time these, and no peers")
     options = parser.parse_args()
     torch.manual_seed(0)
     clouds, device = read_clouds(options.dataset), choose_device(options.device)
     print(f"{device}, {torch.get_num_threads()} threads, yardstick {yardstick_seconds():.3f} s.")
-    compare_with_definitions(clouds.to(device), options.repeats)
-    compare_with_peers(clouds, device, min(options.repeats, 5))
+    compare_with_definitions(clouds.to(device), options.repeats, options.only)
+    if device.type == "cpu" and (not options.only or "batch_norm_relu_max" in options.only):
+        compare_training_steps(min(options.repeats, 7))
+    if not options.only:
+        compare_with_peers(clouds, device, min(options.repeats, 5))
 
 
 if __name__ == "__main__":

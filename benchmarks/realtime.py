@@ -23,34 +23,45 @@ from rgbdet.data.datasets import open_dataset
 from rgbdet.workflows.detect import detect_frames, export_frames
 from rgbdet.workflows.export import Exporter
 
-PARTS = ("frame", "stream", "folder", "command")
+PARTS = ("frame", "stream", "overlap", "folder", "command")
 EXAMPLE = Path(__file__).parents[1] / "examples/room"
+WARM_FRAMES, STREAM_SECONDS = 9, 4
 
 
 def time_frame(detector, dataset):
     arrays = cycle([as_arrays(dataset.frame(index)) for index in range(0, len(dataset), len(dataset) // 10)])
-    seconds = median_seconds(lambda: detector(Frame(*next(arrays))), 20)
-    return f"{1000 * seconds:.1f} ms, {seconds / yardstick_seconds():.2f} yardsticks"
+    backbone, marks = detector.infer.copy.image.backbone, []
+    with (
+        backbone.register_forward_pre_hook(lambda *_: marks.append(perf_counter())),
+        backbone.register_forward_hook(lambda *_: marks.append(perf_counter())),
+    ):
+        seconds = median_seconds(lambda: detector(Frame(*next(arrays))), 20)
+    share = f"{1000 * np.median(np.diff(marks)[::2]):.1f} ms in the image backbone"
+    return f"{1000 * seconds:.1f} ms, {seconds / yardstick_seconds():.2f} yardsticks; {share}"
 
 
-def time_stream(detector, recording):
+def time_stream(detector, recording, overlap):
     """The delay runs from a frame's arrays to its boxes in the room. The next frame is always waiting."""
     stored = [(frame.depth, frame.color, frame.camera, frame.pose) for frame in recording]
-    room, taken, delays = Room(recording.world), deque(), []
+    room, taken, times = Room(recording.world), deque(), []
 
     def frames():
-        for depth, color, camera, pose in stored:
+        for depth, color, camera, pose in cycle(stored + stored[::-1]):
             taken.append((perf_counter(), Frame(depth, color, camera, pose=pose, up="auto")))
             yield taken[-1][1]
+            if len(times) > WARM_FRAMES and perf_counter() > times[WARM_FRAMES][1] + STREAM_SECONDS:
+                return
 
-    for boxes in detector.stream(frames()):
+    for boxes in detector.stream(frames(), overlap=overlap):
         start, frame = taken.popleft()
         room.add(frame, boxes)
-        delays.append(1000 * (perf_counter() - start))
-    median, worst = np.percentile(delays[2:], [50, 99])
-    return (
-        f"{1000 / np.mean(delays[2:]):.1f} frames a second, delay {median:.0f} ms, 99% within {worst:.0f} ms"
-    )
+        times.append((start, perf_counter()))
+    # Frames are counted as they are taken, so that emptying the pipeline does not flatter the rate.
+    starts, ends = np.array(times[WARM_FRAMES:]).T
+    last = (len(starts) - 1) // 3 * 3  # Overlapped frames are taken in threes.
+    rate = last / (starts[last] - starts[0])
+    median, worst = np.percentile(1000 * (ends - starts), [50, 99])
+    return f"{rate:.1f} frames a second, delay {median:.0f} ms, 99% within {worst:.0f} ms"
 
 
 def time_folder(detector, recording, count=30):
@@ -62,7 +73,7 @@ def time_folder(detector, recording, count=30):
     start = perf_counter()
     detector(frames)
     middle = perf_counter()
-    deque(export_frames(detect_frames(sources, lambda: detector), Exporter(None)), maxlen=0)
+    deque(export_frames(detect_frames(sources, lambda: detector, overlap=True), Exporter(None)), maxlen=0)
     return f"{(perf_counter() - middle) / (middle - start):.2f} times the model alone"
 
 
@@ -94,10 +105,10 @@ def main():
                 result = time_frame(detector, open_dataset(options.dataset))
             elif part == "command":
                 result = time_command(model)
+            elif part == "folder":
+                result = time_folder(detector, Recording(options.recording))
             else:
-                result = (time_stream if part == "stream" else time_folder)(
-                    detector, Recording(options.recording)
-                )
+                result = time_stream(detector, Recording(options.recording), part == "overlap")
             print(f"{model[-30:]:32}{part:9}{result}", flush=True)
 
 

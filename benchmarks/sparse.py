@@ -94,9 +94,7 @@ def main() -> None:
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--frame", type=int, default=0)
     parser.add_argument("--model", help="an FCAF3D; without it, an untrained one")
-    parser.add_argument(
-        "--device",
-    )
+    parser.add_argument("--device")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     device, repeats = choose_device(options.device), options.repeats

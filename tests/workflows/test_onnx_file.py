@@ -14,6 +14,7 @@ from rgbdet import Detector, Frame, InputError, box_iou, ops
 from rgbdet.checkpoints.native import save_model
 from rgbdet.data.sample import Sample, collate, fit_to_model
 from rgbdet.geometry.batch import InputSettings
+from rgbdet.geometry.depth_map import grid_pixels
 from rgbdet.geometry.levelling import upright_from_up
 from rgbdet.models.image.backbone import BackboneUnavailableError
 from rgbdet.workflows import onnx_file
@@ -70,13 +71,12 @@ def test_the_bundled_models_file(exported, frame, tmp_path):
     boxes, scores, labels, upright = session.run(list(Outputs._fields), inputs)
     assert boxes.shape == (128, 7) and (np.diff(scores) <= 0).all() and not boxes[scores == 0].any()
     np.testing.assert_allclose(upright, frame.upright_from_camera, atol=1e-5)
-    # The file draws other points than a detector does.
-    expected = Detector.load()(frame, classes=CLASSES)
+    expected = Detector.load(precision="float32")(frame, classes=CLASSES)
     overlaps = box_iou(expected.array, boxes[: len(expected) + 1])
-    assert len(expected) >= 2 and overlaps.max(1).min() > 0.5
+    assert len(expected) >= 2 and overlaps.max(1).min() > 0.9
     assert [CLASSES[label] for label in labels[overlaps.argmax(1)]] == list(expected.labels)
 
-    for nothing in (0, np.nan, np.inf, -1):
+    for nothing in (0, np.nan, np.inf, -1, 65.535):
         outputs = session.run(None, inputs | {"depth": np.full_like(frame.depth, nothing)})
         assert not any(each.any() for each in outputs[:3])
 
@@ -99,16 +99,19 @@ def test_the_bundled_models_file(exported, frame, tmp_path):
 def test_the_batch_is_the_one_that_a_frame_gives(frame, limits):
     settings = InputSettings(points=4000, image_limits=limits, pad_to=14)
     batch, _ = run_inputs(settings, inputs_of(frame))
-    sample = Sample.draw(frame, 4000, np.random.default_rng(1), with_photo=True)
+    sample = Sample.draw(frame, 4000, np.random.default_rng(0), with_photo=True)
     expected = collate([fit_to_model(sample, settings)], 14)
     assert_close(batch.image_sizes, expected.image_sizes)
     assert_close(batch.projection, expected.projection, rtol=1e-4, atol=1e-3)
     assert_close(batch.images, expected.images.float(), rtol=0, atol=2)
-    assert_close(batch.points.mean(1), expected.points.mean(1), rtol=0, atol=0.03)
-    assert (
-        torch.cdist(batch.points[0, :50, :3].double(), torch.tensor(frame.points).double()).amin(1).max()
-        < 1e-4
-    )
+    assert_close(batch.points, expected.points, rtol=0, atol=1e-4)
+
+
+def test_depth_that_misses_the_grid_still_gives_the_floor(frame):
+    inputs = inputs_of(frame)
+    inputs["depth"].flat[grid_pixels(*frame.depth.shape)] = 0
+    points = run_inputs(InputSettings(points=4000), inputs)[0].points[0]
+    assert abs(points[0, 2] - points[0, 3] - frame.floor) < 0.03
 
 
 def test_points_far_under_the_floor_do_not_move_it(frame):

@@ -22,7 +22,7 @@ def bench(
         typer.Option(
             "--system",
             metavar="NAME",
-            help="A recipe's name. May be repeated. Default: the seven 3D systems.",
+            help="A recipe's name, or bundled-fast. May be repeated. Default: the seven 3D systems.",
         ),
     ] = None,
     full: Annotated[bool, typer.Option("--full", help="Scale nothing down, however long it takes.")] = False,

@@ -12,7 +12,7 @@ from rgbdet.geometry.units import Unit
 
 _GRID_POINTS = 5000
 """Enough pixels to find the floor and gravity, at any resolution."""
-_MIN_GRID_READINGS = 500
+MIN_GRID_READINGS = 500
 """If the grid hits fewer readings, depth is sparse, and the readings themselves are sampled."""
 _JUMP, _JUMP_PIXELS = 0.02, 6
 """Neighbours on one surface differ in depth by less than this share (noise) plus this many pixels (slant)."""
@@ -27,7 +27,7 @@ class DepthMap:
 
     def __init__(self, metres: np.ndarray, camera: Camera, unit: Unit) -> None:
         self.metres, self.camera, self.unit = metres, camera, unit
-        self._step = min(max(1, round((metres.size / _GRID_POINTS) ** 0.5)), *metres.shape)
+        self._step = _grid_step(*metres.shape)
         if camera.lens is not None:
             metres[_rays(camera)[2]] = 0
 
@@ -66,11 +66,9 @@ class DepthMap:
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         """(N, 3) points on a coarse grid, and (N,) a mask of those on a surface, not flying at an edge."""
-        (height, width), step = self.metres.shape, self._step
-        rows, columns = np.arange(step // 2, height, step), np.arange(step // 2, width, step)
-        indices = (rows[:, None] * width + columns).ravel()
+        indices, width = grid_pixels(*self.metres.shape), self.metres.shape[1]
         indices = indices[self.metres.take(indices) > 0]
-        if len(indices) < _MIN_GRID_READINGS:
+        if len(indices) < MIN_GRID_READINGS:
             indices = np.flatnonzero(self.metres)
             indices = indices[:: max(1, len(indices) // _GRID_POINTS)]
         depths = self.metres.take(indices)
@@ -106,6 +104,16 @@ class DepthMap:
             for plane in (x * z, y * z, z, np.sign(z))
         )
         return np.stack(sums) / np.maximum(share, 1e-6)
+
+
+def grid_pixels(height: int, width: int) -> np.ndarray:
+    """The flat indices of a coarse grid of an image's pixels."""
+    step = _grid_step(height, width)
+    return (np.arange(step // 2, height, step)[:, None] * width + np.arange(step // 2, width, step)).ravel()
+
+
+def _grid_step(height: int, width: int) -> int:
+    return min(max(1, round((height * width / _GRID_POINTS) ** 0.5)), height, width)
 
 
 def is_depth_jump(depths: Any, neighbours: Any, fx: Any) -> Any:

@@ -41,13 +41,13 @@ def bench(
     """Times inference and training, with a new process for each system's first call and peak memory.
 
     Args:
-        systems: recipes' names.
+        systems: recipes' names, or `bundled-fast`.
         device: by default the GPU, if there is one.
         precision: of inference.
         full: also run the batches that are slow without a GPU, and time for longer.
         overrides: `key=value` changes to each recipe.
     """
-    chosen, known = choose_device(device), [name for name in RECIPES if name != "finetune"]
+    chosen, known = choose_device(device), sorted({*RECIPES, "bundled-fast"} - {"finetune"})
     if unknown := [name for name in systems if name not in known]:
         raise InputError(f"There is no system {unknown[0]!r}. Choose from: {', '.join(known)}.")
     timings = []

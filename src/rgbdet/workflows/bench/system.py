@@ -59,7 +59,10 @@ class Timing:
 
 def untrained(name: str, overrides: Sequence[str] = ()) -> tuple[Recipe, System]:
     """A recipe, and its model with seeded random weights. Nothing is downloaded."""
-    recipe = load_recipe(name, overrides, read_model().settings if name == "bundled" else None)
+    if name in ("bundled", "bundled-fast"):
+        recipe = load_recipe("bundled", overrides, read_model(name).settings)
+    else:
+        recipe = load_recipe(name, overrides)
     torch.manual_seed(0)
     with random_weights():
         return recipe, build_model(recipe.model, CLASSES).eval()

@@ -8,11 +8,13 @@ from torch.nn import functional
 from rgbdet.data.sample import Sample, fit_to_model, padded_size
 from rgbdet.geometry import floor
 from rgbdet.geometry.batch import Batch, InputSettings
-from rgbdet.geometry.depth_map import is_depth_jump
+from rgbdet.geometry.depth_map import MIN_GRID_READINGS, grid_pixels, is_depth_jump
+from rgbdet.geometry.units import FARTHEST
 
-_MAX_METRES = 1000.0
-"""Anything further, infinity included, is no reading."""
-_FLOOR_POINTS = 5000
+_ABOVE_ALL = 1000.0
+"""Metres. Heights that are not to be used get this, so that they sort last."""
+_FRACTION_BITS = 30
+"""Of the random fractions that place each point in its run of pixels."""
 # As in `find_floor`: up to this share of the points may hang under a gap of so many metres.
 _STRAY_SHARE, _GAP = 0.05, 0.12
 
@@ -23,24 +25,25 @@ class Inputs(nn.Module):
     def __init__(self, settings: InputSettings, size: tuple[int, int]) -> None:
         super().__init__()
         blank = Sample(np.zeros((0, 3)), 0.0, np.zeros((*size[::-1], 3), np.uint8), np.eye(3, 4))
-        fitted, rng = fit_to_model(blank, settings), np.random.default_rng(0)
+        fitted, self.grid = fit_to_model(blank, settings), torch.from_numpy(grid_pixels(*size[::-1]))
         self.fitted_size, self.padded_size = (
             fitted.image_size,
             padded_size(fitted.image_size, settings.pad_to),
         )
         self.fitted_from_photo = torch.tensor(fitted.projection[:, :3], dtype=torch.float32)
-        self.cloud_shares, self.floor_shares = (_shares(n, rng) for n in (settings.points, _FLOOR_POINTS))
+        self.of_cloud, self.of_floor = _random_draws(settings.points), _random_draws(len(self.grid))
 
     def forward(self, depth: Tensor, color: Tensor, intrinsics: Tensor, up: Tensor) -> tuple[Batch, Tensor]:
         """The batch and its `upright_from_camera`, from the file's inputs."""
         depth, upright = depth.where(has_reading(depth), 0), _upright_from_up(up)
-        pixels = _draw(depth > 0, self.floor_shares)
+        is_dense = (depth.flatten().index_select(0, self.grid) > 0).sum() >= MIN_GRID_READINGS
+        pixels = self.grid.where(is_dense, _draw(depth > 0, *self.of_floor))
         heights = _unproject(depth, pixels, intrinsics) @ upright[2]
         level, cut = _find_floor(heights, _is_solid(depth, pixels, intrinsics[0]))
 
         x, y = _rays(torch.arange(depth.shape[1]), torch.arange(depth.shape[0])[:, None], intrinsics)
         is_above = depth * (x * upright[2, 0] + (y * upright[2, 1] + upright[2, 2] + floor.SLOPE)) > cut
-        points = _unproject(depth, _draw((depth > 0) & is_above, self.cloud_shares), intrinsics) @ upright.T
+        points = _unproject(depth, _draw((depth > 0) & is_above, *self.of_cloud), intrinsics) @ upright.T
         cloud = torch.cat([points, points[:, 2:] - level], dim=1)
 
         (fx, fy, cx, cy), (right, down, ahead) = intrinsics.unbind(), upright.T.unbind()
@@ -55,28 +58,35 @@ class Inputs(nn.Module):
         image, (width, height) = color.permute(2, 0, 1)[None].float(), self.fitted_size
         while image.shape[3] > 2 * width and image.shape[2] > 2 * height:
             image = functional.interpolate(image, (image.shape[2] // 2, image.shape[3] // 2), mode="bilinear")
-        image = functional.interpolate(image, (height, width), mode="bilinear")
+        image = functional.interpolate(image, (height, width), mode="bilinear").round()
         return functional.pad(image, (0, self.padded_size[0] - width, 0, self.padded_size[1] - height))
 
 
 def has_reading(depth: Tensor) -> Tensor:
-    """Which pixels of a depth image in metres have one. NaN and infinity are none."""
-    return (depth > 0) & (depth < _MAX_METRES)
+    """Which pixels of a depth image in metres have one. NaN, infinity and saturation are none."""
+    return (depth > 0) & (depth < FARTHEST)
 
 
-def _shares(count: int, rng: np.random.Generator) -> Tensor:
-    """One number from each of `count` equal parts of 0 to 1, in random order."""
-    return torch.tensor(rng.permutation((np.arange(count) + rng.random(count)) / count), dtype=torch.float32)
+def _random_draws(count: int) -> tuple[Tensor, Tensor]:
+    """The random numbers of `sample_indices` with seed 0: the order of the runs, and a fraction of each.
+
+    NumPy scales the same random bits to any range, so the file draws the points that a `Detector` does.
+    """
+    rng = np.random.default_rng(0)
+    fractions, runs = rng.integers(np.full(count, 2**_FRACTION_BITS)), rng.permutation(count)
+    return torch.from_numpy(runs), torch.from_numpy(fractions[runs])
 
 
-def _draw(is_usable: Tensor, shares: Tensor) -> Tensor:
-    """The flat indices of the pixels that lie at these shares of the way through the usable ones."""
+def _draw(is_usable: Tensor, runs: Tensor, fractions: Tensor) -> Tensor:
+    """The flat indices of one pixel from each of equal runs of the usable ones, as in `sample_indices`."""
     is_usable = is_usable.flatten()
     ranks = is_usable.int().cumsum(0, dtype=torch.int32)
     # Slot 0 takes the other pixels.
     by_rank = torch.zeros(len(ranks) + 1, dtype=torch.long)
     by_rank = by_rank.scatter(0, ranks.where(is_usable, 0).long(), torch.arange(len(ranks)))
-    return by_rank.index_select(0, ((shares * ranks[-1]).int() + 1).minimum(ranks[-1].clamp(min=1)).long())
+    total = ranks[-1].long()
+    starts, ends = runs * total // len(runs), (runs + 1) * total // len(runs)
+    return by_rank.index_select(0, starts + (ends - starts) * fractions // 2**_FRACTION_BITS + 1)
 
 
 def _rays(columns: Tensor, rows: Tensor, intrinsics: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,17 +102,18 @@ def _unproject(depth: Tensor, pixels: Tensor, intrinsics: Tensor) -> Tensor:
 
 
 def _is_solid(depth: Tensor, pixels: Tensor, fx: Tensor) -> Tensor:
-    """Which of these pixels are part of a surface, as in `DepthMap.sample`."""
+    """Which of these pixels are part of a surface, as in `DepthMap.sample`; or all readings, if few are."""
     steps = torch.tensor([[0], [-1], [1], [-depth.shape[1]], [depth.shape[1]]])
     depths = depth.flatten()[(pixels + steps).clamp(0, depth.numel() - 1)]
-    return is_depth_jump(depths[:1], depths[1:], fx).sum(0) < 2
+    is_read = depths[0] > 0
+    is_solid = is_read & (is_depth_jump(depths[:1], depths[1:], fx).sum(0) < 2)
+    return is_solid | (is_read & (2 * is_solid.sum() <= is_read.sum()))
 
 
 def _find_floor(heights: Tensor, is_solid: Tensor) -> tuple[Tensor, Tensor]:
     """`Floor.z` and `Floor.cut`. Of `find_floor`'s rules it has the quantile, and the one for a gap."""
-    is_solid = is_solid | (is_solid.float().mean() < 0.5)
     count, index = is_solid.sum(), torch.arange(len(heights))
-    z = heights.where(is_solid, _MAX_METRES).sort().values
+    z = heights.where(is_solid, _ABOVE_ALL).sort().values
     is_over_gap = (z - torch.cat([z[:1], z[:-1]]) > _GAP) & (index < _STRAY_SHARE * count)
     first = index.where(is_over_gap, 0).amax(0, keepdim=True)
     # A level patch down there is the floor itself.
