@@ -4,10 +4,11 @@ import pytest
 import yaml
 
 from rgbdet import InputError
+from rgbdet.data.datasets import open_dataset
 from rgbdet.training.recipe import load_recipe
 from rgbdet.training.run_folder import RunFolder
 from rgbdet.workflows.train import train
-from tests.scenes import NARROW
+from tests.scenes import NARROW, write_dataset
 
 QUICK = [*NARROW, "epochs=1"]
 
@@ -22,6 +23,16 @@ QUICK = [*NARROW, "epochs=1"]
 def test_a_wrong_freeze_is_refused(rooms, tmp_path, frozen, message):
     with pytest.raises(InputError, match=message):
         train("votenet", rooms, tmp_path, overrides=[*QUICK, f"freeze={frozen}"], device="cpu")
+
+
+def test_a_class_that_the_automatic_split_would_hide_is_refused(tmp_path):
+    rooms = write_dataset(tmp_path / "rooms", 4)
+    for split in ("train", "val"):
+        (rooms / f"{split}.txt").unlink()
+    path = rooms / f"labels/{open_dataset(rooms, 'val').names[0]}.json"
+    path.write_text(path.read_text().replace("crate", "trunk"))
+    with pytest.raises(InputError, match=r"Every label of 'trunk' .* val\.txt"):
+        train("votenet", rooms, tmp_path / "run", overrides=QUICK)
 
 
 def test_a_run_whose_model_was_edited_is_refused(rooms, tmp_path):

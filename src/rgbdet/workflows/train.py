@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rgbdet.cluster import DistributedContext, launch_fabric, out_of_memory_as
 from rgbdet.data.datasets import Dataset, open_dataset, open_layout
-from rgbdet.data.datasets.checks import check_labels
+from rgbdet.data.datasets.checks import check_labels, check_split
 from rgbdet.errors import InputError
 from rgbdet.geometry.boxes import Yaw
 from rgbdet.models.system import System
@@ -70,6 +70,8 @@ def train(
         each.startswith(("epochs=", "min_steps=")) for each in overrides
     )
     job = plan_job(resolved.pin_backbone(), source, layout, has_own_length=has_own_length)
+    if job.validation and not run.has_weights:
+        check_split(job.training, job.validation)
     if resolved.mix.dataset:
         job = replace(job, mixed_in=_open_mix(resolved.mix.dataset, job.training))
     fabric = launch_fabric(device)

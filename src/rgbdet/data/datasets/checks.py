@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from rgbdet.data.datasets.base import Dataset
+from rgbdet.errors import InputError
 from rgbdet.frame import Frame
 from rgbdet.geometry.boxes import Boxes, box_iou
 from rgbdet.io.labels import class_letters
@@ -113,6 +114,23 @@ def _box_warnings(faults: list[Fault], compared: int) -> Iterator[str]:
                     f"{len(places)} of {compared} boxes hold no point, so labels and frames do not fit. "
                     "Check the labels' upright_from_camera, and the cameras' intrinsics and depth unit."
                 )
+
+
+def check_split(training: Dataset, validation: Dataset) -> None:
+    """Refuses an automatic split that leaves all the labels of a class to the validation frames."""
+    if not training.split_is_stated and (lost := _labelled(validation) - _labelled(training)):
+        raise InputError(
+            f"Every label of {min(lost)!r} in {training.root} is in a frame that the automatic split keeps "
+            "for validation, so it could not be learnt. Label it in more frames, or list other validation "
+            "frames in val.txt."
+        )
+
+
+def _labelled(dataset: Dataset) -> set[str]:
+    """The classes that have a box or a click."""
+    frames = range(len(dataset))
+    clicked = {click.label for index in frames for click in dataset.clicks(index)}
+    return clicked.union(*(dataset.boxes(index).labels for index in frames))
 
 
 def _class_warnings(dataset: Dataset, counts: Counter[str]) -> Iterator[str]:
