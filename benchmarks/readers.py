@@ -1,9 +1,9 @@
-"""Each reader, levelling, merging and `prepare` beside a peer or a baseline, on a small and a large input.
+"""Each reader, levelling and `prepare` beside a peer or a baseline, on a small and a large input.
 
     python benchmarks/readers.py FRAMES [--only PART ...]
 
 Every input is made from the first frame in the folder FRAMES, which needs a photo and a camera file. A large
-one has ten times the pixels, points, boxes or frames. Work is on one thread, with files in the system's
+one has ten times the pixels, points, boxes or frames. Times are CPU time, with files in the system's
 cache. Memory is the peak of what Python and NumPy allocate. The clouds' peer is trimesh.
 """
 
@@ -11,7 +11,6 @@ import argparse
 import json
 import logging
 import pickle
-import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
@@ -19,6 +18,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import process_time
 from zipfile import ZipFile
 
 import cv2
@@ -34,7 +34,7 @@ from rosbags.highlevel import AnyReader
 from scipy.io import loadmat
 from timing import median_seconds
 
-from rgbdet import Boxes, Frame, Recording, Room, box_iou, read_camera
+from rgbdet import Boxes, Frame, Recording, read_camera
 from rgbdet.data.datasets import open_dataset
 from rgbdet.geometry.lens import Lens
 from rgbdet.io.cameras import write_camera
@@ -281,23 +281,8 @@ def recordings(frame, times, folder):
         yield row(kind, lambda path: [*map(draw, Recording(path))], path)
 
 
-def merging(frame, times, folder):
-    """30 frames of 20 boxes into a room. `overlaps` compares each frame's boxes with as many others."""
-    pose, boxes = np.eye(4), some_boxes(frame, 20)
-    pose[:3, :3] = frame.upright_from_camera
-    posed = Frame(*enlarged(frame), pose=pose)
-
-    def merge():
-        room = Room((0, 0, 1))
-        for _ in range(30 * times):
-            room.add(posed, boxes)
-        return room.objects()
-
-    yield "Room", merge, "overlaps", lambda: [box_iou(boxes.array, boxes.array) for _ in range(30 * times)]
-
-
 def preparing(frame, times, folder):
-    """8 frames, with the label checks and the pictures. The command's memory is not seen."""
+    """8 frames, with the label checks and the pictures."""
     outs = (folder / str(index) for index in count())
     sources = {
         "rgbdet's own": write_own(folder / "own", frame, 8 * times),
@@ -307,23 +292,13 @@ def preparing(frame, times, folder):
     }
     for name, source in sources.items():
         yield row(name, lambda path: prepare(path, next(outs), workers=1), source)
-    run = partial(subprocess.run, check=True, capture_output=True)
-    command = [Path(sys.executable).with_name("rgbdet"), "prepare", "--workers", "1", source]
-    yield (
-        "the same, as a command",
-        lambda: run([*command, next(outs)]),
-        "import torch",
-        partial(run, [sys.executable, "-c", "import torch"]),
-    )
 
 
-PARTS = {
-    part.__name__: part for part in (images, texts, clouds, frames, datasets, recordings, merging, preparing)
-}
+PARTS = {part.__name__: part for part in (images, texts, clouds, frames, datasets, recordings, preparing)}
 
 
 def measure(work, baseline, repeats):
-    ours, theirs = (1000 * median_seconds(each, repeats) for each in (work, baseline))
+    ours, theirs = (1000 * median_seconds(each, repeats, process_time) for each in (work, baseline))
     tracemalloc.start()
     work()
     peak = tracemalloc.get_traced_memory()[1]

@@ -10,15 +10,15 @@ import torch
 from rgbdet.ops.dispatch import Op
 
 
-def median_seconds(work: Callable[[], object], repeats: int = 20) -> float:
-    """The median wall time of `work`, after one call to warm it."""
+def median_seconds(work: Callable[[], object], repeats: int = 20, clock=perf_counter) -> float:
+    """The median time of `work`, after one call to warm it."""
     times = []
     for _ in range(repeats + 1):
-        start = perf_counter()
+        start = clock()
         work()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        times.append(perf_counter() - start)
+        times.append(clock() - start)
     return median(times[1:])
 
 
