@@ -4,7 +4,7 @@ python benchmarks/commands.py DATASET RECORDING [--only FEATURE ...] [--no-comma
 
 DATASET has labelled frames in the project's layout, and RECORDING has frames with poses. A command's time is
 its whole process. In Python the model is loaded, and each call reads the same files and writes the same
-results. `memory` is run only if named. Run it once first, since the first run compiles kernels.
+results. `memory` is run only if named. The first run after installing also compiles kernels, so discard it.
 """
 
 import argparse
