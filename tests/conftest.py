@@ -55,10 +55,9 @@ def tiny_model(tmp_path_factory):
 def named_file(random_backbones, monkeypatch, tmp_path):
     """The file of a narrow model that takes typed names, whose text vectors are made up."""
     from rgbdet.checkpoints.native import save_model
-    from tests.named_models import made_up_encoder, named_model
+    from tests.named_models import make_up_siglip, named_model
 
-    monkeypatch.setenv("RGBDET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("rgbdet.models.text._load_encoder", made_up_encoder)
+    make_up_siglip(monkeypatch, tmp_path)
     save_model(named_model(), tmp_path / "named.safetensors")
     return tmp_path / "named.safetensors"
 

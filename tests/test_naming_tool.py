@@ -27,7 +27,9 @@ def test_a_name_that_was_never_seen_finds_its_objects():
         return Objects(ids.astype(str), cues.numpy(), np.c_[np.arange(len(ids)), 0 * ids])
 
     rendered = objects(range(40, 120), shift=3)
-    naming = fit_naming(objects(range(60)), rendered, lambda names: texts[[*map(int, names)]])
+    naming = fit_naming(
+        objects(range(60)), rendered, lambda names: texts[[int(x) if x.isdigit() else 0 for x in names]]
+    )
     unseen = objects(range(120, 130))
     log_odds = naming.log_odds(naming(torch.tensor(unseen.cues)), naming.prototypes_of(texts[120:]))
     assert np.mean(log_odds.argmax(1).numpy() + 120 == unseen.names.astype(int)) > 0.85

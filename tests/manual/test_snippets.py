@@ -23,7 +23,7 @@ from rgbdet.io.labels import boxes_from_json
 from rgbdet.workflows import train as training
 from tests.manual.pages import PAGES, ROOT, TUTORIALS, blocks, spans
 from tests.manual.props import NARROWED, make_props, write_bundled
-from tests.named_models import made_up_encoder
+from tests.named_models import make_up_siglip
 from tests.scenes import render_room
 
 COMMANDS = typer.main.get_command(app).commands
@@ -45,8 +45,7 @@ def narrowed(monkeypatch, tmp_path, random_backbones):
     monkeypatch.setattr(
         "rgbdet.checkpoints.catalogue.BUNDLED_FILE", write_bundled(tmp_path / "bundled.safetensors")
     )
-    monkeypatch.setenv("RGBDET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("rgbdet.models.text._load_encoder", made_up_encoder)
+    make_up_siglip(monkeypatch, tmp_path)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
 

@@ -15,7 +15,7 @@ from rgbdet.io.labels import read_labels
 from rgbdet.models.image.backbone import BackboneUnavailableError
 from tests.manual.pages import ROOT, TUTORIALS, blocks
 from tests.manual.test_snippets import check_without_running, commands_in
-from tests.named_models import made_up_encoder
+from tests.named_models import make_up_siglip
 from tools.scenes.__main__ import main as render_scenes
 
 SHORTER = {"--frames": "8", "--train": "2", "--val": "2", "--epochs": "1", "--seeds": "1"}
@@ -29,8 +29,7 @@ def follow(run_command, capsys, monkeypatch, tmp_path):
     except BackboneUnavailableError:
         pytest.skip("needs DINOv2 from Hugging Face")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("RGBDET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("rgbdet.models.text._load_encoder", made_up_encoder)
+    make_up_siglip(monkeypatch, tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
 
     def run_shell(words):

@@ -14,6 +14,7 @@ from rgbdet.data.datasets import open_dataset
 from rgbdet.data.photo_boxes import with_boxes_2d
 from rgbdet.geometry.camera import project
 from rgbdet.io.labels import read_labels
+from rgbdet.models.dense.added import class_logits
 from rgbdet.models.dense.naming import Naming
 from rgbdet.models.settings.parts import NamingSettings
 from rgbdet.training.completion import Completed, Completer
@@ -163,7 +164,7 @@ def test_old_objects_become_labels_or_regions_to_ignore(tiny_model, tmp_path):
 @pytest.mark.parametrize("frames", [1, 8])
 def test_a_class_is_told_from_a_lookalike_in_its_frames(frames):
     torch.manual_seed(0)
-    naming = Naming(NamingSettings(59, 6))
+    naming = Naming(NamingSettings(59, 6, 1))
     naming.known.copy_(normalize(torch.randn(6, 64), dim=1))
     own = normalize(torch.randn(64), dim=0)
     kinds = torch.stack([own, normalize(own + 0.9 * naming.known[0], dim=0), *naming.known])
@@ -178,7 +179,6 @@ def test_a_class_is_told_from_a_lookalike_in_its_frames(frames):
     examples = Examples(
         views(frames), torch.zeros(len(index)), index, is_own.float(), (~is_own).float(), 0 * index
     )
-    prototype, (slope, bias, boost) = _fit_class(naming, examples)
-    logits = (slope * naming.log_odds(views(50), prototype[None]) + bias).view(50, -1)
+    prototype, bias = _fit_class(naming, examples)
+    logits = class_logits(naming.log_odds(views(50), prototype[None]), torch.zeros(()), bias).view(50, -1)
     assert np.mean((logits[:, 0] > 0).numpy()) > 0.9 and np.mean((logits[:, 1:] > 0).numpy()) < 0.03
-    assert boost == pytest.approx(np.log(0.85 / 0.15))

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -21,7 +20,6 @@ from rgbdet.workflows import onnx_file
 from rgbdet.workflows.onnx_file.graph import INPUT_NAMES, Outputs, WholeDetector
 from rgbdet.workflows.onnx_file.inputs import Inputs
 from tests.fast.systems import narrow
-from tests.named_models import named_model
 from tests.scenes import render_room
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -144,7 +142,7 @@ def test_an_ops_onnx_form_gives_what_its_definition_does(name):
     assert torch.equal(form.run(*arguments), definition(*arguments))
 
 
-def test_no_clamp_has_an_int_and_a_float_bound(frame, random_backbones):
+def test_no_clamp_has_an_int_and_a_float_bound(frame, named_file):
     """PyTorch's exporter fails on those. This finds them in the typed names' layers without an export."""
     kinds = set()
 
@@ -154,8 +152,8 @@ def test_no_clamp_has_an_int_and_a_float_bound(frame, random_backbones):
                 kinds.add(frozenset(map(type, [*args[1:], *(kwargs or {}).values()])))
             return function(*args, **kwargs or {})
 
-    with patch("rgbdet.models.dense_votenet.name_vectors", lambda names: torch.randn(len(names), 768)):
-        whole = WholeDetector(Detector(named_model()).with_classes("bed,kettle"), frame.depth.shape[::-1])
+    detector = Detector.load(named_file, precision="float32").with_classes("bed,kettle")
+    whole = WholeDetector(detector, frame.depth.shape[::-1])
     with torch.no_grad(), Clamps():
         whole(*map(torch.tensor, inputs_of(frame).values()))
     assert {float} in kinds and {int, float} not in kinds

@@ -68,7 +68,7 @@ def room() -> None:
 
 
 def teaching() -> None:
-    rgbdet('detect examples/tissues/table --classes "tissue box" --min-score 0.15 --out typed')
+    rgbdet('detect examples/tissues/table --classes "tissue box" --out typed')
     save("typed", "typed/depth.png")
     rgbdet("train finetune examples/tissues/clicked --out taught")
     save("clicks", "taught/clicks/5.depth.png")

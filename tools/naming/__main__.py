@@ -60,7 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     objects = (read_objects(frames, keys, cache, options.out / "objects") for keys in (real_keys, room_keys))
     naming = fit_naming(*(each.select(~np.isin(each.names, left_out)) for each in objects), name_vectors)
 
-    sizes = NamingSettings(len(naming.mean) - SHAPE_CUES, len(naming.known))
+    sizes = NamingSettings(len(naming.mean) - SHAPE_CUES, len(naming.known), len(naming.known_texts))
     tensors = stored.tensors | naming.state_dict(prefix="naming.")
     # No weight depends on the selection, so it can be chosen after training.
     settings = structs.replace(settings, naming=sizes, selection=recipe.model.selection)

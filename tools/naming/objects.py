@@ -48,10 +48,8 @@ def read_objects(
         some = keys[start : start + _FRAMES_A_FILE]
         path = folder / f"{some[0].frame}.{some[0].variant}-{some[-1].frame}.{some[-1].variant}.npz"
         if not path.exists():
-            objects, content = (
-                Objects.concatenate([_in_photo(frames, key, cache) for key in some]),
-                io.BytesIO(),
-            )
+            objects = Objects.concatenate([_in_photo(frames, key, cache) for key in some])
+            content = io.BytesIO()
             np.savez(content, **objects._asdict())
             write_bytes(path, content.getvalue())
         with np.load(path) as stored:

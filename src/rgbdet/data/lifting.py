@@ -18,12 +18,14 @@ _SLACK = 0.015
 """A box holds a point that is outside it by this share of their distance, which is the depth's noise."""
 _MIN_QUALITY = 0.02
 """A proposal that scores less is no object, even under a click."""
-_QUALITY_POWER = 0.7
-"""How much a proposal's own score counts, against how central the click is in it."""
+_QUALITY_POWER = 1.4
+"""How much a proposal's own score counts, against how likely a click on it is to fall just there."""
 _CLICK_SPREAD = 0.2
 """People click near an object's middle: this is the deviation, as a share of its width and height."""
 _MIN_RECTANGLE_IOU = 0.45
 """A proposal whose points fill a rectangle worse is another object."""
+_RECTANGLE_QUALITY_POWER = 0.25
+"""A rectangle says more than a point, so a proposal's score only decides between near ties."""
 _FLOOR_HEIGHT = 0.03
 """Metres. Points this low are the floor's, in a fit to a rectangle."""
 _GAP = 0.05
@@ -57,9 +59,8 @@ class Lifter:
         grown[:, 3:6] += 2 * _SLACK * np.linalg.norm(grown[:, :3], axis=1, keepdims=True)
         holds = np.zeros((len(grown), len(self._points)), bool)
         if holds.size:
-            holds = ops.points_in_boxes(torch.tensor(self._points)[None], torch.tensor(grown)[None])[
-                0
-            ].numpy()
+            inside = ops.points_in_boxes(torch.tensor(self._points)[None], torch.tensor(grown)[None])
+            holds = inside[0].numpy()
         shown = np.flatnonzero(holds.any(1))
         self._proposals, self._holds = proposals[shown], holds[shown]
         outlines = [np.quantile(self._pixels[own], (0.01, 0.99), axis=0) for own in self._holds]
@@ -88,7 +89,7 @@ class Lifter:
         spreads = _CLICK_SPREAD * (np.ptp(self._outlines, axis=1) + 1)
         offsets = (pixel - self._outlines.mean(1)) / spreads
         log_densities = -(offsets**2 / 2 + np.log(spreads)).sum(1)
-        ranks = _QUALITY_POWER * np.log(self._proposals.scores) + log_densities / 2
+        ranks = _QUALITY_POWER * np.log(self._proposals.scores) + log_densities
         return self._proposals.array[np.where(holds, ranks, -np.inf).argmax()]
 
     def _in_rectangle(self, corners: np.ndarray) -> np.ndarray:
@@ -97,7 +98,9 @@ class Lifter:
         shared = (np.minimum(high, corners[1]) - np.maximum(low, corners[0]) + 1).clip(0).prod(1)
         overlaps = shared / ((high - low + 1).prod(1) + (corners[1] - corners[0] + 1).prod() - shared)
         if (fits := overlaps >= _MIN_RECTANGLE_IOU).any():
-            return self._proposals.array[(fits * overlaps * self._proposals.scores**0.25).argmax()]
+            return self._proposals.array[
+                (fits * overlaps * self._proposals.scores**_RECTANGLE_QUALITY_POWER).argmax()
+            ]
         return self._fit(corners)
 
     def _fit(self, corners: np.ndarray) -> np.ndarray:

@@ -86,6 +86,11 @@ class GroundTruth(NamedTuple):
         return self._replace(boxes=boxes, labels=labels, boxes_2d=boxes_2d)
 
 
+def floor_of(cloud: Tensor) -> Tensor:
+    """(B, 1, 1) the floor's z in metres, from a `Batch`'s (B, N, 4) points."""
+    return cloud[:, :1, 2:3] - cloud[:, :1, 3:]
+
+
 class Batch(NamedTuple):
     """Frames of equal shapes. Whatever moved the points or the images has also updated `projection`."""
 

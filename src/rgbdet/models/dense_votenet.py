@@ -1,19 +1,16 @@
 """The bundled model: a VoteNet for objects of any size, with TSFF's vote mapping, DeMF and a refiner."""
 
 from collections.abc import Sequence
-from copy import copy
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 from typing_extensions import override
 
-from rgbdet import ops
-from rgbdet.geometry.batch import Batch
-from rgbdet.models.dense.added import Added, AddedClasses
+from rgbdet.geometry.batch import Batch, floor_of
+from rgbdet.models.dense.added import AddedClasses
 from rgbdet.models.dense.head import CorrectionHead
 from rgbdet.models.dense.losses import assign_seeds, head_losses, member_loss, vote_losses
-from rgbdet.models.dense.naming import Naming, pool_cues
+from rgbdet.models.dense.naming import Naming
 from rgbdet.models.dense.seeds import SeedEncoder, Seeds
 from rgbdet.models.dense.selection import select_objects
 from rgbdet.models.dense.voting import Candidates, DenseVoting, Votes
@@ -24,9 +21,7 @@ from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.image.stream import frozen_stream
 from rgbdet.models.points.pointnet import PointSet, PointUNet
 from rgbdet.models.settings.architectures import DenseVoteNetSettings
-from rgbdet.models.settings.parts import TaughtClass
-from rgbdet.models.system import Detections, System
-from rgbdet.models.text import name_vectors
+from rgbdet.models.system import Detections, System, with_part
 from rgbdet.models.votenet import VoteOutputs, VotingSystem
 
 
@@ -71,7 +66,10 @@ class DenseVoteNet(VotingSystem):
         candidates = self.voting.propose(votes)
         predictions = self.correct_boxes(candidates, seeds, image, batch)
         outputs = self.refine(VoteOutputs(seeds, votes, candidates, predictions), batch)
-        return outputs._replace(added=self.find_added(outputs, batch)) if self.added else outputs
+        if self.added is None:
+            return outputs
+        refiners = [self.refiner if n is None else self.taught_refiners[n] for n in self.added.refiner_ids]
+        return outputs._replace(added=self.added(outputs, batch, self.naming, refiners))
 
     def add_context(self, seeds: Seeds) -> Seeds:
         """Lets each seed see the seeds around it, whose features by now hold the photo's too."""
@@ -82,7 +80,7 @@ class DenseVoteNet(VotingSystem):
         self, candidates: Candidates, seeds: Seeds, image: ImageFeatures | None, batch: Batch
     ) -> list[Prediction]:
         """Each head corrects the boxes of the one before, and DeMF's layers stand between them."""
-        boxes, floor = [candidates.boxes], batch.points[:, :1, 2:3] - batch.points[:, :1, 3:]
+        boxes, floor = [candidates.boxes], floor_of(batch.points)
         outline = candidates.outline(seeds)
 
         def correct(head: nn.Module, features: Tensor, _positions: Tensor) -> Prediction:
@@ -100,56 +98,21 @@ class DenseVoteNet(VotingSystem):
         assert isinstance(outputs.candidates, Candidates)
         return select_objects(outputs.predictions[-1], outputs.candidates, self.settings.selection)
 
-    def describe(self, outputs: VoteOutputs, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The candidates' (B, M, C) descriptors, and (B, M) which of them the photo shows."""
-        assert self.naming and isinstance(outputs.candidates, Candidates)
-        weights, boxes = outputs.candidates.weights.square(), outputs.predictions[-1].boxes
-        if not batch.frozen_maps:
-            return boxes.new_zeros(*boxes.shape[:2], len(self.naming.mean)), torch.zeros_like(
-                boxes[..., 0]
-            ) > 0
-        cues, is_seen = pool_cues(batch, outputs.seeds.positions, weights, boxes)
-        return self.naming(cues), is_seen
-
-    def find_added(self, outputs: VoteOutputs, batch: Batch) -> Added:
-        """Scores the candidates for the taught and typed classes, and refines the best."""
-        assert self.naming and self.added and isinstance(outputs.candidates, Candidates)
-        (descriptors, is_seen), prediction = self.describe(outputs, batch), outputs.predictions[-1]
-        log_odds = self.naming.log_odds(descriptors, self.added.prototypes)
-        scores, taken = self.added.scores(log_odds, is_seen, prediction)
-        refiners: list = [
-            self.refiner if n is None else self.taught_refiners[n] for n in self.added.refiner_ids
-        ]
-        return Added(
-            self.added.refine(scores, prediction, outputs.candidates, refiners, batch), taken, descriptors
-        )
-
     @override
     def decode(self, outputs: VoteOutputs, batch: Batch) -> Detections:
         found = super().decode(outputs, batch)
-        if not (self.added and self.naming):
+        if self.added is None:
             return found
-        found = self.added.join(found, outputs.added, len(self.classes), self.settings.selection)
-        if not self.added.typed or found.candidates is None:
-            return found
-        descriptors = ops.gather_rows(outputs.added.descriptors, found.candidates)
-        return found._replace(features=self.naming.in_text_space(descriptors))
+        return self.added.join(found, outputs.added, len(self.classes), self.settings.selection)
 
     @override
     def with_names(self, names: Sequence[str]) -> "DenseVoteNet":
         assert self.naming
-        model, earlier = copy(self), self.added
-        model._modules = dict(self._modules)
-        model.classes, model.photo_classes = (*self.classes, *names), (*self.photo_classes, *names)
-        typed = [TaughtClass(label) for label in range(len(self.classes), len(model.classes))]
-        rows = self.naming.classifier_of(name_vectors(names))
-        if earlier:
-            rows = torch.cat([earlier.prototypes, rows[0]]), torch.cat([earlier.calibration, rows[1]])
-        classes, count = (earlier.classes, earlier.typed) if earlier else ([], 0)
-        model.added = AddedClasses([*classes, *typed], rows[0].shape[1], count + len(typed)).to(
-            rows[0].device
+        earlier, first = self.added or AddedClasses([], len(self.naming.mean)), len(self.classes)
+        model = with_part(
+            self, "added", earlier.with_names(names, range(first, first + len(names)), self.naming)
         )
-        model.added.prototypes, model.added.calibration = rows
+        model.classes, model.photo_classes = (*self.classes, *names), (*self.photo_classes, *names)
         return model
 
     def trainable(self) -> System:

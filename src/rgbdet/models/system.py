@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
@@ -11,6 +12,8 @@ from rgbdet.models.heads.box_head import box_heads
 from rgbdet.models.heads.codings import SizeBins
 from rgbdet.models.image.stream import ImageStream
 from rgbdet.models.settings.architectures import ModelSettings
+
+Module = TypeVar("Module", bound=nn.Module)
 
 DETECTIONS_2D = 100
 """The most that a 2D detector gives for a photo."""
@@ -29,6 +32,14 @@ class Detections(NamedTuple):
     """(B, M): the index of the candidate that each box came from."""
     features: Tensor | None = None
     """(B, M, C): a vector that describes each box's object, from a model that gives one."""
+
+
+def with_part(module: Module, name: str, part: nn.Module) -> Module:
+    """A shallow copy of `module` with `part` as its child `name`. The original is unchanged."""
+    twin = copy(module)
+    twin._modules = dict(module._modules)
+    setattr(twin, name, part)
+    return twin
 
 
 class System(nn.Module, ABC):

@@ -45,6 +45,14 @@ def name_vectors(names: Sequence[str]) -> Tensor:
     return torch.from_numpy(np.stack(vectors))
 
 
+def fetch_siglip(file: str, name: str) -> str:
+    """The path of one of SigLIP's files. `name` is a typed name that needs it, for messages."""
+    try:
+        return fetch_file("model for typed names", REPOSITORY, file, REVISION)
+    except InputError as error:
+        raise InputError(f"{name!r} cannot be looked for by its text. {error}") from None
+
+
 def _read_vector(path: Path) -> np.ndarray | None:
     """None if the file is missing or damaged."""
     with suppress(OSError):
@@ -62,11 +70,8 @@ def _load_encoder(name: str) -> Callable[[str], np.ndarray]:
         from transformers.utils import logging as their_logging
     except ImportError:
         raise missing_extra(f"Looking for {name!r} by its text", "text") from None
-    try:
-        files = ("model.safetensors", "config.json", "tokenizer.json")
-        weights, _, tokens = (fetch_file("text model", REPOSITORY, file, REVISION) for file in files)
-    except InputError as error:
-        raise InputError(f"{name!r} cannot be looked for by its text. {error}") from None
+    files = ("model.safetensors", "config.json", "tokenizer.json")
+    weights, _, tokens = (fetch_siglip(file, name) for file in files)
     # It would list every tensor of the image half, which is not loaded.
     their_logging.set_verbosity_error()
     their_logging.disable_progress_bar()

@@ -66,6 +66,16 @@ class Completed(NamedTuple):
             raise InputError(f"{path} is damaged. Choose a new folder for --out.") from None
 
 
+class _ClickedFrame(NamedTuple):
+    """What a picture of a frame's clicks is drawn from. The frame itself is read again."""
+
+    dataset: Dataset
+    position: int
+    clicks: list[Click]
+    hits: list[bool]
+    boxes: Boxes
+
+
 class Completer:
     """Completes frames' labels.
 
@@ -80,7 +90,7 @@ class Completer:
         spelt = {name: find_spelling(name, old) for name in own}
         self._renamed = {name: name if index is None else old[index] for name, index in spelt.items()}
         self.completed = Completed(tuple(dict.fromkeys([*old, *self._renamed.values()])), {})
-        self._clicked: list[tuple[Dataset, int, list[Click], list[bool], Boxes]] = []
+        self._clicked: list[_ClickedFrame] = []
 
     def add(self, dataset: Dataset, pseudo_labelled: Sequence[str] = ()) -> None:
         """Adds the frames to `completed`, with the model's boxes of the `pseudo_labelled` classes."""
@@ -95,7 +105,7 @@ class Completer:
             write_bytes(folder / f"{frame.name}.png", encode_png(render_clicks(frame, clicks, hits, boxes)))
             write_labels(folder / f"{frame.name}.json", boxes, frame.name)
         if self._clicked:
-            hits = [hit for *_, own, _ in self._clicked for hit in own]
+            hits = [hit for each in self._clicked for hit in each.hits]
             logger.info(
                 "%d of %d clicks gave a box. Check their pictures in %s", sum(hits), len(hits), folder
             )
@@ -124,7 +134,7 @@ class Completer:
         own = self._join(own, lifted[np.sort(distinct)], frame)
         # The object of a click that missed is still there, and is not background.
         own = replace(own, unlabelled=(*own.unlabelled, *(click.label for click, _ in missed)))
-        self._clicked.append((*place, clicks, [not fault for fault in faults], own))
+        self._clicked.append(_ClickedFrame(*place, clicks, [not fault for fault in faults], own))
         return own
 
     def _with_pseudo_labels(self, own: Boxes, found: Boxes, frame: Frame, classes: Sequence[str]) -> Boxes:

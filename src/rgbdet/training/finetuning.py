@@ -1,7 +1,6 @@
 """What comes before the training loop when a run keeps a model's classes, or its labels include clicks."""
 
 import logging
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -68,14 +67,17 @@ def plan_job(recipe: Recipe, source: StoredModel | None, layout: Dataset, *, has
 
 
 def _is_frozen(recipe: Recipe, source: StoredModel | None, layout: Dataset) -> bool:
+    """Whether the classes are taught as prototypes. Otherwise the whole network trains."""
     model = recipe.model
     if not (isinstance(model, DenseVoteNetSettings) and recipe.keep_classes):
         return False
     if source is None:
         return model.taught is not None
-    is_unchanged = model == structs.replace(source.settings, taught=None) if model.naming else False
-    trains_network = recipe.whole_model or recipe.freeze or recipe.mix.dataset or model.system
-    return bool(is_unchanged and model.refiner and not trains_network) and layout.frame(0).color is not None
+    if recipe.whole_model or recipe.freeze or recipe.mix.dataset or model.system:
+        return False
+    if not (model.naming and model.refiner and isinstance(source.settings, DenseVoteNetSettings)):
+        return False
+    return model == structs.replace(source.settings, taught=None) and layout.frame(0).color is not None
 
 
 def complete_job(
@@ -117,6 +119,7 @@ def complete_job(
 def _complete_labels(
     job: Job, is_frozen: bool, context: DistributedContext, system: type[System] | None
 ) -> Completer:
+    """Lifts the clicks and, if the whole network trains, labels the old classes that the user did not."""
     labeller, training = job.source or read_model(None), job.training
     old = labeller.classes if job.recipe.keep_classes else ()
     if is_frozen and isinstance(settings := labeller.settings, DenseVoteNetSettings) and settings.refiner:
@@ -162,15 +165,12 @@ def save_taught(job: Job, run: RunFolder, context: DistributedContext) -> TrainS
         model.to(context.device), job.validation, job.recipe.validation_frames, context
     )
     state = TrainState(best_summary=summary or None)
-    with (
-        run.claim(job.recipe, job.datasets, job.source.path if job.source else None)
-        if context.is_first
-        else nullcontext()
-    ):
+    if not context.is_first:
+        return state
+    with run.claim(job.recipe, job.datasets, job.source.path if job.source else None):
         if is_finished:
             logger.info("This run is already finished.")
-        if context.is_first:
-            run.save(model, None, state)
-            for path in (run.last, run.best):
-                save_model(model, path)
+        run.save(model, None, state)
+        for path in (run.last, run.best):
+            save_model(model, path)
     return state

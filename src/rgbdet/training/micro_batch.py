@@ -1,20 +1,17 @@
 """One micro-batch of gradient accumulation: forward, losses and backward. A GPU replays it as a graph."""
 
 from collections.abc import Callable
-from copy import copy
 from functools import partial
-from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rgbdet.fast.folding import autocast_to, folded
 from rgbdet.fast.graphs import CudaGraphRunner, can_capture
 from rgbdet.geometry.batch import Batch
 from rgbdet.models.image.stream import FrozenBackbone
-from rgbdet.models.system import System
+from rgbdet.models.system import System, with_part
 
-Module = TypeVar("Module", bound=nn.Module)
 Terms = tuple[tuple[str, ...], Tensor]
 """The loss terms' names and values."""
 
@@ -53,18 +50,11 @@ def accumulate_gradients(model: System, weight: float, dtype: torch.dtype, batch
 def with_folded_image(model: System, dtype: torch.dtype) -> System:
     """A shallow copy of the model, in which the frozen layers of the image stream are folded."""
     if isinstance(model.image, FrozenBackbone):
-        return _with_part(
-            model, "image", _with_part(model.image, "backbone", folded(model.image.backbone, dtype))
-        )
+        image = with_part(model.image, "backbone", folded(model.image.backbone, dtype))
+        return with_part(model, "image", image)
     if model.image is None or any(parameter.requires_grad for parameter in model.image.parameters()):
         return model
-    return _with_part(model, "image", folded(model.image, dtype))
-
-
-def _with_part(module: Module, name: str, part: nn.Module) -> Module:
-    twin = copy(module)
-    twin._modules = {**module._modules, name: part}
-    return twin
+    return with_part(model, "image", folded(model.image, dtype))
 
 
 def _with_padded_truth(take: Callable[[Batch], Terms], batch: Batch) -> Terms:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +16,12 @@ from rgbdet.data.datasets.base import Dataset
 from rgbdet.data.sample import collate
 from rgbdet.data.training_frames import AugmentSettings, SampleKey, TrainingFrames
 from rgbdet.geometry.batch import Batch
-from rgbdet.models.dense.head import padded_sizes
+from rgbdet.models.dense.added import SLOPE, class_logits
+from rgbdet.models.dense.head import padded_boxes
 from rgbdet.models.dense.naming import SHARPNESS, Naming, pool_cues
 from rgbdet.models.dense.voting import Candidates
 from rgbdet.models.dense_votenet import DenseVoteNet
+from rgbdet.models.heads.refiner import Refiner
 from rgbdet.models.image.stream import keep_features
 from rgbdet.models.settings.architectures import DenseVoteNetSettings
 from rgbdet.models.settings.parts import TaughtClass, TaughtSettings
@@ -37,18 +38,16 @@ _MIN_MATCH = 0.2
 """A candidate whose seeds have this IoU with an object's is an example of it."""
 _MAX_STRAY = 0.15
 """A candidate with a smaller share of its seeds on a class's objects is an example of something else."""
-_CLICK_WEIGHT = 1.5
+_CLICK_WEIGHT = 3.0
 """Of the photo right under a click, beside its object's candidates, which may hold its surroundings too."""
-_SLOPE, _BIAS = 0.7, 0.0
-"""From log odds to a class's logit, before its own examples correct the bias."""
-_USUAL_LOGIT = 5.0
+_BIAS = -0.4
+"""Of a class's logit, before its own examples correct it."""
+_USUAL_LOGIT = 4.5
 """The bias is lowered until the mean example has at most this, so that a distinctive class is strict."""
-_BIAS_STIFFNESS, _PROTOTYPE_STIFFNESS = 2.0, 0.3
+_BIAS_STIFFNESS, _PROTOTYPE_STIFFNESS = 4.0, 3.0
 """The weights of the squared corrections. A few frames then change little, and many frames much."""
 _NEVER = -100.0
 """The bias of a class with no example."""
-_USUAL_QUALITY, _MAX_BOOST = 0.85, 3.0
-"""A class's qualities are raised until its mean example has this, by at most so much in the logit."""
 
 
 class Examples(NamedTuple):
@@ -93,29 +92,37 @@ def teach(
     examples = _collect_examples(network, recipe, dataset, labels)
     rows = {}
     if network.added:
-        earlier = zip(network.added.classes, network.added.prototypes, network.added.calibration, strict=True)
-        rows = {each.label: (prototype, calibration) for each, prototype, calibration in earlier}
+        earlier = zip(network.added.taught, network.added.prototypes, network.added.biases, strict=True)
+        rows = {each.label: (prototype, bias) for each, prototype, bias in earlier}
     for column, label in enumerate(labels):
         own = Examples(*examples[:3], *(weights[:, column] for weights in examples[3:]))
         rows[label] = _fit_class(network.naming, own)
-        boxes = sum(int((dataset.boxes(index).class_ids == label).sum()) for index in range(len(dataset)))
-        if (proposed := round(own.positives.sum().item())) <= boxes / 2:
-            logger.warning(
-                "The network proposes only %d of the %d objects of %r, so it will miss others too. "
-                "Add whole_model=true to train all of it.",
-                *(proposed, boxes, dataset.classes[label]),
-            )
-    prototypes, calibration = zip(*(rows[each.label] for each in recipe.model.taught.classes), strict=True)
-    tensors = {"added.prototypes": torch.stack(prototypes), "added.calibration": torch.stack(calibration)}
+        _warn_if_seldom_proposed(dataset, label, round(own.positives.sum().item()))
+    prototypes, biases = zip(*(rows[each.label] for each in recipe.model.taught.classes), strict=True)
+    tensors = {"added.prototypes": torch.stack(prototypes), "added.biases": torch.stack(biases)}
     if len(refiners := recipe.model.taught.refiners) > len(network.taught_refiners) and network.refiner:
-        for key, tensor in network.refiner.state_dict().items():
-            if key.startswith(("of_class.", "classifier.")):
-                tensor = torch.cat(
-                    [tensor, tensor.mean(0).expand(refiners[-1] - len(tensor), *tensor.shape[1:])]
-                )
-            tensors[f"taught_refiners.{len(refiners) - 1}.{key}"] = tensor
+        tensors |= _copy_refiner(network.refiner, refiners[-1], f"taught_refiners.{len(refiners) - 1}.")
     tensors = source.tensors | {key: tensor.cpu() for key, tensor in tensors.items()}
     return replace(source, settings=recipe.model, classes=dataset.classes, tensors=tensors)
+
+
+def _warn_if_seldom_proposed(dataset: Dataset, label: int, proposed: int) -> None:
+    boxes = sum(int((dataset.boxes(index).class_ids == label).sum()) for index in range(len(dataset)))
+    if proposed <= boxes / 2:
+        logger.warning(
+            "The network proposes only %d of the %d objects of %r, so it will miss others too. "
+            "Add whole_model=true to train all of it.",
+            *(proposed, boxes, dataset.classes[label]),
+        )
+
+
+def _copy_refiner(refiner: Refiner, class_count: int, prefix: str) -> dict[str, Tensor]:
+    """The tensors of a refiner for `class_count` classes. The new classes' rows are the mean of the old."""
+    tensors = refiner.state_dict(prefix=prefix)
+    for key in ("of_class.weight", "classifier.weight", "classifier.bias"):
+        old = tensors[prefix + key]
+        tensors[prefix + key] = torch.cat([old, old.mean(0).expand(class_count - len(old), *old.shape[1:])])
+    return tensors
 
 
 @torch.no_grad()
@@ -135,7 +142,7 @@ def _collect_examples(
         batch = cache.attach(batch, [key]) if batch.images.numel() else batch
         outputs = model(batch._replace(truth=None))
         assert isinstance(outputs.candidates, Candidates)
-        descriptors, is_seen = (part[0] for part in model.describe(outputs, batch))
+        descriptors, is_seen = (part[0] for part in model.naming.describe(outputs, batch))
         quality = outputs.predictions[-1].objectness_logits.diff()[0, :, 0]
         positives, is_other = _match(outputs.candidates.weights[0], outputs.seeds.positions, batch, labels)
         weights = positives / variants, is_other * quality.sigmoid()[:, None] / variants
@@ -153,10 +160,8 @@ def _at_clicks(
     if not (rows := np.flatnonzero(np.isfinite(points[:, 0])).tolist()):
         return []
     assert batch.truth is not None
-    places = batch.points.new_tensor(points[rows])
-    cues, _ = pool_cues(
-        batch, places[None], torch.eye(len(rows)).to(places)[None], batch.truth.boxes[:, rows]
-    )
+    places, weights = batch.points.new_tensor(points[rows]), torch.eye(len(rows)).to(batch.points)
+    cues, _ = pool_cues(batch, places[None], weights[None], batch.truth.boxes[:, rows])
     clicks = weight * (batch.truth.labels[0, rows, None] == batch.truth.labels.new_tensor(labels))
     zeros = torch.zeros_like(clicks)
     return [Examples(naming(cues[0]), zeros[:, 0], zeros[:, 0] + frame, zeros, zeros, clicks)]
@@ -169,8 +174,7 @@ def _match(members: Tensor, seeds: Tensor, batch: Batch, labels: Sequence[int]) 
     """
     truth = batch.truth
     assert truth is not None
-    grown = torch.cat([truth.boxes[..., :3], padded_sizes(truth.boxes), truth.boxes[..., 6:]], dim=-1)
-    holds = ops.points_in_boxes(seeds, grown)[0].to(members.dtype)
+    holds = ops.points_in_boxes(seeds, padded_boxes(truth.boxes))[0].to(members.dtype)
     shared, sizes = members @ holds.T, members.sum(1, keepdim=True).clamp(min=1e-6)
     overlaps = shared / (sizes + holds.sum(1) - shared)
     # Cubed, so that an object's best candidate outweighs those that hold only a part of it.
@@ -185,11 +189,11 @@ def _match(members: Tensor, seeds: Tensor, batch: Batch, labels: Sequence[int]) 
 
 
 def _fit_class(naming: Naming, examples: Examples) -> tuple[Tensor, Tensor]:
-    """One class's rows of `AddedClasses`: its examples' mean, corrected by logistic regression."""
+    """One class's (C,) prototype and its bias: its examples' mean, corrected by logistic regression."""
     descriptors, quality_logits, frames, positives, negatives, clicks = examples
     weights = positives + _CLICK_WEIGHT * clicks
     if not weights.any():
-        return descriptors.new_zeros(descriptors.shape[1]), descriptors.new_tensor([0, _NEVER, 0])
+        return descriptors.new_zeros(descriptors.shape[1]), descriptors.new_tensor(_NEVER)
     total = weights @ descriptors
     prototype = functional.normalize(total, dim=0)
     log_odds = naming.log_odds(descriptors, prototype[None])[:, 0]
@@ -200,21 +204,19 @@ def _fit_class(naming: Naming, examples: Examples) -> tuple[Tensor, Tensor]:
         others = functional.normalize(total - weights[own] @ descriptors[own], dim=0)
         log_odds[own] += SHARPNESS * descriptors[own] @ (others - prototype)
 
-    bias = min(_BIAS, _USUAL_LOGIT - _SLOPE * (weights @ log_odds / weights.sum()).item())
+    bias = min(_BIAS, _USUAL_LOGIT - SLOPE * (weights @ log_odds / weights.sum()).item())
     correction = descriptors.new_zeros(len(prototype) + 1, requires_grad=True)
     optimizer = torch.optim.LBFGS([correction], max_iter=50, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
         turn, shift = correction[:-1], correction[-1]
-        logits = _SLOPE * log_odds + bias + descriptors @ turn + shift
+        logits = class_logits(log_odds, quality_logits, bias + shift) + descriptors @ turn
         value = positives @ functional.softplus(-logits) + negatives @ functional.softplus(logits)
         value = value + _PROTOTYPE_STIFFNESS * turn.square().sum() + _BIAS_STIFFNESS * shift.square()
         value.backward()
         return value
 
     optimizer.step(loss)
-    turn, shift = correction.detach()[:-1], correction.detach()[-1].item()
-    usual = (positives @ quality_logits / positives.sum().clamp(min=1e-6)).item()
-    boost = min(max(log(_USUAL_QUALITY / (1 - _USUAL_QUALITY)) - usual, 0), _MAX_BOOST)
-    return prototype + turn / (_SLOPE * SHARPNESS), prototype.new_tensor([_SLOPE, bias + shift, boost])
+    turn, shift = correction.detach()[:-1], correction.detach()[-1]
+    return prototype + turn / (SLOPE * SHARPNESS), bias + shift

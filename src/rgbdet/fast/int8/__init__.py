@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from rgbdet.models.image.dinov2 import DinoV2
+from rgbdet.models.siglip import RegionEncoder
 from rgbdet.models.system import System
 
 
@@ -26,7 +27,7 @@ def find_dinov2(model: nn.Module) -> DinoV2 | None:
 
 @torch.no_grad()
 def quantize_image_stream(copy: System) -> None:
-    """Replaces the wide layers of the image stream, in a folded copy of a model."""
+    """Replaces the wide layers of the image stream, and of SigLIP for typed names, in a folded copy."""
     from rgbdet.fast.int8.layers import quantize_layers
     from rgbdet.fast.int8.transformer import Int8Blocks
 
@@ -38,3 +39,5 @@ def quantize_image_stream(copy: System) -> None:
         network.blocks, network.stages = nn.ModuleList(map(Int8Blocks, runs)), list(range(len(runs)))
     else:
         quantize_layers(copy.image)
+    for encoder in [part for part in copy.modules() if isinstance(part, RegionEncoder)]:
+        encoder.blocks = nn.ModuleList([Int8Blocks(encoder.blocks)])  # type: ignore[arg-type]

@@ -23,6 +23,11 @@ def padded_sizes(boxes: Tensor) -> Tensor:
     return boxes[..., 3:6] + _SLACK * ranges_of(boxes[..., :3])
 
 
+def padded_boxes(boxes: Tensor) -> Tensor:
+    """(..., 7) boxes with their `padded_sizes`."""
+    return torch.cat([boxes[..., :3], padded_sizes(boxes), boxes[..., 6:]], dim=-1)
+
+
 class CorrectionHead(nn.Module):
     """Gives each candidate a better box, a class and the quality of that box."""
 
@@ -76,10 +81,8 @@ def _describe_fit(
     doubt = 100 * (SURE_MEMBER - weights).clamp(min=0)
     extents = torch.cat([(local - doubt).amax(2), -(local + doubt).amin(2)], dim=-1)
     count = candidates.weights.sum(-1, keepdim=True) + 1e-3
-    own, room = (
-        candidates.weights @ seeds.directions / count,
-        room_direction(seeds.directions).expand_as(center[..., :2]),
-    )
+    own = candidates.weights @ seeds.directions / count
+    room = room_direction(seeds.directions).expand_as(own)
     directions = (rotate_z(nn.functional.pad(each, (0, 1)), -4 * yaw)[..., :2] for each in (own, room))
     share = count * (_USUAL_SEEDS / seeds.positions.shape[1])
     ranges, above_floor = ranges_of(center), center[..., 2:] - size[..., 2:] / 2 - floor

@@ -9,14 +9,17 @@ from torch.nn import functional
 from rgbdet import ops
 from rgbdet.geometry.batch import BACKGROUND, BY_BOXES, IGNORED, Batch, GroundTruth
 from rgbdet.geometry.box_tensors import align_heading, rotate_z, wrap_angle
-from rgbdet.models.dense.head import padded_sizes
+from rgbdet.models.dense.head import padded_boxes, padded_sizes
 from rgbdet.models.dense.seeds import Seeds
 from rgbdet.models.dense.voting import Candidates, Votes
 from rgbdet.models.heads.box_head import Prediction
 from rgbdet.models.heads.codings import Solid
+from rgbdet.models.heads.targets import masked_mean
 
 _FLOOR_HEIGHT = 0.04
 """Metres. Where there is no mask, a point this low is the floor, even inside a box."""
+_GROWTH, _MARGIN = 1.02, 0.02
+"""A factor and metres. Boxes are grown by these, so that they hold the seeds on their own faces."""
 _BACKGROUND_WEIGHT = 0.12
 """Of a background seed. An object's seeds each weigh one over the root of their number."""
 _MATCH_IOU = 0.25
@@ -38,7 +41,8 @@ def assign_seeds(seeds: Seeds, votes: Votes, batch: Batch) -> SeedTargets:
     """By the instance mask or, where a frame has none, to the smallest box that holds the seed."""
     truth = batch.truth
     assert truth is not None
-    grown = torch.cat([truth.boxes[..., :3], truth.boxes[..., 3:6] * 1.02 + 0.02, truth.boxes[..., 6:]], -1)
+    center, size, yaw = truth.boxes.split(3, dim=-1)
+    grown = torch.cat([center, size * _GROWTH + _MARGIN, yaw], dim=-1)
     holds = ops.points_in_boxes(seeds.positions, grown) & (truth.labels >= 0)[..., None]
     holds &= (batch.points[..., 3].gather(1, seeds.point_index) > _FLOOR_HEIGHT)[:, None]
     volume, rows = grown[..., 3:6].log().sum(-1, keepdim=True).where(holds, torch.inf).min(1)
@@ -71,9 +75,9 @@ def vote_losses(votes: Votes, targets: SeedTargets, truth: GroundTruth) -> dict[
     offsets = _smooth_l1((votes.positions - centres) / (radii + votes.radii) * 2).sum(-1)
     weights = targets.weights * is_object
     return {
-        "seed_class": 2 * _weighted_mean(wrong_class.view_as(labels), targets.weights),
-        "vote": 2 * _weighted_mean(offsets, weights),
-        "vote_shape": _weighted_mean(scales + 0.4 * stretch + 0.6 * grid + 0.1 * front, weights),
+        "seed_class": 2 * masked_mean(wrong_class.view_as(labels), targets.weights),
+        "vote": 2 * masked_mean(offsets, weights),
+        "vote_shape": masked_mean(scales + 0.4 * stretch + 0.6 * grid + 0.1 * front, weights),
     }
 
 
@@ -87,7 +91,7 @@ def member_loss(candidates: Candidates, targets: SeedTargets) -> Tensor:
     )
     found, size = candidates.member_logits.sigmoid() * is_known, is_member.sum(-1)
     dice = 1 - 2 * (found * is_member).sum(-1) / (found.sum(-1) + size + 1e-3)
-    return _weighted_mean(dice + 0.5 * wrong.sum(-1) / (size + 5), (own >= 0).to(dice.dtype))
+    return masked_mean(dice + 0.5 * wrong.sum(-1) / (size + 5), own >= 0)
 
 
 def head_losses(
@@ -95,39 +99,33 @@ def head_losses(
 ) -> dict[str, Tensor]:
     """Each head's box, class and quality, averaged over the heads."""
     own = targets.rows.gather(1, candidates.leaders)
-    overlaps = ops.paired_iou(_padded(candidates.boxes)[:, :, None], _padded(truth.boxes)[:, None])
+    overlaps = ops.paired_iou(padded_boxes(candidates.boxes)[:, :, None], padded_boxes(truth.boxes)[:, None])
     overlap, nearest = overlaps.masked_fill(truth.labels[:, None] < 0, 0).max(-1)
     is_positive, rows = (own >= 0) | (overlap > _MATCH_IOU), own.where(own >= 0, nearest)
     true = align_heading(ops.gather_rows(truth.boxes, rows), candidates.boxes)
     labels, unit = truth.labels.gather(1, rows).clamp(min=0), padded_sizes(true)
-    positives, known = is_positive.to(unit.dtype), (is_positive | (own == BACKGROUND)).to(unit.dtype)
+    is_known = is_positive | (own == BACKGROUND)
     terms = []
     for predicted in predictions:
         center, _, yaw = predicted.boxes.split(3, dim=-1)
-        iou = ops.paired_iou(_padded(predicted.boxes), _padded(true))
+        iou = ops.paired_iou(padded_boxes(predicted.boxes), padded_boxes(true))
         shift = rotate_z(center - true[..., :3], -true[..., 6:]) / unit
         growth, turn = (padded_sizes(predicted.boxes) / unit).log(), wrap_angle(yaw - true[..., 6:])
         box = _smooth_l1(torch.cat([shift.clamp(-2, 2), growth / 2, turn / 2], -1), 0.03).sum(-1) + 1 - iou
-        quality = ((iou.detach() - _WORTHLESS_IOU) / (_PERFECT_IOU - _WORTHLESS_IOU)).clamp(0, 1) * positives
+        quality = ((iou.detach() - _WORTHLESS_IOU) / (_PERFECT_IOU - _WORTHLESS_IOU)).clamp(
+            0, 1
+        ) * is_positive
         wrong_quality = functional.binary_cross_entropy_with_logits(
             predicted.objectness_logits.diff()[..., 0], quality, reduction="none"
         )
         wrong_class = functional.cross_entropy(
             predicted.class_logits.mT, labels, reduction="none", label_smoothing=0.02
         )
-        means = (box, positives), (wrong_class, positives), (wrong_quality, known)
-        terms.append(torch.stack([_weighted_mean(*pair) for pair in means]))
+        means = (box, is_positive), (wrong_class, is_positive), (wrong_quality, is_known)
+        terms.append(torch.stack([masked_mean(*pair) for pair in means]))
     box, wrong_class, wrong_quality = torch.stack(terms).mean(0)
     return {"box": 1.5 * box, "class": 0.5 * wrong_class, "objectness": 3 * wrong_quality}
 
 
-def _padded(boxes: Tensor) -> Tensor:
-    return torch.cat([boxes[..., :3], padded_sizes(boxes), boxes[..., 6:]], dim=-1)
-
-
 def _smooth_l1(errors: Tensor, beta: float = 0.1) -> Tensor:
     return functional.smooth_l1_loss(errors, torch.zeros_like(errors), beta=beta, reduction="none")
-
-
-def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum() / (weights.sum() + 1e-6)

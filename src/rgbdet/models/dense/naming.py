@@ -10,30 +10,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rgbdet.geometry.batch import Batch
+from rgbdet.geometry.batch import Batch, floor_of
+from rgbdet.models.dense.voting import Candidates
 from rgbdet.models.fusion.vote_mapping import read_pixels
 from rgbdet.models.image.features import ImageFeatures
 from rgbdet.models.image.stream import photo_shares_of
 from rgbdet.models.layers import at_least_float32, no_autocast
 from rgbdet.models.settings.parts import NamingSettings
 from rgbdet.models.text import TEXT_WIDTH
+from rgbdet.models.votenet import VoteOutputs
 
 SHAPE_CUES = 5
 SHARPNESS = 20.0
 """The logit of a cosine of 1 between a descriptor and a prototype."""
 _SHAPE_WEIGHT = 7.0
 """Of the shape's cues, beside a map whose channels are each near 1."""
+_MAX_LIFT, _LOW_LIFT = 2.2, 0.4
+"""Metres above the floor. The second scale tells what stands on the floor from what does not."""
 _SAME_NAME = 0.9
 """A known name whose prototype has this cosine with a class's is its synonym, and not its rival."""
-_TYPED_SLOPE, _TYPED_BOOST = 0.6, 0.5
-"""Of a typed name's calibration. The network is less sure of the quality of things that it never learnt."""
-_UNKNOWN_BIAS, _KNOWN_BIAS = 1.25, 0.85
-"""The bias for a name that is unlike the known ones, and for one of them, whose log odds run higher.
-
-With these, at most about one frame in twenty that lacks a thing has a box for it at the default threshold.
-"""
-_UNLIKE = 0.7
-"""The cosine with the nearest known name at which the bias starts to go from the one to the other."""
 
 
 def pool_cues(batch: Batch, positions: Tensor, weights: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,10 +56,10 @@ def pool_cues(batch: Batch, positions: Tensor, weights: Tensor, boxes: Tensor) -
 
 def _shape_cues(boxes: Tensor, batch: Batch) -> Tensor:
     """(B, M, 5): the logs of the long side, the short side and the height, and the lift at two scales."""
-    size, floor = boxes[..., 3:6].clamp(min=0.02), batch.points[:, :1, 2] - batch.points[:, :1, 3]
-    lift = (boxes[..., 2] - size[..., 2] / 2 - floor).clamp(0.0, 2.2)
+    size, floor = boxes[..., 3:6].clamp(min=0.02), floor_of(batch.points)[..., 0]
+    lift = (boxes[..., 2] - size[..., 2] / 2 - floor).clamp(0.0, _MAX_LIFT)
     sides = (size[..., :2].amax(-1), size[..., :2].amin(-1), size[..., 2])
-    return torch.stack([*(side.log() for side in sides), lift, (2.5 * lift).clamp(max=1)], dim=-1)
+    return torch.stack([*(side.log() for side in sides), lift, (lift / _LOW_LIFT).clamp(max=1)], dim=-1)
 
 
 class Naming(nn.Module):
@@ -76,6 +71,8 @@ class Naming(nn.Module):
     """(names, C) the prototypes of the names that it was fitted on. They are any new class's rivals."""
     known_priors: Tensor
     """(names,) logits that favour the common ones."""
+    known_texts: Tensor
+    """(texts, 768) the text vectors of many everyday names. In SigLIP's space, they are the rivals."""
     text_mean: Tensor
     from_text: Tensor
     """(768, C) from a centred text vector to its prototype."""
@@ -88,6 +85,7 @@ class Naming(nn.Module):
             "whitening": (width, width),
             "known": (settings.names, width),
             "known_priors": (settings.names,),
+            "known_texts": (settings.texts, TEXT_WIDTH),
             "text_mean": (TEXT_WIDTH,),
             "from_text": (TEXT_WIDTH, width),
         }
@@ -99,21 +97,19 @@ class Naming(nn.Module):
         with no_autocast(cues.device):
             return functional.normalize((cues - self.mean) @ self.whitening, dim=-1)
 
+    def describe(self, outputs: VoteOutputs, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The candidates' (B, M, C) descriptors, and (B, M) which of them the photo shows."""
+        assert isinstance(outputs.candidates, Candidates)
+        boxes = outputs.predictions[-1].boxes
+        if not batch.frozen_maps:
+            nothing = boxes.new_zeros(*boxes.shape[:2], len(self.mean))
+            return nothing, nothing[..., 0].bool()
+        cues, is_seen = pool_cues(batch, outputs.seeds.positions, outputs.candidates.weights.square(), boxes)
+        return self(cues), is_seen
+
     def prototypes_of(self, texts: Tensor) -> Tensor:
         """(N, C) unit prototypes, from (N, 768) vectors of `name_vectors`."""
         return functional.normalize((texts.to(self.text_mean) - self.text_mean) @ self.from_text, dim=-1)
-
-    def classifier_of(self, texts: Tensor) -> tuple[Tensor, Tensor]:
-        """The `prototypes` and `calibration` of `AddedClasses`, for (N, 768) vectors of typed names."""
-        prototypes = self.prototypes_of(texts)
-        likeness = ((prototypes @ self.known.T).amax(1) - _UNLIKE).clamp(min=0) / (1 - _UNLIKE)
-        calibration = prototypes.new_tensor([_TYPED_SLOPE, _UNKNOWN_BIAS, _TYPED_BOOST]).repeat(len(texts), 1)
-        calibration[:, 1] += likeness * (_KNOWN_BIAS - _UNKNOWN_BIAS)
-        return prototypes, calibration
-
-    def in_text_space(self, descriptors: Tensor) -> Tensor:
-        """(..., 768) unit vectors, to be compared with names' vectors less `text_mean`."""
-        return functional.normalize(descriptors @ self.from_text.T, dim=-1)
 
     def log_odds(self, descriptors: Tensor, prototypes: Tensor) -> Tensor:
         """(..., N): how much better (..., C) descriptors fit (N, C) prototypes than the known names."""

@@ -16,9 +16,12 @@ from rgbdet.models.settings.parts import AbstractionSettings
 SURE_MEMBER = 0.55
 """A seed with this probability of lying on a candidate's object bounds that object."""
 _OUTLINE_SEEDS = 64
+"""How many of a candidate's members the head measures its box against."""
 _KEY_WIDTH = 32
 _CLASS_DISTANCE = 2.0
 """In matrix NMS, votes for different classes count as this far apart, in squared reaches."""
+_DUPLICATE_SHARE = 0.02
+"""An exact duplicate keeps this share of its score, so that it can still outrank a background seed."""
 _USUAL_SIZE = 0.2
 """Of an object, as a share of its distance. Sizes start there."""
 
@@ -118,10 +121,8 @@ class DenseVoting(nn.Module):
         with no_autocast(summary.device):
             code, priors = (shares @ summary).tensor_split([self.coding.channels], dim=-1)
         boxes = self.coding.decode(code, torch.zeros_like(centres))
-        own, pooled = (
-            ops.gather_rows(votes.features, leaders),
-            shares.to(votes.features.dtype) @ votes.features,
-        )
+        own = ops.gather_rows(votes.features, leaders)
+        pooled = shares.to(votes.features.dtype) @ votes.features
         features = self.aggregation(torch.cat([own, pooled], dim=-1))
         return Candidates(boxes[..., :3], features, boxes, priors, leaders, member_logits, weights)
 
@@ -140,9 +141,8 @@ class DenseVoting(nn.Module):
         with no_autocast(scores.device):
             nearest = is_not_better.baddbmm_(left, torch.cat([right, kinds], dim=-1).mT).amin(-1)
         similarity = 1 / (1 + nearest.square())
-        return order.gather(
-            1, (scores * (1.02 - similarity)).topk(min(self.settings.count, order.shape[1])).indices
-        )
+        decayed = scores * (1 + _DUPLICATE_SHARE - similarity)
+        return order.gather(1, decayed.topk(min(self.settings.count, order.shape[1])).indices)
 
 
 def _pairwise_squares(a: Tensor, b: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from typing_extensions import override
 
 from rgbdet import ops
-from rgbdet.geometry.batch import Batch, GroundTruth
+from rgbdet.geometry.batch import Batch, GroundTruth, floor_of
 from rgbdet.geometry.box_tensors import align_heading, rotate_heading, rotate_z, wrap_angle
 from rgbdet.models.heads.targets import masked_mean
 from rgbdet.models.layers import ExactLinear, Linear
@@ -240,8 +240,7 @@ def _convolution(width_in: int, width: int, stride: int) -> list[nn.Module]:
 def _place(boxes: Tensor, cloud: Tensor) -> Tensor:
     """(B, K, 7): the size, the height above the floor, and the camera's direction and distance."""
     center, size, yaw = boxes.split(3, dim=-1)
-    floor = cloud[:, :1, 2:3] - cloud[:, :1, 3:]
-    lift = (center[..., 2:] - size[..., 2:] / 2 - floor).clamp(-0.5, 1.0)
+    lift = (center[..., 2:] - size[..., 2:] / 2 - floor_of(cloud)).clamp(-0.5, 1.0)
     away = rotate_z(center, -yaw)[..., :2]
     distance = away.norm(dim=-1, keepdim=True).clamp(min=0.1)
     return torch.cat([2 * size.log(), 4 * lift, away / distance, distance.clamp(max=6) / 3], -1)

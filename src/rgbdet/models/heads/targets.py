@@ -25,9 +25,12 @@ class Assignment(NamedTuple):
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of `values` where `mask` holds, summed over any further axis; 0 if it holds nowhere."""
+    """The mean of `values` where `mask` holds, summed over any further axis; 0 if it holds nowhere.
+
+    A `mask` of floats weighs the values.
+    """
     totals = values.sum(-1) if values.ndim > mask.ndim else values
-    return torch.where(mask, totals, 0).sum() / (mask.sum() + 1e-6)
+    return torch.where(mask.bool(), totals * mask, 0).sum() / (mask.sum() + 1e-6)
 
 
 def vote_targets(seeds: Tensor, truth: GroundTruth) -> tuple[Tensor, Tensor]:

@@ -250,6 +250,8 @@ class NamingSettings(Settings):
     """The channels of the image backbone's last stage."""
     names: Count
     """The number of names that it was fitted to."""
+    texts: Count
+    """The number of names whose text vectors it holds, as the rivals of a typed name."""
 
 
 class TaughtClass(Settings):
