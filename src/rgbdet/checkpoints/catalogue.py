@@ -48,6 +48,11 @@ BUNDLED = Published(
 )
 BUNDLED_FAST = replace(BUNDLED, name="bundled-fast", score="66.6 / 43.7 on the same, in under half the time")
 """The same file, which `read_model` gives half the photo's sides, points, seeds and boxes."""
+PAPER_MODELS = {
+    name: replace(BUNDLED, name=name, score=f"{score} on the same", address=f"{name}.safetensors")
+    for name, score in (("demf-small", "?"), ("tsff-small", "?"))
+}
+"""The papers' models at a size for a CPU. Their files are beside the bundled one."""
 
 
 def _openmmlab(name: str, score: str, folder: str, config: str, stamp: str, sha256: str) -> Published:
@@ -98,7 +103,7 @@ PUBLISHED = {
 def locate(model: str | Path | None) -> Path:
     """The file for a name, a path or a training run's folder; with none, the bundled model's."""
     if (
-        model in (BUNDLED.name, BUNDLED_FAST.name, *PUBLISHED)
+        model in (BUNDLED.name, BUNDLED_FAST.name, *PAPER_MODELS, *PUBLISHED)
         and Path(str(model), "best.safetensors").is_file()
     ):
         raise InputError(
@@ -107,6 +112,8 @@ def locate(model: str | Path | None) -> Path:
         )
     if model in (None, BUNDLED.name, BUNDLED_FAST.name):
         return BUNDLED_FILE
+    if isinstance(model, str) and model in PAPER_MODELS:
+        return Path(__file__).with_name(PAPER_MODELS[model].address)
     if isinstance(model, str) and model in PUBLISHED:
         return fetch(PUBLISHED[model])
     path = Path(model).expanduser()
