@@ -32,6 +32,8 @@ def test_it_holds_the_whole_package_and_nothing_else(wheel):
     assert held == {path.relative_to(ROOT / "src").as_posix() for path in files}
     for part in (
         "checkpoints/bundled.safetensors",
+        "checkpoints/demf-small.safetensors",
+        "checkpoints/tsff-small.safetensors",
         "training/recipes/finetune.yaml",
         "viz/page.js",
         "py.typed",

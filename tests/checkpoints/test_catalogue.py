@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from rgbdet import Detector, InputError
-from rgbdet.checkpoints.catalogue import PUBLISHED, Published, locate
+from rgbdet.checkpoints.catalogue import PAPER_MODELS, PUBLISHED, Published, locate
 
 
 @pytest.fixture
@@ -63,9 +63,8 @@ def test_a_model_with_no_direct_address_says_where_it_is():
 def test_the_list_gives_scores_and_terms(run_command):
     status, printed, _ = run_command("models")
     assert status == 0
-    assert all(
-        text in printed for model in PUBLISHED.values() for text in (model.name, model.score, model.terms)
-    )
+    every = (PUBLISHED | PAPER_MODELS).values()
+    assert all(text in printed for model in every for text in (model.name, model.score, model.terms))
 
 
 def test_a_run_named_as_a_model_is_not_passed_over(tmp_path, monkeypatch):

@@ -79,9 +79,6 @@ def test_finding_your_own_object(follow):
     assert best.score > 0.5 and best.center == pytest.approx((0.19, 0.49, -0.12), abs=0.05)
 
 
-@pytest.mark.skipif(
-    not (ROOT / "src/rgbdet/checkpoints/demf-small.safetensors").exists(), reason="needs demf-small's weights"
-)
 def test_training_a_papers_model(follow):
     printed = follow("fusion")
     scores = json.loads(Path("report/scores.json").read_text())

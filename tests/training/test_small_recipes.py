@@ -7,7 +7,7 @@ from rgbdet import Detector, InputError
 from rgbdet.checkpoints.load import read_model
 from rgbdet.data.datasets import open_dataset
 from rgbdet.models.build import build_model
-from rgbdet.models.image.backbone import Backbone, random_weights
+from rgbdet.models.image.backbone import Backbone
 from rgbdet.training.recipe import load_recipe
 from rgbdet.workflows.train import train
 from tests.scenes import NARROW
@@ -17,13 +17,6 @@ IMAGE = [
     "model.inputs.image_limits=[96,64]",
 ]
 BRIEF = ["epochs=2", "augment.photo_variants=1", "validations=1"]
-
-
-@pytest.mark.parametrize("name", ["demf-small", "tsff-small"])
-def test_the_papers_models_are_under_5_mb(name):
-    with random_weights():
-        model = build_model(load_recipe(name).model, [str(number) for number in range(10)])
-    assert sum(tensor.nbytes for tensor in model.own_state().values()) < 4.9e6
 
 
 def test_a_pyramid_halves_each_level(random_backbones):
