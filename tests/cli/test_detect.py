@@ -72,7 +72,7 @@ def test_names_stay_text_in_the_table(run_command, frames, tiny_model, monkeypat
     found = Boxes.from_labels([1, 2, -0.6, 0.5, 0.6, 0.9, 0.3], ["[red]chair\x1b[2J"], [0.9])
     monkeypatch.setattr(Detector, "load", lambda *_, **__: Detector.__new__(Detector))
     monkeypatch.setattr(Detector, "is_2d", False)
-    monkeypatch.setattr(Detector, "stream", lambda _, frames, min_score: (found for _ in frames))
+    monkeypatch.setattr(Detector, "stream", lambda _, frames, **__: (found for _ in frames))
     heading, _, row = run_command("detect", frames, "--model", tiny_model)[1].splitlines()[:3]
     assert heading.startswith("000: 1 box (depth unit 1 mm, median distance")
     assert row.split() == [

@@ -81,6 +81,7 @@ def check_without_running(words):
         check_without_running(words[words.index("rgbdet") :])
     elif program == "python":
         script = ROOT / (words[2].replace(".", "/") if words[1] == "-m" else words[1])
+        script = ROOT / "src/rgbdet" if words[1:3] == ["-m", "rgbdet"] else script
         script = script / "__main__.py" if script.is_dir() else script.with_suffix(".py")
         source = script.read_text(encoding="utf-8")
         assert [option for option in re.findall(r"--[\w-]+", text) if f'"{option}"' not in source] == [], (

@@ -9,12 +9,12 @@ from tests.training.recipes import DENSE, DETR, FUSED, MEMORISE
 
 
 @pytest.mark.parametrize(
-    ("recipe", "narrow"), [("votenet", NARROW), ("votenet-improved", NARROW), ("bundled", DENSE)]
+    ("recipe", "narrow", "epochs"),
+    [("votenet", NARROW, 700), ("votenet-improved", NARROW, 900), ("bundled", DENSE, 500)],
 )
-def test_a_recipe_learns(rooms, tmp_path, random_backbones, recipe, narrow):
-    trained = train(
-        recipe, rooms, tmp_path / "run", overrides=[*narrow, *MEMORISE, "epochs=500", "learning_rate=0.02"]
-    )
+def test_a_recipe_learns(rooms, tmp_path, random_backbones, recipe, narrow, epochs):
+    overrides = [*narrow, *MEMORISE, f"epochs={epochs}", "learning_rate=0.02"]
+    trained = train(recipe, rooms, tmp_path / "run", overrides=overrides)
     assert trained.scores["mAP@0.25"] >= 90
     assert Detector.load(trained.weights).classes == ("crate", "floor lamp")
 

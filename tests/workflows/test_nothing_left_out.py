@@ -139,7 +139,8 @@ def test_frames_made_from_arrays_keep_their_own_files(tmp_path, is_reused):
 def test_a_room_names_a_frame_without_a_pose(warnings):
     room = Room(up=(0, 0, 1))
     room.add(Frame(ROOM.depth, None, ROOM.camera, name="kitchen"), ROOM.boxes)
-    assert warnings[0].startswith("kitchen has no pose") and "no pose" in room.objects().boxes.notes[0]
+    assert warnings[0] == "kitchen and others like it are left out of the room, as they have no pose."
+    assert "no pose" in room.objects().boxes.notes[0]
 
 
 def test_every_sensors_frames_are_done(shared):

@@ -50,7 +50,7 @@ BUNDLED_FAST = replace(BUNDLED, name="bundled-fast", score="66.6 / 43.7 on the s
 """The same file, which `read_model` gives half the photo's sides, points, seeds and boxes."""
 PAPER_MODELS = {
     name: replace(BUNDLED, name=name, score=f"{score} on the same", address=f"{name}.safetensors")
-    for name, score in (("demf-small", "?"), ("tsff-small", "?"))
+    for name, score in (("demf-small", "58.5 / 30.5"), ("tsff-small", "57.4 / 24.8"))
 }
 """The papers' models at a size for a CPU. Their files are beside the bundled one."""
 

@@ -10,6 +10,7 @@ model:
       - {count: 48, radius: 1.2, neighbours: 16, widths: [96, 96, 128]}
     seed_width: 128
     candidates: {count: 128, radius: 0.3, neighbours: 8, widths: [128, 128, 128]}
+  selection: {default_min_score: 0.7}
 augment: {scale: 0.1, photo_variants: 4, smallest_photo: 0.4}
 optimizer: muon
 epochs: 40
