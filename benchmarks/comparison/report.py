@@ -33,7 +33,7 @@ def table(results: Results) -> str:
             f"{strict[name]:.1f}",
             "" if shuffled is None else f"{shuffled:.1f}",
             baseline or "",
-            f"{loose[name] - loose[baseline]:+.1f}" if baseline else "",
+            f"{round(loose[name] - loose[baseline], 1) + 0:+.1f}" if baseline else "",
             "" if paper_gap is None else f"{paper_gap:+.1f}",
         ]
         lines.append(f"| {' | '.join(cells)} |")
@@ -62,5 +62,5 @@ def plot(results: Results, path: Path) -> None:
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(rows)), [f"{row.name}, against {row.baseline}" for row in rows])
     axes.set(xlabel="Gap in mAP@0.25", ylim=(len(rows) - 0.5, -0.5))
-    axes.legend()
+    figure.legend(loc="outside upper right", ncols=2)
     figure.savefig(path, dpi=110)
